@@ -1,0 +1,23 @@
+"""What Kubernetes says about a resource by its name."""
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+EPHEMERAL_STORAGE = "ephemeral-storage"
+HUGE_PAGES = "hugepages-"
+
+_STANDARD = frozenset({CPU, MEMORY, PODS, EPHEMERAL_STORAGE})
+_QUOTA_PREFIXES = ("count/", "requests.", "limits.")
+
+
+def counts_bytes(name: str) -> bool:
+    """Whether amounts of this resource read best as Ki, Mi and Gi."""
+    bare = name.removeprefix("requests.").removeprefix("limits.")
+    return bare in (MEMORY, EPHEMERAL_STORAGE, "storage") or bare.startswith(HUGE_PAGES)
+
+
+def is_schedulable(name: str) -> bool:
+    """Whether a node can offer this resource, as opposed to quota names such as `count/pods`."""
+    if name in _STANDARD or name.startswith((HUGE_PAGES, "attachable-volumes-")):
+        return True
+    return "/" in name and not name.startswith(_QUOTA_PREFIXES)
