@@ -1,0 +1,82 @@
+"""The table of commands, and how a command ends."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from moorage.cli.options import spread_files
+from moorage.errors import Failure, InputError
+from moorage.views.text import printable
+
+# Command NAME is the function, or the typer.Typer, called NAME in moorage.cli.NAME.
+COMMANDS = ("plan",)
+
+
+def run_command(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    arguments = spread_files(sys.argv[1:] if arguments is None else arguments)
+    try:
+        _app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments)
+    except SystemExit as ended:
+        return int(ended.code or 0)
+    except InputError as error:
+        return _fail(error, 2)
+    except (Failure, OSError) as error:
+        return _fail(error, 1)
+    except Exception as error:
+        if os.environ.get("MOORAGE_TRACEBACK"):
+            raise
+        return _fail(f"{type(error).__name__}: {error} (a bug; MOORAGE_TRACEBACK=1 shows where)", 1)
+    return 0
+
+
+def _fail(cause: object, status: int) -> int:
+    print("moorage: error:", "\n".join(map(printable, str(cause).split("\n"))), file=sys.stderr)
+    return status
+
+
+def _app(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback(help=_help(_moorage))(_moorage)
+    for name in names:
+        command = getattr(import_module(f"moorage.cli.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, help=_help(command))(command)
+    return app
+
+
+def _help(command: Callable[..., None]) -> str:
+    """The docstring, with its examples protected from rewrapping."""
+    return (inspect.getdoc(command) or "").replace("\n\nExample", "\n\n\b\nExample")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("moorage", version("moorage"))
+        raise typer.Exit
+
+
+def _moorage(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """A Kubernetes scheduler for shared GPU clusters.
+
+    Example:
+      moorage plan -f cluster/ -f new-job.yaml
+    """

@@ -1,0 +1,66 @@
+"""Options that several commands share."""
+
+import os
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_FILE_FLAGS = ("-f", "--filename")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Files = Annotated[
+    list[str] | None,
+    typer.Option(
+        *_FILE_FLAGS,
+        metavar="PATH...",
+        help="Manifests: files, folders, or - for standard input. A later object replaces an earlier one.",
+    ),
+]
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", metavar="FILE", help="Moorage's settings, or a Volcano scheduler configuration."
+    ),
+]
+Now = Annotated[
+    str | None,
+    typer.Option("--now", metavar="TIME", help="The present time, such as 2026-01-01T12:00:00Z."),
+]
+SchedulerNames = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--scheduler-name", metavar="NAME", help="Place only pods that name this scheduler. Repeatable."
+    ),
+]
+Output = Annotated[
+    Format, typer.Option("-o", "--output", case_sensitive=False, help="The form of the result.")
+]
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(
+        "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, or the pod's own account."
+    ),
+]
+Context = Annotated[
+    str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context to use.")
+]
+
+
+def spread_files(arguments: Sequence[str]) -> list[str]:
+    """Turns `-f a b`, which a shell's `*.yaml` gives, into `-f a -f b`."""
+    spread: list[str] = []
+    for word in arguments:
+        follows_file = len(spread) > 1 and spread[-2] in _FILE_FLAGS and (word == "-" or word[:1] != "-")
+        is_pod_name = arguments[0] == "why" and word != "-" and not os.path.exists(word)
+        if follows_file and not is_pod_name:
+            spread.append("-f")
+        spread.append(word)
+    return spread

@@ -1,0 +1,2 @@
+def plan() -> None:
+    """Say what the scheduler would do."""

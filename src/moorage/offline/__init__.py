@@ -1,0 +1,1 @@
+"""The driver for files: manifests in, a plan out."""
