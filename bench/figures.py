@@ -1,0 +1,33 @@
+"""What a benchmark is given, and what it reports."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Options:
+    trace: Path | None = None  # the folder of Alibaba's "openb" trace
+    scale: float = 1.0  # below 1 shrinks the runs, for profiling; targets then mean little
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    unit: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def missed(self) -> bool:
+        too_low = self.at_least is not None and self.value < self.at_least
+        return too_low or (self.at_most is not None and self.value > self.at_most)
+
+    def __str__(self) -> str:
+        targets = [
+            f"{word} {bound:,g}"
+            for word, bound in (("at least", self.at_least), ("at most", self.at_most))
+            if bound is not None
+        ]
+        verdict = f"  [{', '.join(targets)}: {'MISSED' if self.missed else 'met'}]" if targets else ""
+        return f"{self.name}: {self.value:,.2f} {self.unit}".rstrip() + verdict

@@ -1,0 +1,48 @@
+"""What the engine is told. An object is its own event: it is new, or replaces the one with its key."""
+
+from moorage.model.groups import Group
+from moorage.model.network import Domain, Levels
+from moorage.model.nodes import Namespace, Node
+from moorage.model.numa import NodeZones
+from moorage.model.queues import Budget, NamespaceQuota, Queue
+from moorage.model.reservations import Reservation
+from moorage.model.settings import Settings
+from moorage.model.storage import Storage
+from moorage.model.tasks import Task
+from moorage.model.value import Value
+
+Object = (
+    Task
+    | Node
+    | Group
+    | Queue
+    | Namespace
+    | NamespaceQuota
+    | Budget
+    | NodeZones
+    | Domain
+    | Levels
+    | Reservation
+    | Storage
+)
+
+
+class Gone(Value, frozen=True):
+    kind: type[Object]
+    key: str
+
+
+class BindFailed(Value, frozen=True):
+    """The pod is known not to be bound. Until this, or the pod seen bound or gone, it keeps its room."""
+
+    key: str
+    uid: str
+    node_at_fault: bool = False  # keep it off that node for a while
+
+
+class EvictionRefused(Value, frozen=True):
+    key: str
+    uid: str
+
+
+Event = Object | Gone | BindFailed | EvictionRefused | Settings

@@ -1,0 +1,88 @@
+"""Gangs, whichever object declared them."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from moorage.model.network import NetworkLimit
+from moorage.model.reasons import Verdict
+from moorage.model.selectors import Labels, Selector
+from moorage.model.tasks import Tenure
+from moorage.model.value import Value
+from moorage.resources import Resources
+
+
+class Dialect(StrEnum):
+    VOLCANO = "volcano"
+    KAI = "kai"
+    COSCHEDULING = "coscheduling"
+    IMPLIED = "implied"  # no object of its own: taken from the pods' owner, or built in
+
+
+class GroupPhase(StrEnum):
+    PENDING = "Pending"
+    INQUEUE = "Inqueue"
+    RUNNING = "Running"
+    UNKNOWN = "Unknown"  # some of it runs, and the rest of its minimum cannot be placed
+    COMPLETED = "Completed"
+
+
+class Part(Value, frozen=True):
+    """A named sub-gang. Pods name a leaf."""
+
+    name: str
+    parent: str | None = None
+    min_member: int = 0
+    min_parts: int | None = None  # None: all of its children
+    network: NetworkLimit | None = None
+
+
+class PartPolicy(Value, frozen=True):
+    """Pods that match, and have equal values for `keys`, form a sub-gang of at least `size`."""
+
+    name: str
+    keys: tuple[str, ...]
+    selector: Selector = Selector()
+    size: int = 1
+    min_parts: int = 0
+    network: NetworkLimit | None = None
+
+
+class Disruption(Value, frozen=True):
+    """How many of a job's pods a closing zone may take at once."""
+
+    amount: int
+    percent: bool = False
+    is_min_available: bool = False  # else it is the most that may be unavailable
+
+
+class Reference(Value, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Group(Value, frozen=True):
+    key: str  # namespace/name
+    namespace: str
+    dialect: Dialect
+    uid: str = ""
+    created: float = 0.0
+    labels: Labels = {}
+    owners: tuple[Reference, ...] = ()
+    ours: bool = True  # False: another shard's
+    priority: int | None = None  # None: the highest of its pods'
+    queue: str | None = None  # None: the one that its pods name
+    min_member: int = 1
+    role_minimums: Mapping[str, int] = {}  # empty where their sum exceeds `min_member`
+    min_resources: Resources | None = None  # plain names only
+    min_quota_usage: Resources | None = None  # the same under ResourceQuota's names
+    min_parts: int | None = None  # None: all of the top `parts`
+    parts: tuple[Part, ...] = ()
+    part_policies: tuple[PartPolicy, ...] = ()
+    network: NetworkLimit | None = None
+    tenure: Tenure = Tenure()
+    preemption_delay: float = 0.0
+    disruption: Disruption | None = None
+    reservation: str | None = None  # namespace/name of the one that it claims
+    admitted: bool = False  # its stored phase is past Pending
+    obstacle: Verdict | None = None  # its own spec is unusable

@@ -1,0 +1,86 @@
+"""What a pod asks of a node. Pods with equal needs share one shape in the engine."""
+
+from moorage.model.gpus import Share
+from moorage.model.nodes import Effect, Taint
+from moorage.model.numa import NumaNeeds, NumaPolicy
+from moorage.model.selectors import NodeTerm, Selector
+from moorage.model.value import Key
+from moorage.resources import Resources
+
+
+class Toleration(Key, frozen=True):
+    key: str = ""  # empty: every key
+    value: str | None = None  # None: every value (`Exists`)
+    effect: Effect | None = None  # None: every effect
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.key in ("", taint.key)
+            and self.value in (None, taint.value)
+            and self.effect in (None, taint.effect)
+        )
+
+
+class NodePreference(Key, frozen=True):
+    weight: int
+    term: NodeTerm
+
+
+class HostPort(Key, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    address: str = ""  # empty: every address
+
+
+class PodTerm(Key, frozen=True):
+    """Pods to be near or far from. `matchLabelKeys` and the pod's own namespace are already filled in."""
+
+    topology_key: str
+    selector: Selector | None  # None matches no pod
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+
+
+class PodPreference(Key, frozen=True):
+    weight: int  # negative for anti-affinity
+    term: PodTerm
+
+
+class Spread(Key, frozen=True):
+    """A topology spread constraint, with `matchLabelKeys` already in the selector."""
+
+    topology_key: str
+    selector: Selector | None  # None matches no pod
+    max_skew: int = 1
+    required: bool = True  # `DoNotSchedule`
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+class NodeNeeds(Key, frozen=True):
+    """The constraints that depend on nothing but the node itself."""
+
+    selector: Selector = Selector()
+    affinity: tuple[NodeTerm, ...] | None = None  # alternatives; None if not stated
+    preferences: tuple[NodePreference, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class PeerNeeds(Key, frozen=True):
+    """The constraints that depend on where other pods are."""
+
+    ports: tuple[HostPort, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    preferences: tuple[PodPreference, ...] = ()
+    spread: tuple[Spread, ...] = ()
+
+
+class Needs(Key, frozen=True):
+    request: Resources  # as the kubelet counts it, with `pods: 1`
+    share: Share | None = None
+    node: NodeNeeds = NodeNeeds()
+    peers: PeerNeeds | None = None  # None when it states none of them
+    numa: NumaNeeds | None = None  # None when no container asks for anything that a zone can hold
+    numa_policy: NumaPolicy | None = None  # the node must have this policy

@@ -1,0 +1,42 @@
+"""The network's tree, and limits on how far a gang may spread over it."""
+
+from moorage.model.selectors import Selector
+from moorage.model.value import Key, Value
+
+
+class DomainMember(Value, frozen=True):
+    """Nodes, or else lower domains, picked by one of name, pattern and selector."""
+
+    is_node: bool
+    name: str | None = None
+    pattern: str | None = None
+    selector: Selector | None = None
+
+
+class Domain(Value, frozen=True):
+    """A HyperNode."""
+
+    key: str  # its name
+    tier: int  # lower is closer
+    members: tuple[DomainMember, ...] = ()
+    tier_name: str = ""
+
+
+class Level(Value, frozen=True):
+    label: str
+    alias: str = ""
+
+
+class Levels(Value, frozen=True):
+    """A KAI Topology."""
+
+    key: str  # its name
+    levels: tuple[Level, ...]  # widest first
+
+
+class NetworkLimit(Key, frozen=True):
+    """A tier is a HyperNode's tier or tier name, or with `levels` a level's label or alias."""
+
+    required: int | str | None = None
+    preferred: int | str | None = None  # Volcano's soft mode; 0 where it names no tier
+    levels: str | None = None  # the key of a Levels; None for the HyperNodes

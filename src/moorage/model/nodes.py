@@ -1,0 +1,37 @@
+"""Nodes and namespaces."""
+
+from enum import StrEnum
+
+from moorage.model.gpus import CardSet
+from moorage.model.selectors import Labels
+from moorage.model.value import Key, Value
+from moorage.resources import Resources
+
+
+class Effect(StrEnum):
+    NO_SCHEDULE = "NoSchedule"
+    PREFER_NO_SCHEDULE = "PreferNoSchedule"
+    NO_EXECUTE = "NoExecute"
+
+
+class Taint(Key, frozen=True):
+    key: str
+    effect: Effect
+    value: str = ""
+
+
+class Node(Value, frozen=True):
+    key: str  # its name
+    allocatable: Resources  # with no `pods`, there is no pod limit
+    labels: Labels = {}
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    ready: bool = True
+    cards: CardSet | None = None
+    revocable_zone: str | None = None
+    managed: bool = True  # False: another shard's, or outside the node selector; counted, never chosen
+
+
+class Namespace(Value, frozen=True):
+    key: str  # its name
+    labels: Labels = {}

@@ -1,0 +1,55 @@
+"""NUMA zones, and what a pod needs of them."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from moorage.model.value import Key, Value
+from moorage.resources import Resources
+
+
+class NumaPolicy(StrEnum):
+    NONE = "none"
+    BEST_EFFORT = "best-effort"
+    RESTRICTED = "restricted"
+    SINGLE_NUMA_NODE = "single-numa-node"
+
+
+class Stage(StrEnum):
+    INIT = "init"
+    SIDECAR = "sidecar"
+    MAIN = "main"
+
+
+class ContainerNeeds(Key, frozen=True):
+    """What the kubelet would align: whole CPUs, memory and hugepages if Guaranteed; devices always."""
+
+    stage: Stage
+    aligned: Resources
+
+
+class NumaNeeds(Key, frozen=True):
+    containers: tuple[ContainerNeeds, ...]  # init containers and sidecars first, in the spec's order
+
+
+class Zone(Key, frozen=True):
+    id: int
+    capacity: Resources
+    allocatable: Resources
+    available: Resources
+    costs: tuple[tuple[int, int], ...] = ()  # (zone id, distance), sorted
+
+
+class NodeZones(Value, frozen=True):
+    """One export of a node's zones."""
+
+    key: str  # the node's name
+    zones: tuple[Zone, ...]  # sorted by id
+    policy: NumaPolicy = NumaPolicy.NONE
+    pod_scope: bool = False
+    static_cpu_manager: bool = True
+    max_zones: int = 8
+    fingerprint: str | None = None
+    fingerprints_exclusive_pods: bool = False  # else it covers all pods
+
+
+ZoneAmounts = Mapping[int, Resources]  # what a pod has of each zone

@@ -1,0 +1,101 @@
+"""Why a pod waits or is evicted, as data."""
+
+from enum import StrEnum
+
+from moorage.model.value import Value
+
+
+class Reason(StrEnum):
+    """Why a pod is pending. The first that applies is given."""
+
+    INVALID_REQUEST = "InvalidRequest"
+    UNSUPPORTED = "Unsupported"
+    GATED = "Gated"
+    GROUP_MISSING = "GroupMissing"
+    GANG_INCOMPLETE = "GangIncomplete"
+    QUEUE_UNAVAILABLE = "QueueUnavailable"
+    QUEUE_LIMIT = "QueueLimit"
+    NO_MATCHING_NODE = "NoMatchingNode"
+    INSUFFICIENT_RESOURCES = "InsufficientResources"
+    NUMA_MISALIGNED = "NumaMisaligned"
+    TOPOLOGY_UNSATISFIED = "TopologyUnsatisfied"
+    RESERVED = "Reserved"
+
+    @property
+    def more_nodes_help(self) -> bool:
+        return self in _CURED_BY_NODES
+
+
+_CURED_BY_NODES = frozenset(
+    {
+        Reason.NO_MATCHING_NODE,
+        Reason.INSUFFICIENT_RESOURCES,
+        Reason.NUMA_MISALIGNED,
+        Reason.TOPOLOGY_UNSATISFIED,
+        Reason.RESERVED,
+    }
+)
+
+
+class EvictionReason(StrEnum):
+    PREEMPTED = "Preempted"
+    RECLAIMED = "Reclaimed"
+    ZONE_CLOSED = "ZoneClosed"
+    RESERVED = "Reserved"
+
+
+class Rule(StrEnum):
+    """A rule that can rule a node out. Each value completes "3 nodes: ..."."""
+
+    OTHER_SHARD = "not managed by this scheduler"
+    NOT_READY = "not ready"
+    CORDONED = "cordoned"
+    TAINT = "untolerated taint"
+    NODE_SELECTOR = "node selector not matched"
+    NODE_AFFINITY = "node affinity not matched"
+    REVOCABLE_ZONE = "time-shared, and closed to this pod"
+    RECENT_FAILURE = "a bind there just failed"
+    HOST_PORT = "host port in use"
+    POD_AFFINITY = "pod affinity not met"
+    POD_ANTI_AFFINITY = "pod anti-affinity not met"
+    OTHERS_ANTI_AFFINITY = "another pod's anti-affinity"
+    SPREAD = "topology spread not met"
+    CLAIM_UNUSABLE = "a volume claim is unusable"
+    VOLUME_AFFINITY = "a volume is elsewhere"
+    NO_VOLUME = "no volume to bind or provision"
+    ATTACH_LIMIT = "volume attach limit reached"
+    NUMA_POLICY = "another NUMA policy"
+    ROOM = "too little free"
+    NUMA = "NUMA zones do not align"
+    HELD = "held for another job"
+
+
+class Refusal(Value, frozen=True):
+    rule: Rule
+    nodes: int  # how many it ruled out, of those that earlier rules left
+    detail: str = ""  # such as the resource that is short
+
+    def __str__(self) -> str:
+        return f"{self.nodes} {self.rule}" + (f" ({self.detail})" if self.detail else "")
+
+
+class Verdict(Value, frozen=True):
+    """Why a pod waits."""
+
+    reason: Reason
+    message: str
+    refusals: tuple[Refusal, ...] = ()
+    estimated_start: float | None = None
+    never_fits: bool = False  # not even once everything that can end has ended
+
+    @property
+    def more_nodes_help(self) -> bool:
+        unusable_claim = any(refusal.rule is Rule.CLAIM_UNUSABLE for refusal in self.refusals)
+        return self.reason.more_nodes_help and not unusable_claim
+
+
+class Problem(Value, frozen=True):
+    """A warning about an object that is unusable in whole or part."""
+
+    object: str  # Kind/name
+    message: str

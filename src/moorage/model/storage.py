@@ -1,0 +1,86 @@
+"""Volumes, claims and what limits them. Sizes are bytes."""
+
+from collections.abc import Mapping
+
+from moorage.model.selectors import Labels, NodeTerm, Selector
+from moorage.model.value import Key, Value
+
+
+class Mount(Key, frozen=True):
+    """A pod's use of a claim."""
+
+    claim: str  # namespace/name
+    ephemeral: bool = False  # the claim must be owned by the pod
+
+
+class Claim(Value, frozen=True):
+    key: str  # namespace/name
+    uid: str = ""
+    size: int = 0
+    storage_class: str = ""
+    access_modes: frozenset[str] = frozenset()
+    volume_mode: str = "Filesystem"
+    selector: Selector | None = None
+    volume: str | None = None  # `spec.volumeName`
+    bound: bool = False  # the binding is complete
+    lost: bool = False
+    deleting: bool = False
+    selected_node: str | None = None
+    owner_uid: str | None = None  # of its controller
+
+
+class Volume(Value, frozen=True):
+    key: str  # its name
+    size: int = 0
+    storage_class: str = ""
+    access_modes: frozenset[str] = frozenset()
+    volume_mode: str = "Filesystem"
+    labels: Labels = {}
+    affinity: tuple[NodeTerm, ...] | None = None
+    claim: str | None = None  # namespace/name in `claimRef`
+    claim_uid: str = ""
+    available: bool = True
+    deleting: bool = False
+    driver: str | None = None  # CSI
+    handle: str = ""
+
+
+class StorageClass(Value, frozen=True):
+    key: str  # its name
+    provisioner: str | None = None  # None where it provisions nothing
+    waits_for_consumer: bool = False
+    allowed_topologies: tuple[NodeTerm, ...] = ()
+
+
+class StorageDriver(Value, frozen=True):
+    """A CSIDriver."""
+
+    key: str  # its name
+    reports_capacity: bool = False
+
+
+class StorageCapacity(Value, frozen=True):
+    """A CSIStorageCapacity."""
+
+    key: str  # namespace/name
+    storage_class: str
+    nodes: Selector | None = None  # None matches no node
+    capacity: int | None = None
+    largest_volume: int | None = None
+
+
+class AttachLimits(Value, frozen=True):
+    """A CSINode."""
+
+    key: str  # the node's name
+    limits: Mapping[str, int] = {}  # by driver
+
+
+class VolumeChoice(Value, frozen=True):
+    """How an unbound claim is to be met before its pod binds."""
+
+    claim: str
+    volume: str | None  # None: provision one for the pod's node
+
+
+Storage = Claim | Volume | StorageClass | StorageDriver | StorageCapacity | AttachLimits

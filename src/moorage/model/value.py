@@ -1,0 +1,11 @@
+"""The bases of all model values."""
+
+from msgspec import Struct
+
+
+class Value(Struct, frozen=True, gc=False):
+    """Immutable, and never part of a reference cycle."""
+
+
+class Key(Value, frozen=True, cache_hash=True):
+    """A value that caches are keyed by."""
