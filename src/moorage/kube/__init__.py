@@ -1,0 +1,1 @@
+"""The Kubernetes API client: credentials, requests, list and watch."""

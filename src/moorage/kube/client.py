@@ -1,0 +1,213 @@
+"""Requests to the API server, on kept-alive connections."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from moorage.kube.config import Access
+from moorage.kube.errors import ApiError, KubeError, NotSent, Unanswered
+from moorage.kube.pacing import Backoff, RateLimit
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+# Asks for an answer without spec and status, which spares the server encoding them.
+METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+
+CONNECT_TIMEOUT = 5.0
+
+Params = Mapping[str, str | int]
+
+
+class Client:
+    """Use as `async with Client(load_access(path)) as client`.
+
+    A request is tried again for up to `patience` seconds while that is safe: a read after any passing
+    fault, a write only if it cannot have been applied. `before_write` is called just before each attempt
+    at a write, and refuses it by raising `NotSent`.
+    """
+
+    def __init__(
+        self,
+        access: Access,
+        *,
+        qps: float | None = None,
+        burst: int = 1,
+        timeout: float = 15.0,
+        patience: float = 10.0,
+    ) -> None:
+        self.access = access
+        self.before_write: Callable[[], None] | None = None
+        self._limit = RateLimit(qps, burst) if qps else None
+        self._timeout = timeout
+        self._patience = patience
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=access.tls, keepalive_timeout=60),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=access.proxy,
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, path: str, params: Params | None = None) -> Any:
+        return msgspec.json.decode(await self.request("GET", path, params=params))
+
+    async def create(self, path: str, body: object) -> Any:
+        return msgspec.json.decode(await self.request("POST", path, body))
+
+    async def replace(self, path: str, body: object) -> Any:
+        return msgspec.json.decode(await self.request("PUT", path, body))
+
+    async def patch(self, path: str, body: object, content_type: str = MERGE_PATCH) -> Any:
+        return msgspec.json.decode(await self.request("PATCH", path, body, content_type=content_type))
+
+    async def delete(self, path: str, *, uid: str | None = None, grace: int | None = None) -> None:
+        """Deletes the object if it is there and, where a UID is given, is still that one."""
+        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}
+        try:
+            await self.request("DELETE", path, options, accept=METADATA_ONLY)
+        except ApiError as error:
+            if error.status != 404 and not (uid and error.status == 409):
+                raise
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        params: Params | None = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+        timeout: float | None = None,
+        patience: float | None = None,
+    ) -> bytearray:
+        """The answer's body, undecoded. `body` is bytes or anything that msgspec can encode."""
+        url = self._url(path, params)
+        data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        limits = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT, sock_read=timeout or self._timeout)
+        give_up = time.monotonic() + (self._patience if patience is None else patience)
+        backoff = Backoff()
+        while True:
+            try:
+                with self._translated_errors():
+                    response = await self._send(method, url, data, content_type, accept, limits)
+                    return await _read(response)
+            except KubeError as error:
+                delay = backoff.delay(error.retry_after if isinstance(error, ApiError) else None)
+                if not _worth_retrying(error, method) or time.monotonic() + delay > give_up:
+                    raise
+            await asyncio.sleep(delay)
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, params: Params, *, silence: float, accept: str = JSON
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """A long answer in chunks, tried once. `Unanswered` ends it after `silence` seconds with no data."""
+        limits = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT, sock_read=silence)
+        with self._translated_errors():
+            async with await self._send(
+                "GET", self._url(path, params), None, JSON, accept, limits
+            ) as response:
+                yield response.content.iter_any()
+
+    def _url(self, path: str, params: Params | None) -> URL:
+        query = f"?{urlencode(params)}" if params else ""
+        return URL(f"{self.access.server}{path}{query}", encoded=True)
+
+    async def _send(
+        self,
+        method: str,
+        url: URL,
+        data: bytes | None,
+        content_type: str,
+        accept: str,
+        limits: aiohttp.ClientTimeout,
+        token_is_fresh: bool = False,
+    ) -> aiohttp.ClientResponse:
+        if self._limit:
+            await self._limit.acquire()
+        # Compression costs the API server more CPU than it saves on a cluster's network.
+        headers = {
+            "Accept": accept,
+            "Accept-Encoding": "identity",
+            "Content-Type": content_type,
+            "User-Agent": "moorage",
+        }
+        if token := await self.access.credentials.token():
+            headers["Authorization"] = f"Bearer {token}"
+        if self.before_write and method != "GET":
+            self.before_write()
+        response = await self._session.request(
+            method,
+            url,
+            data=data,
+            headers=headers,
+            timeout=limits,
+            allow_redirects=False,
+            server_hostname=self.access.server_name,
+        )
+        if response.status < 300:
+            return response
+        error = _api_error(response, await _read(response))
+        if error.status != 401 or token_is_fresh:
+            raise error
+        self.access.credentials.refused(token)
+        return await self._send(method, url, data, content_type, accept, limits, token_is_fresh=True)
+
+    @contextmanager
+    def _translated_errors(self) -> Iterator[None]:
+        server = self.access.server
+        try:
+            yield
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise NotSent(f"the certificate of {server} is not trusted: {error.certificate_error}") from error
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
+            raise _NoConnection(f"cannot connect to {server}: {error.__cause__ or error}") from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unanswered(f"no answer from {server}: {error or type(error).__name__}") from error
+
+
+class _NoConnection(NotSent):
+    """The one reason for not sending that passes by itself."""
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytearray:
+    # One growing buffer, since joining the chunks of a large list would hold it twice.
+    body = bytearray()
+    async with response:
+        while chunk := await response.content.readany():
+            body += chunk
+    return body
+
+
+class _Status(msgspec.Struct):
+    message: str
+
+
+def _api_error(response: aiohttp.ClientResponse, body: bytearray) -> ApiError:
+    try:
+        message = msgspec.json.decode(body, type=_Status).message
+    except msgspec.DecodeError:
+        message = body[:500].decode(errors="replace").strip() or response.reason or "no reason given"
+    seconds = response.headers.get("Retry-After", "")
+    return ApiError(response.status, message, float(seconds) if seconds.isdecimal() else None)
+
+
+def _worth_retrying(error: KubeError, method: str) -> bool:
+    if isinstance(error, ApiError):
+        return error.status == 429 or (method == "GET" and error.may_have_applied)
+    return isinstance(error, _NoConnection) or (method == "GET" and isinstance(error, Unanswered))

@@ -1,0 +1,140 @@
+"""Finds the cluster and the credentials: a kubeconfig, or the pod's service account."""
+
+import os
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+from lightkube import ConfigError as LoaderError
+from lightkube import KubeConfig, SingleConfig
+from lightkube.config.client_adapter import verify_cluster
+from lightkube.config.kubeconfig import SERVICE_ACCOUNT
+from lightkube.config.models import User, UserExec
+
+from moorage.kube.credentials import Credentials, ExecPlugin, FixedToken, TokenFile
+from moorage.kube.errors import ConfigError
+
+_SECTIONS = {"clusters": "cluster", "contexts": "context", "users": "user"}
+_FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """All that is needed to talk to one cluster."""
+
+    server: str
+    namespace: str
+    tls: ssl.SSLContext
+    credentials: Credentials
+    server_name: str | None = None
+    proxy: str | None = None
+
+
+def load_access(kubeconfig: Path | None = None, service_account: Path = Path(SERVICE_ACCOUNT)) -> Access:
+    """Reads the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
+    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    in_pod = kubeconfig is None and not listed and "KUBERNETES_SERVICE_HOST" in os.environ
+    if kubeconfig is not None:
+        files = [kubeconfig]
+    else:
+        files = [path for path in listed if path.exists()] or listed or [Path("~/.kube/config")]
+    source = str(service_account) if in_pod else ", ".join(map(str, files))
+    try:
+        return _from_service_account(service_account) if in_pod else _from_files(files)
+    except FileNotFoundError as error:
+        missing = error.filename or "a certificate or key file that it names"
+        raise ConfigError(
+            f"{source}: {missing} does not exist; name a kubeconfig with --kubeconfig"
+        ) from error
+    except KeyError as error:
+        raise ConfigError(f"{source}: {error.args[0]!r} is missing") from error
+    except (LoaderError, OSError, ValueError, TypeError, yaml.YAMLError, msgspec.DecodeError) as error:
+        raise ConfigError(f"{source}: {error}") from error
+
+
+def _from_service_account(folder: Path) -> Access:
+    return _access(_current(KubeConfig.from_service_account(folder)), {}, {})
+
+
+def _from_files(files: list[Path]) -> Access:
+    merged = _merge([path.expanduser() for path in files])
+    chosen = _current(KubeConfig.from_dict(merged))
+    cluster = next(
+        entry["cluster"] for entry in merged["clusters"] if entry["name"] == chosen.context.cluster
+    )
+    user: dict[str, Any] = next(
+        (entry["user"] for entry in merged["users"] if entry["name"] == chosen.context.user), {}
+    )
+    if not cluster.get("server"):
+        raise ValueError(f"the cluster {chosen.context.cluster!r} has no server")
+    return _access(chosen, cluster, user)
+
+
+def _current(config: KubeConfig) -> SingleConfig:
+    chosen = config.get()
+    assert chosen is not None, "the loader raises when there is no current context"
+    return chosen
+
+
+def _merge(files: list[Path]) -> dict[str, Any]:
+    """As in kubectl, the first file to define a name wins, and paths are relative to their own file."""
+    named: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}
+    current = None
+    for path in files:
+        document = msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, dict[str, Any])
+        current = current or document.get("current-context") or None
+        for section, key in _SECTIONS.items():
+            for entry in msgspec.convert(document.get(section) or [], list[dict[str, Any]]):
+                body = _anchored(
+                    msgspec.convert(entry.get(key) or {}, dict[str, Any]), path.parent.absolute()
+                )
+                named[section].setdefault(entry["name"], {"name": entry["name"], key: body})
+    return {"current-context": current} | {section: list(named[section].values()) for section in _SECTIONS}
+
+
+def _anchored(body: dict[str, Any], folder: Path) -> dict[str, Any]:
+    body |= {field: str(folder / body[field]) for field in _FILE_FIELDS if body.get(field)}
+    plugin = body.get("exec")
+    if isinstance(plugin, dict) and "/" in plugin["command"]:
+        plugin["command"] = str(folder / plugin["command"])
+    return body
+
+
+def _access(chosen: SingleConfig, cluster: dict[str, Any], raw_user: dict[str, Any]) -> Access:
+    """The raw entries supply the fields that the loader's models leave out."""
+    user = chosen.user or User()
+    unsupported = {"auth-provider", "username", "as"} & raw_user.keys()
+    if unsupported:
+        raise ValueError(
+            f"{min(unsupported)!r} is not supported: use a token, a certificate or an exec plugin"
+        )
+    tls = verify_cluster(chosen.cluster, user, chosen.abs_file)
+    credentials: Credentials
+    if user.token_file:
+        credentials = TokenFile(Path(user.token_file))
+    elif user.exec and not user.token:
+        credentials = _plugin(user.exec, cluster if raw_user["exec"].get("provideClusterInfo") else None, tls)
+    else:
+        credentials = FixedToken(user.token)
+    server = chosen.cluster.server.rstrip("/")
+    return Access(
+        server=server if "://" in server else f"https://{server}",
+        namespace=chosen.namespace.strip(),
+        tls=tls,
+        credentials=credentials,
+        server_name=cluster.get("tls-server-name"),
+        proxy=cluster.get("proxy-url"),
+    )
+
+
+def _plugin(plugin: UserExec, cluster: dict[str, Any] | None, tls: ssl.SSLContext) -> ExecPlugin:
+    spec: dict[str, Any] = {"interactive": False} | ({"cluster": cluster} if cluster else {})
+    return ExecPlugin(
+        argv=[plugin.command, *(plugin.args or [])],
+        env={variable.name: variable.value for variable in plugin.env or []},
+        info={"apiVersion": plugin.apiVersion, "kind": "ExecCredential", "spec": spec},
+        tls=tls,
+    )

@@ -1,0 +1,34 @@
+"""What can go wrong between us and the API server."""
+
+from moorage.errors import Failure, InputError
+
+
+class ConfigError(InputError):
+    """The kubeconfig, or something that it names, cannot be used."""
+
+
+class KubeError(Failure):
+    """A request did not succeed."""
+
+
+class ApiError(KubeError):
+    """The API server answered with an error."""
+
+    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
+        super().__init__(f"the API server answered {status}: {message}")
+        self.status = status
+        self.message = message
+        self.retry_after = retry_after
+
+    @property
+    def may_have_applied(self) -> bool:
+        """A server error can come after the write was stored; a client error cannot."""
+        return self.status >= 500 or self.status == 408
+
+
+class NotSent(KubeError):
+    """The request never left: no connection, no credentials, or the write guard refused it."""
+
+
+class Unanswered(KubeError):
+    """The request left and no answer came, so a write may or may not have been applied."""

@@ -1,0 +1,94 @@
+"""Paged lists, and the decoding of single objects."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import msgspec
+
+from moorage.kube.client import JSON, Client, Params
+from moorage.kube.errors import Unanswered
+from moorage.kube.resource import Resource
+
+T = TypeVar("T")
+
+FIRST_PAGE = 10
+LARGEST_PAGE = 500
+PAGE_BYTES = 2 << 20
+LIST_TIMEOUT = 60.0
+
+
+class Identity(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+@dataclass(slots=True)
+class Change(Generic[T]):
+    """News of one object. `value` is None if it is deleted, or if it cannot be decoded: then see `error`."""
+
+    identity: Identity
+    value: T | None = None
+    error: str | None = None
+
+    @property
+    def deleted(self) -> bool:
+        return self.value is None and self.error is None
+
+
+class _Identified(msgspec.Struct, gc=False):
+    metadata: Identity
+
+
+class _Position(msgspec.Struct, rename={"version": "resourceVersion", "rest": "continue"}):
+    version: str = ""
+    rest: str = ""
+
+
+class Page(msgspec.Struct):
+    metadata: _Position
+    items: list[msgspec.Raw] | None = None
+
+
+_decode_identified = msgspec.json.Decoder(_Identified).decode
+
+
+def identify(raw: msgspec.Raw) -> Identity:
+    return _decode_identified(raw).metadata
+
+
+def decode(identity: Identity, raw: msgspec.Raw, decoder: msgspec.json.Decoder[T]) -> Change[T]:
+    try:
+        return Change(identity, decoder.decode(raw))
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        return Change(identity, error=str(error))
+
+
+async def pages(client: Client, path: str, selectors: Params, accept: str = JSON) -> AsyncIterator[Page]:
+    """One consistent list. Pages are sized in bytes, so that fat objects need no more memory than thin."""
+    params: dict[str, str | int] = {**selectors, "limit": FIRST_PAGE}
+    while True:
+        body = await client.request("GET", path, params=params, accept=accept, timeout=LIST_TIMEOUT)
+        try:
+            page = msgspec.json.decode(body, type=Page)
+        except msgspec.DecodeError as error:
+            raise Unanswered(f"the answer for {path} is not a list: {error}") from error
+        yield page
+        if not page.metadata.rest:
+            return
+        fitting = PAGE_BYTES * len(page.items or ()) // len(body)
+        params |= {"continue": page.metadata.rest, "limit": min(max(fitting, FIRST_PAGE), LARGEST_PAGE)}
+
+
+async def list_objects(
+    client: Client, resource: Resource, wire: type[T], namespace: str = "", selectors: Params | None = None
+) -> list[Change[T]]:
+    """Every object of a kind, decoded as `wire` (a msgspec struct, or `dict`)."""
+    decoder = msgspec.json.Decoder(wire)
+    return [
+        decode(identify(raw), raw, decoder)
+        async for page in pages(client, resource.path(namespace), selectors or {})
+        for raw in page.items or ()
+    ]
