@@ -120,7 +120,11 @@ class Resources(Mapping[str, Quantity]):
     def schedulable(self, ignored: Container[str] = ()) -> Resources:
         """Only what nodes can offer: drops `count/*`, `requests.*`, `limits.*`, other bare names and `ignored`."""
         return _vector(
-            {name: nanos for name, nanos in self._nanos.items() if is_schedulable(name) and name not in ignored}
+            {
+                name: nanos
+                for name, nanos in self._nanos.items()
+                if is_schedulable(name) and name not in ignored
+            }
         )
 
     def __add__(self, other: Resources) -> Resources:
@@ -153,7 +157,9 @@ class Resources(Mapping[str, Quantity]):
 
     def shortfall(self, available: Resources) -> Resources:
         """What `available` lacks for this request; empty when it fits, exactly or with room to spare."""
-        lacks = {name: nanos - available._nanos.get(name, 0) for name, nanos in self._nanos.items() if nanos > 0}
+        lacks = {
+            name: nanos - available._nanos.get(name, 0) for name, nanos in self._nanos.items() if nanos > 0
+        }
         return _vector({name: nanos for name, nanos in lacks.items() if nanos > 0})
 
     def difference(self, other: Resources, absent: Absent = "zero") -> Difference:
@@ -190,7 +196,9 @@ class Resources(Mapping[str, Quantity]):
         """The sorted names that do not fit in `other`."""
         return sorted(name for name, mine, theirs in self._pairs(other, absent) if mine > theirs)
 
-    def within_quota(self, quota: Resources, used: Resources | None = None, absent: Absent = "unlimited") -> bool:
+    def within_quota(
+        self, quota: Resources, used: Resources | None = None, absent: Absent = "unlimited"
+    ) -> bool:
         """Whether `used` plus this request stays within `quota` in what the request asks for, `pods` aside."""
         after = self if used is None else self + used
         return (self.names() - {PODS}).isdisjoint(after.exceeding(quota, absent))

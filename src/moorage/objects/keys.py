@@ -1,0 +1,127 @@
+"""Every annotation, label and resource name that Moorage reads or writes."""
+
+import re
+
+# Moorage's own annotations.
+EXPECTED_RUNTIME = "moorage.dev/expected-runtime"
+START_TIME = "moorage.dev/start-time"
+QUEUE_NAMESPACES = "moorage.dev/namespaces"
+PROMISED_END = "moorage.dev/promised-end"
+OWN_PREFIX = "moorage.dev/"
+
+# Kubernetes.
+HOSTNAME = "kubernetes.io/hostname"
+MIRROR_POD = "kubernetes.io/config.mirror"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
+BETA_STORAGE_CLASS = "volume.beta.kubernetes.io/storage-class"
+DEFAULT_STORAGE_CLASS = "storageclass.kubernetes.io/is-default-class"
+COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+FINGERPRINT = "topology.node.k8s.io/fingerprint"
+
+# Volcano.
+VOLCANO_GROUP = "scheduling.k8s.io/group-name"
+VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+VOLCANO_QUEUE_LABEL = "volcano.sh/queue-name"
+GROUP_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
+TARGET_RESERVATION = "scheduling.volcano.sh/target-reservation"
+TASK_SPEC = "volcano.sh/task-spec"
+TASK_PRIORITY = "volcano.sh/task-priority"
+PARTITION_ID = "volcano.sh/partition-id"
+PREEMPTABLE = "volcano.sh/preemptable"
+REVOCABLE_ZONE = "volcano.sh/revocable-zone"
+JDB_MIN_AVAILABLE = "volcano.sh/jdb-min-available"
+JDB_MAX_UNAVAILABLE = "volcano.sh/jdb-max-unavailable"
+COOLDOWN_TIME = "volcano.sh/cooldown-time"
+NUMA_POLICY = "volcano.sh/numa-topology-policy"
+TOPOLOGY_DECISION = "volcano.sh/topology-decision"
+NETWORK_MODE = "volcano.sh/network-topology-mode"
+NETWORK_HIGHEST_TIER = "volcano.sh/network-topology-highest-tier"
+GPU_INDEX = "volcano.sh/gpu-index"
+PREDICATE_TIME = "volcano.sh/predicate-time"
+GPU_ASSIGNED = "volcano.sh/gpu-assigned"
+UNHEALTHY_GPUS = "volcano.sh/gpu-unhealthy-ids"
+VOLCANO_GPU_MEMORY = "volcano.sh/gpu-memory"
+VOLCANO_GPU_NUMBER = "volcano.sh/gpu-number"
+VOLCANO_VGPU_PREFIX = "volcano.sh/vgpu-"
+
+# KAI Scheduler.
+KAI_GROUP = "pod-group-name"
+KAI_QUEUE = "kai.scheduler/queue"
+KAI_PROJECT = "project"
+KAI_SUBGROUP = "kai.scheduler/subgroup-name"
+KAI_PRIORITY_CLASS = "priorityClassName"
+KAI_PREEMPTIBILITY = "kai.scheduler/preemptibility"
+KAI_TASK_PRIORITY = "kai.scheduler/task-priority"
+SKIP_POD_GROUPER = "kai.scheduler/skip-podgrouper"
+BATCH_MIN_MEMBER = "kai.scheduler/batch-min-member"
+PREEMPTION_DELAY = "kai.scheduler/preemption-delay"
+KAI_TOPOLOGY = "kai.scheduler/topology"
+REQUIRED_PLACEMENT = "kai.scheduler/topology-required-placement"
+PREFERRED_PLACEMENT = "kai.scheduler/topology-preferred-placement"
+SEGMENT_SIZE = "kai.scheduler/segment-size"
+SEGMENT_REQUIRED_PLACEMENT = "kai.scheduler/segment-topology-required-placement"
+SEGMENT_PREFERRED_PLACEMENT = "kai.scheduler/segment-topology-preferred-placement"
+GPU_FRACTION = "gpu-fraction"
+GPU_MEMORY = "gpu-memory"
+GPU_DEVICES = "gpu-fraction-num-devices"
+GPU_CONTAINER = "gpu-fraction-container-name"
+CONTAINER_GPU_MEMORY = re.compile(r"nvidia\.com/container\.(.+)\.gpu-memory\.(request|limit)")
+SHARED_GPU_CONFIGMAP = "runai/shared-gpu-configmap"
+RECEIVED_RESOURCE_TYPE = "received-resource-type"
+GPU_GROUP = "runai-gpu-group"
+GPU_GROUP_PREFIX = "runai-gpu-group/"
+HOLDER_DEVICE = "run.ai/reserve_for_gpu_index"
+HOLDER_NAMESPACE = "kai-resource-reservation"
+HOLDER_LABEL = "app"
+HOLDER_APP = "kai-resource-reservation"
+
+# GPU vendors.
+NVIDIA_MEMORY = "nvidia.com/gpu.memory"
+AMD_MEMORY_PREFIX = "beta.amd.com/gpu.vram"
+
+# Labels that operators put on their pods.
+REPLICA_TYPE = "training.kubeflow.org/replica-type"
+REPLICA_INDEX = "training.kubeflow.org/replica-index"
+JOB_ROLE = "training.kubeflow.org/job-role"
+JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"
+JOBSET_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
+JOBSET_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
+RAY_GROUP = "ray.io/group"
+RAY_NODE_TYPE = "ray.io/node-type"
+RAY_PRIORITY_CLASS = "ray.io/priority-class-name"
+LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
+LWS_GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
+LWS_WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
+
+READ_ANNOTATIONS = frozenset(
+    {
+        *(EXPECTED_RUNTIME, START_TIME, QUEUE_NAMESPACES, PROMISED_END),
+        *(MIRROR_POD, SELECTED_NODE, BIND_COMPLETED, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS, FINGERPRINT),
+        *(VOLCANO_GROUP, VOLCANO_QUEUE, GROUP_MIN_MEMBER, TARGET_RESERVATION, TASK_SPEC, TASK_PRIORITY),
+        *(PREEMPTABLE, REVOCABLE_ZONE, JDB_MIN_AVAILABLE, JDB_MAX_UNAVAILABLE, COOLDOWN_TIME),
+        *(NUMA_POLICY, TOPOLOGY_DECISION, NETWORK_MODE, NETWORK_HIGHEST_TIER, GPU_INDEX, UNHEALTHY_GPUS),
+        *(KAI_GROUP, SKIP_POD_GROUPER, BATCH_MIN_MEMBER, PREEMPTION_DELAY),
+        *(KAI_TOPOLOGY, REQUIRED_PLACEMENT, PREFERRED_PLACEMENT),
+        *(SEGMENT_SIZE, SEGMENT_REQUIRED_PLACEMENT, SEGMENT_PREFERRED_PLACEMENT),
+        *(GPU_FRACTION, GPU_MEMORY, GPU_DEVICES, GPU_CONTAINER, SHARED_GPU_CONFIGMAP, HOLDER_DEVICE),
+    }
+)
+
+READ_LABELS = frozenset(
+    {
+        *(COSCHEDULING_GROUP, VOLCANO_QUEUE_LABEL, TASK_SPEC, PREEMPTABLE, REVOCABLE_ZONE, COOLDOWN_TIME),
+        *(KAI_QUEUE, KAI_SUBGROUP, KAI_PRIORITY_CLASS, KAI_PREEMPTIBILITY, KAI_TASK_PRIORITY, GPU_GROUP),
+        *(NVIDIA_MEMORY, RAY_PRIORITY_CLASS),
+    }
+)
+
+
+def is_read_annotation(key: str) -> bool:
+    """Whether Moorage reads this annotation on any kind of object."""
+    return (
+        key in READ_ANNOTATIONS
+        or key.startswith(OWN_PREFIX)
+        or CONTAINER_GPU_MEMORY.fullmatch(key) is not None
+    )

@@ -1,0 +1,132 @@
+"""Every kind of object that Moorage reads."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from moorage.objects.wire import cluster, kai, plugins, pod, storage, tolerant, volcano, workloads
+from moorage.objects.wire.meta import Object, Unreadable
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kind:
+    """`optional` kinds are CRDs that a cluster may lack; `owner` kinds are read only for their pods' sake."""
+
+    api_version: str
+    kind: str
+    plural: str
+    wire: type[Object]
+    namespaced: bool = True
+    optional: bool = False
+    owner: bool = False
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+    def convert(self, document: object) -> Object | Unreadable:
+        """The wire object of a parsed manifest, whatever it holds."""
+        return tolerant.convert(document, self.wire)
+
+    def decode(self, data: bytes | msgspec.Raw) -> Object | Unreadable:
+        """The wire object of well-formed JSON, whatever it holds."""
+        try:
+            return msgspec.json.decode(data, type=self.wire)
+        except msgspec.ValidationError:
+            return self.convert(_ANY_JSON.decode(data))
+
+
+_ANY_JSON = msgspec.json.Decoder(float_hook=float)
+
+
+def _cluster(api_version: str, kind: str, plural: str, wire: type[Object], optional: bool = False) -> Kind:
+    return Kind(api_version, kind, plural, wire, namespaced=False, optional=optional)
+
+
+def _owner(api_version: str, kind: str, wire: type[Object] = workloads.Workload) -> Kind:
+    built_in = api_version in ("apps/v1", "batch/v1")
+    return Kind(api_version, kind, f"{kind.lower()}s", wire, optional=not built_in, owner=True)
+
+
+_VOLCANO = "scheduling.volcano.sh/v1beta1"
+_STORAGE = "storage.k8s.io/v1"
+
+POD = Kind("v1", "Pod", "pods", pod.Pod)
+NODE = _cluster("v1", "Node", "nodes", cluster.Node)
+NAMESPACE = _cluster("v1", "Namespace", "namespaces", cluster.Namespace)
+PRIORITY_CLASS = _cluster("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", cluster.PriorityClass)
+RUNTIME_CLASS = _cluster("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", cluster.RuntimeClass)
+DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", cluster.DisruptionBudget)
+RESOURCE_QUOTA = Kind("v1", "ResourceQuota", "resourcequotas", cluster.ResourceQuota)
+
+VOLUME = _cluster("v1", "PersistentVolume", "persistentvolumes", storage.PersistentVolume)
+CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", storage.PersistentVolumeClaim)
+STORAGE_CLASS = _cluster(_STORAGE, "StorageClass", "storageclasses", storage.StorageClass)
+CSI_NODE = _cluster(_STORAGE, "CSINode", "csinodes", storage.CsiNode)
+CSI_DRIVER = _cluster(_STORAGE, "CSIDriver", "csidrivers", storage.CsiDriver)
+STORAGE_CAPACITY = Kind(_STORAGE, "CSIStorageCapacity", "csistoragecapacities", storage.StorageCapacity)
+
+VOLCANO_GROUP = Kind(_VOLCANO, "PodGroup", "podgroups", volcano.PodGroup, optional=True)
+KAI_GROUP = Kind("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups", kai.PodGroup, optional=True)
+COSCHEDULING_GROUP = Kind(
+    "scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", plugins.PodGroup, optional=True
+)
+VOLCANO_QUEUE = _cluster(_VOLCANO, "Queue", "queues", volcano.Queue, optional=True)
+KAI_QUEUE = _cluster("scheduling.run.ai/v2", "Queue", "queues", kai.Queue, optional=True)
+RESERVATION = Kind(_VOLCANO, "Reservation", "reservations", volcano.Reservation, optional=True)
+
+RESOURCE_TOPOLOGY = _cluster(
+    "topology.node.k8s.io/v1alpha2",
+    "NodeResourceTopology",
+    "noderesourcetopologies",
+    plugins.NodeResourceTopology,
+    optional=True,
+)
+NUMATOPOLOGY = _cluster(
+    "nodeinfo.volcano.sh/v1alpha1", "Numatopology", "numatopologies", volcano.Numatopology, optional=True
+)
+HYPERNODE = _cluster(
+    "topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes", volcano.HyperNode, optional=True
+)
+KAI_TOPOLOGY = _cluster("kai.scheduler/v1alpha1", "Topology", "topologies", kai.Topology, optional=True)
+
+_KUBEFLOW_JOBS = ("PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MXJob", "MPIJob")
+
+OWNER_KINDS = (
+    _owner("batch/v1", "CronJob"),
+    _owner("apps/v1", "Deployment"),
+    _owner("jobset.x-k8s.io/v1alpha2", "JobSet", workloads.JobSet),
+    _owner("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", workloads.LeaderWorkerSet),
+    *(_owner("kubeflow.org/v1", kind, workloads.TrainingJob) for kind in _KUBEFLOW_JOBS),
+    _owner("kubeflow.org/v2beta1", "MPIJob", workloads.TrainingJob),
+    _owner("ray.io/v1", "RayJob", workloads.RayJob),
+    _owner("ray.io/v1", "RayService"),
+    _owner("ray.io/v1", "RayCluster", workloads.RayCluster),
+    _owner("batch/v1", "Job"),
+    _owner("apps/v1", "ReplicaSet"),
+    _owner("apps/v1", "StatefulSet"),
+)
+
+# What an object depends on comes before it, so that loading in this order reads each object once.
+KINDS = (
+    *(PRIORITY_CLASS, RUNTIME_CLASS, NAMESPACE, NODE),
+    *(RESOURCE_TOPOLOGY, NUMATOPOLOGY, HYPERNODE, KAI_TOPOLOGY),
+    *(STORAGE_CLASS, CSI_DRIVER, CSI_NODE, STORAGE_CAPACITY, VOLUME, CLAIM),
+    *(VOLCANO_QUEUE, KAI_QUEUE, RESOURCE_QUOTA, DISRUPTION_BUDGET),
+    *OWNER_KINDS,
+    *(VOLCANO_GROUP, KAI_GROUP, COSCHEDULING_GROUP, RESERVATION, POD),
+)
+
+_BY_VERSION = {(kind.api_version, kind.kind): kind for kind in KINDS}
+_BY_GROUP = {(kind.group, kind.kind): kind for kind in KINDS} | {
+    ("batch.volcano.sh", "Reservation"): RESERVATION
+}
+
+
+def kind_of(api_version: str, kind: str) -> Kind | None:
+    """The kind of a manifest, in any version of its API group; None if Moorage does not read it."""
+    return _BY_VERSION.get((api_version, kind)) or _BY_GROUP.get((api_version.rpartition("/")[0], kind))

@@ -1,0 +1,1 @@
+"""Thin wire structs: only the fields that Moorage reads are ever decoded."""

@@ -1,0 +1,118 @@
+"""The owners of pods, cut down to what decides a gang."""
+
+from msgspec import field
+
+from moorage.objects.wire.meta import Metadata, Object, ResourceList, Wire
+
+
+class Workload(Object):
+    """An owner of which only the labels and annotations are read."""
+
+
+class SchedulingPolicy(Wire):
+    min_available: int | None = None
+    queue: str = ""
+    priority_class: str = ""
+    min_resources: ResourceList = {}
+
+
+class RunPolicy(Wire):
+    scheduling_policy: SchedulingPolicy = field(default_factory=SchedulingPolicy)
+
+
+class Replicas(Wire):
+    replicas: int = 1
+
+
+class ElasticPolicy(Wire):
+    min_replicas: int | None = None
+
+
+class TrainingSpec(Wire):
+    run_policy: RunPolicy = field(default_factory=RunPolicy)
+    elastic_policy: ElasticPolicy | None = None
+    launcher_creation_policy: str = ""
+    pytorch_replica_specs: dict[str, Replicas] = {}
+    tf_replica_specs: dict[str, Replicas] = {}
+    xgb_replica_specs: dict[str, Replicas] = {}
+    jax_replica_specs: dict[str, Replicas] = {}
+    paddle_replica_specs: dict[str, Replicas] = {}
+    mx_replica_specs: dict[str, Replicas] = {}
+    mpi_replica_specs: dict[str, Replicas] = {}
+
+
+class TrainingJob(Object):
+    """Any of Kubeflow's jobs, which differ in the name of one field."""
+
+    spec: TrainingSpec = field(default_factory=TrainingSpec)
+
+
+class JobSpec(Wire):
+    parallelism: int = 1
+    completions: int | None = None
+
+
+class JobTemplate(Wire):
+    metadata: Metadata = field(default_factory=Metadata)
+    spec: JobSpec = field(default_factory=JobSpec)
+
+
+class Dependency(Wire):
+    name: str = ""
+
+
+class ReplicatedJob(Wire):
+    name: str = ""
+    replicas: int = 1
+    template: JobTemplate = field(default_factory=JobTemplate)
+    depends_on: tuple[Dependency, ...] = ()
+
+
+class StartupPolicy(Wire):
+    startup_policy_order: str = ""
+
+
+class JobSetSpec(Wire):
+    replicated_jobs: tuple[ReplicatedJob, ...] = ()
+    startup_policy: StartupPolicy = field(default_factory=StartupPolicy)
+
+
+class JobSet(Object):
+    spec: JobSetSpec = field(default_factory=JobSetSpec)
+
+
+class WorkerGroup(Wire):
+    group_name: str = ""
+    replicas: int | None = None
+    min_replicas: int = 0
+    num_of_hosts: int = 1
+    suspend: bool = False
+
+
+class RayClusterSpec(Wire):
+    worker_group_specs: tuple[WorkerGroup, ...] = ()
+
+
+class RayCluster(Object):
+    spec: RayClusterSpec = field(default_factory=RayClusterSpec)
+
+
+class RayJobSpec(Wire):
+    ray_cluster_spec: RayClusterSpec | None = None
+
+
+class RayJob(Object):
+    spec: RayJobSpec = field(default_factory=RayJobSpec)
+
+
+class LeaderWorkerTemplate(Wire):
+    size: int = 1
+
+
+class LeaderWorkerSpec(Wire):
+    leader_worker_template: LeaderWorkerTemplate = field(default_factory=LeaderWorkerTemplate)
+    startup_policy: str = ""
+
+
+class LeaderWorkerSet(Object):
+    spec: LeaderWorkerSpec = field(default_factory=LeaderWorkerSpec)
