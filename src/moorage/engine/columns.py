@@ -1,0 +1,162 @@
+"""Nodes as rows of int64 arrays: range-checked projections of exact amounts."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.model.gpus import GPU
+from moorage.model.nodes import Node
+from moorage.model.reasons import Rule
+from moorage.resources import NANO, Resources
+from moorage.resources.names import CPU, MEMORY, PODS
+
+Mask = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+Amounts = tuple[tuple[str, int], ...]  # in column units
+
+CPU_COLUMN, MEMORY_COLUMN, PODS_COLUMN, GPU_COLUMN = range(4)
+CEILING = 2**61  # no cell is larger, so adding two or three cannot wrap; summing many can
+LOG_SIZE = 4096
+_NO_POD_LIMIT = 2**31
+
+
+class Bar(NamedTuple):
+    """What one rule leaves. The mask is not the reader's to change."""
+
+    rule: Rule
+    allowed: Mask
+    detail: str = ""
+
+
+def nanos_per_unit(resource: str) -> int:
+    """Columns count millicores, and whole units of everything else, as the kubelet does."""
+    return NANO // 1000 if resource == CPU else NANO
+
+
+def in_units(resources: Resources) -> Amounts:
+    return tuple(
+        (name, -(-nanos // nanos_per_unit(name))) for name, nanos in resources.nanos.items() if nanos > 0
+    )
+
+
+class Columns:
+    """Every array and mask has `size` rows. A row with no node has nothing free.
+
+    The arrays are replaced when they grow, so read them from here and key caches by `layout`.
+    """
+
+    def __init__(self) -> None:
+        self.index = {CPU: CPU_COLUMN, MEMORY: MEMORY_COLUMN, PODS: PODS_COLUMN, GPU: GPU_COLUMN}
+        self.rows: dict[str, int] = {}
+        self.names: list[str] = []
+        self.nodes: list[Node | None] = []
+        self.size = 0
+        self.capacity: Ints = np.zeros((0, len(self.index)), np.int64)
+        self.free: Ints = self.capacity.copy()  # never below 0, so asking for nothing always fits
+        self.layout = 0  # moves when a node, or the number of rows or columns, changes
+        self.clock = 0  # moves when a row does
+        self.version: Ints = np.zeros(0, np.int64)  # the clock just after each row's last change
+        self.log: Ints = np.zeros(LOG_SIZE, np.int64)  # the row changed at clock c is at c % LOG_SIZE
+        self._exact_free: list[dict[str, int]] = []
+        self._unused_rows: list[int] = []
+        self._rank: Ints | None = None
+        self._resize(8)
+
+    def row_of(self, name: str) -> int:
+        """The row for this name, made if need be: a pod may be seen before its node, or after it."""
+        row = self.rows.get(name)
+        if row is None:
+            if not self._unused_rows:
+                self._resize(self.size + self.size // 4 + 8)
+            row = self.rows[name] = self._unused_rows.pop()
+            self.names[row] = name
+            self._rank = None
+        return row
+
+    def set_node(self, row: int, node: Node | None) -> None:
+        before, after = _capacity_of(self.nodes[row]), _capacity_of(node)
+        if new_names := sorted(after.keys() - self.index.keys()):
+            self.index.update({name: len(self.index) + i for i, name in enumerate(new_names)})
+            self._resize(self.size)
+        self.nodes[row] = node
+        self.layout += 1
+        self.capacity[row] = 0
+        for name, amount in after.items():
+            self.capacity[row, self.index[name]] = min(amount, CEILING)
+        self.take(row, before.items())
+        self.take(row, after.items(), -1)
+
+    def recycle(self, row: int) -> None:
+        """Gives up a row that has neither node nor pods."""
+        del self.rows[self.names[row]]
+        self._exact_free[row].clear()
+        self._unused_rows.append(row)
+
+    def take(self, row: int, amounts: Iterable[tuple[str, int]], times: int = 1) -> None:
+        """Takes room from a row, or with `times` of -1 gives it back."""
+        exact, index, free = self._exact_free[row], self.index, self._free_view
+        for name, amount in amounts:
+            left = exact[name] = exact.get(name, 0) - amount * times
+            column = index.get(name)
+            if column is not None:
+                free[row, column] = 0 if left < 0 else left if left < CEILING else CEILING
+        self.touch(row)
+
+    def touch(self, row: int) -> None:
+        """Tells caches that something about the row has changed."""
+        self._log_view[self.clock % LOG_SIZE] = row
+        self.clock += 1
+        self._version_view[row] = self.clock
+
+    def exact_free(self, row: int, resource: str) -> int:
+        """In column units; negative where the node is overcommitted."""
+        return self._exact_free[row].get(resource, 0)
+
+    def changed_since(self, clock: int) -> Ints:
+        return np.flatnonzero(self.version > clock)
+
+    def vector(self, amounts: Amounts) -> Ints:
+        """Amounts as a row. What is too large, or that no node has, makes it larger than any row."""
+        vector = np.zeros(len(self.index), np.int64)
+        for name, amount in amounts:
+            if name not in self.index:
+                vector[PODS_COLUMN] = CEILING + 1
+                break
+            vector[self.index[name]] = min(amount, CEILING + 1)
+        return vector
+
+    def mask_of(self, rows: Iterable[int]) -> Mask:
+        mask = np.zeros(self.size, np.bool_)
+        mask[list(rows)] = True
+        return mask
+
+    @property
+    def rank(self) -> Ints:
+        """Each row's place in the order of names, which breaks ties."""
+        if self._rank is None:
+            self._rank = np.empty(self.size, np.int64)
+            self._rank[sorted(range(self.size), key=self.names.__getitem__)] = np.arange(self.size)
+        return self._rank
+
+    def _resize(self, size: int) -> None:
+        added = size - self.size
+        padding = ((0, added), (0, len(self.index) - self.free.shape[1]))
+        self.capacity, self.free = np.pad(self.capacity, padding), np.pad(self.free, padding)
+        self.version = np.pad(self.version, (0, added))
+        self.names += [""] * added
+        self.nodes += [None] * added
+        self._exact_free += [{} for _ in range(added)]
+        self._unused_rows += range(size - 1, self.size - 1, -1)
+        self.size, self._rank = size, None
+        self.layout += 1
+        # A memoryview stores one cell in a third of the time that NumPy takes.
+        self._free_view, self._version_view, self._log_view = self.free.data, self.version.data, self.log.data
+
+
+def _capacity_of(node: Node | None) -> dict[str, int]:
+    if node is None:
+        return {}
+    no_limit = {} if PODS in node.allocatable else {PODS: _NO_POD_LIMIT}
+    return dict(in_units(node.allocatable), **no_limit)

@@ -1,0 +1,95 @@
+"""The engine's records of pods, of the jobs that they form, and of the room that they take."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from moorage.engine.shapes import Charge, Shape
+from moorage.model.groups import Group
+from moorage.model.numa import ZoneAmounts
+from moorage.model.storage import VolumeChoice
+from moorage.model.tasks import Task
+
+if TYPE_CHECKING:
+    from moorage.engine.queues.accounts import Account
+
+
+class Tenancy(Enum):
+    DECIDED = auto()  # placed by us, in a trial or for real, and not yet seen bound
+    BOUND = auto()
+    LEAVING = auto()  # terminating, or being evicted
+    NOMINATED = auto()  # kept for a pod that waits for others to leave; it may overlap their room
+    RESERVED = auto()  # a reservation's placeholder
+
+
+class Seat(Struct, frozen=True, eq=False):
+    """The room that one pod takes. Nothing about its member changes while the seat is occupied."""
+
+    member: Member
+    row: int
+    charge: Charge  # what its queue pays, with any share as a fraction of a GPU
+    tenancy: Tenancy = Tenancy.DECIDED
+    cards: tuple[str, ...] = ()
+    zones: ZoneAmounts | None = None
+    volumes: tuple[VolumeChoice, ...] = ()
+
+
+class Member:
+    """A pod, with what follows for it from its group, its queue and the settings."""
+
+    __slots__ = ("demand", "job", "preemptible", "revocable", "run_time", "seat", "shape", "shunned", "task")
+
+    def __init__(self, task: Task, shape: Shape, job: Job) -> None:
+        self.task = task
+        self.shape = shape
+        self.job = job
+        self.seat: Seat | None = None
+        self.preemptible = False  # it opted in; protections come on top
+        self.revocable = False
+        self.run_time: float | None = None
+        self.demand: Charge = shape.charge  # what its queue would pay, estimated where that depends on the card
+        self.shunned: frozenset[str] = frozenset()  # nodes where its bind has just failed
+
+
+class Job:
+    """A gang, or a lone pod."""
+
+    __slots__ = (
+        "account",
+        "created",
+        "group",
+        "is_gang",
+        "key",
+        "members",
+        "namespace",
+        "pending",
+        "priority",
+        "queue",
+        "revision",
+        "seated",
+        "succeeded",
+    )
+
+    def __init__(self, key: str, namespace: str, *, is_gang: bool) -> None:
+        self.key = key
+        self.namespace = namespace
+        self.is_gang = is_gang
+        self.group: Group | None = None  # None for a lone pod, and for a gang whose group is missing
+        self.priority = 0
+        self.created = 0.0
+        self.queue = ""
+        self.account: Account | None = None  # None if its queue is missing, or it is not ours to charge
+        self.revision = 0  # moves when its group or members change, but not when a pending member is placed
+
+        # Each by the pod's key.
+        self.members: dict[str, Member] = {}
+        self.pending: dict[str, Member] = {}  # ours to place; a member leaves only once a decision is kept
+        self.seated: dict[str, Seat] = {}  # all but the leaving; this follows trials
+        self.succeeded: dict[str, Member] = {}
+
+    @property
+    def order(self) -> tuple[int, float, str]:
+        return -self.priority, self.created, self.key
