@@ -1,0 +1,1 @@
+"""What a workload's controller would create. `moorage.objects.expand.table` lists the kinds."""

@@ -1,0 +1,100 @@
+"""Deployments, ReplicaSets, StatefulSets and LeaderWorkerSets."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from moorage.objects.expand.parts import Count, Fields, Manifest, Member, Owner, Part, Replicas, Template
+
+LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/"
+
+
+class _ReplicaSet(Fields):
+    template: Template
+    replicas: Count = 1
+
+
+class _Ordinals(Fields):
+    start: Count = 0
+
+
+class _StatefulSet(_ReplicaSet):
+    ordinals: _Ordinals = msgspec.field(default_factory=_Ordinals)
+    volume_claim_templates: list[Template] = msgspec.field(default_factory=list)
+
+
+class _LeaderWorker(Fields):
+    worker_template: Template
+    leader_template: Template | None = None
+    size: Count = 1
+    volume_claim_templates: list[Template] = msgspec.field(default_factory=list)
+
+
+class _LeaderWorkerSet(Fields):
+    leader_worker_template: _LeaderWorker
+    replicas: Count = 1
+
+
+def replica_set(owner: Owner) -> Iterator[Part]:
+    spec = owner.spec(_ReplicaSet)
+    yield Replicas(owner, spec.template, spec.replicas, lambda i: Member(f"{owner.name}-{i}"), True)
+
+
+def deployment(owner: Owner) -> Iterator[Part]:
+    spec = owner.spec(_ReplicaSet)
+    revision = {"pod-template-hash": "planned"}
+    stamp = owner.stamp
+    made = owner.child("apps/v1", "ReplicaSet", f"{owner.name}-planned", {}, revision, stamp.annotations)
+    yield made
+    yield Replicas(Owner(made), spec.template, spec.replicas, lambda i: Member(f"{owner.name}-{i}", revision), True)
+
+
+def stateful_set(owner: Owner) -> Iterator[Part]:
+    spec = owner.spec(_StatefulSet)
+
+    def member(index: int) -> Member:
+        ordinal = spec.ordinals.start + index
+        name = f"{owner.name}-{ordinal}"
+        labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(ordinal)}
+        return Member(name, labels, claims=_claims(owner, spec.volume_claim_templates, name))
+
+    yield Replicas(owner, spec.template, spec.replicas, member)
+
+
+def leader_worker_set(owner: Owner) -> Iterator[Part]:
+    spec = owner.spec(_LeaderWorkerSet)
+    group = spec.leader_worker_template
+    workers = max(group.size - 1, 0)
+
+    def member(group_index: int, worker_index: int) -> Member:
+        leader = f"{owner.name}-{group_index}"
+        name = f"{leader}-{worker_index}" if worker_index else leader
+        labels = {"name": owner.name, "group-index": group_index, "worker-index": worker_index, "group-key": leader}
+        return Member(
+            name,
+            {LEADER_WORKER_SET + key: str(value) for key, value in labels.items()},
+            {LEADER_WORKER_SET + "size": str(group.size)},
+            _claims(owner, group.volume_claim_templates, name),
+        )
+
+    made = owner.child("apps/v1", "StatefulSet", owner.name, {})
+    yield made
+    leader_template = group.leader_template or group.worker_template
+    yield Replicas(Owner(made), leader_template, spec.replicas, lambda i: member(i, 0))
+    yield Replicas(
+        Owner(made), group.worker_template, spec.replicas * workers, lambda i: member(i // workers, i % workers + 1)
+    )
+
+
+def _claims(owner: Owner, templates: Sequence[Template], pod: str) -> dict[str, Manifest]:
+    return {
+        each.metadata.name: owner.child(
+            "v1",
+            "PersistentVolumeClaim",
+            f"{each.metadata.name}-{pod}",
+            each.spec,
+            each.metadata.labels,
+            each.metadata.annotations,
+        )
+        for each in templates
+    }

@@ -1,0 +1,48 @@
+"""PyTorchJob, MPIJob and the other jobs of Kubeflow, which differ only in the name of one field."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+
+from moorage.objects.expand.parts import Count, Fields, Member, Owner, Part, Replicas, Template
+
+TRAINING = "training.kubeflow.org/"
+
+
+class _Role(Fields):
+    template: Template
+    replicas: Count = 1
+
+
+class _RunPolicy(Fields):
+    suspend: bool = False
+
+
+class _Training(Fields):
+    pytorch_replica_specs: dict[str, _Role] | None = None
+    tf_replica_specs: dict[str, _Role] | None = None
+    mpi_replica_specs: dict[str, _Role] | None = None
+    xgb_replica_specs: dict[str, _Role] | None = None
+    jax_replica_specs: dict[str, _Role] | None = None
+    paddle_replica_specs: dict[str, _Role] | None = None
+    mx_replica_specs: dict[str, _Role] | None = None
+    run_policy: _RunPolicy = msgspec.field(default_factory=_RunPolicy)
+
+
+def training_job(owner: Owner) -> Iterator[Part]:
+    spec = owner.spec(_Training)
+    roles = next((each for each in msgspec.structs.astuple(spec) if isinstance(each, dict)), None)
+    if roles is None:
+        raise msgspec.ValidationError("it has no replica specs")
+    if not spec.run_policy.suspend:
+        for name, role in roles.items():
+            yield Replicas(owner, role.template, role.replicas, partial(_member, owner, name.lower()))
+
+
+def _member(owner: Owner, role: str, index: int) -> Member:
+    labels = {"job-name": owner.name, "replica-type": role, "replica-index": str(index)}
+    if role in ("master", "launcher") or owner.manifest["kind"] == "MPIJob":
+        labels["job-role"] = role
+    name = f"{owner.name}-{role}" if (role, index) == ("launcher", 0) else f"{owner.name}-{role}-{index}"
+    return Member(name, {TRAINING + key: value for key, value in labels.items()})

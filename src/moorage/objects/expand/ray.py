@@ -1,0 +1,74 @@
+"""RayClusters, and the RayJobs and RayServices that hold one."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from moorage.objects.expand.parts import Count, Fields, Member, Owner, Part, Replicas, Template
+
+RAY_CLUSTER = "ray.io/cluster"
+
+
+class _Head(Fields):
+    template: Template
+
+
+class _Workers(Fields):
+    group_name: str
+    template: Template
+    replicas: Count = 0
+    min_replicas: Count = 0
+    max_replicas: Count = 2**31 - 1
+    num_of_hosts: Count = 1
+    suspend: bool = False
+
+
+class _Cluster(Fields):
+    head_group_spec: _Head
+    worker_group_specs: list[_Workers] = msgspec.field(default_factory=list)
+    suspend: bool = False
+
+
+class _Holder(Fields):
+    ray_cluster_spec: dict[str, Any] | None = None
+    ray_cluster_config: dict[str, Any] | None = None
+    suspend: bool = False
+
+
+def ray_cluster(owner: Owner) -> Iterator[Part]:
+    spec = owner.spec(_Cluster)
+    if spec.suspend:
+        return
+    head = Member(f"{owner.name}-head", _labels(owner, "head", "headgroup"))
+    yield Replicas(owner, spec.head_group_spec.template, 1, lambda _: head)
+    for group in spec.worker_group_specs:
+        replicas = 0 if group.suspend else min(max(group.replicas, group.min_replicas), group.max_replicas)
+        worker = partial(_worker, owner, group.group_name)
+        yield Replicas(owner, group.template, replicas * max(group.num_of_hosts, 1), worker, random_names=True)
+
+
+def ray_cluster_holder(owner: Owner) -> Iterator[Part]:
+    """A job that selects an existing cluster creates none."""
+    spec = owner.spec(_Holder)
+    cluster_spec = spec.ray_cluster_spec or spec.ray_cluster_config
+    if cluster_spec and not spec.suspend:
+        stamp = owner.stamp
+        name = f"{owner.name}-raycluster"
+        made = owner.child("ray.io/v1", "RayCluster", name, cluster_spec, stamp.labels, stamp.annotations)
+        yield made
+        yield from ray_cluster(Owner(made, owner.notes))
+
+
+def _worker(owner: Owner, group: str, index: int) -> Member:
+    return Member(f"{owner.name}-{group}-worker-{index}", _labels(owner, "worker", group))
+
+
+def _labels(owner: Owner, node_type: str, group: str) -> dict[str, str]:
+    return {
+        RAY_CLUSTER: owner.name,
+        "ray.io/node-type": node_type,
+        "ray.io/group": group,
+        "ray.io/is-ray-node": "yes",
+    }

@@ -1,0 +1,67 @@
+"""The kinds of workload that stand for pods. A new kind is one row."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from moorage.objects.expand import apps, batch, kubeflow, ray, volcano
+from moorage.objects.expand.parts import Fields, Owner, Part
+from moorage.objects.text.conform import conform
+
+# On a workload that `moorage snapshot` wrote: its pods, if it has any, are beside it.
+EXPAND = "moorage.dev/expand"
+
+
+class Workload(NamedTuple):
+    expand: Callable[[Owner], Iterator[Part]]
+    name_label: str = ""  # the label that names it on its pods
+
+
+_TRAINING = Workload(kubeflow.training_job, kubeflow.TRAINING + "job-name")
+
+WORKLOADS = {
+    ("apps", "Deployment"): Workload(apps.deployment),
+    ("apps", "ReplicaSet"): Workload(apps.replica_set),
+    ("apps", "StatefulSet"): Workload(apps.stateful_set),
+    ("batch", "Job"): Workload(batch.job, batch.JOB_NAME),
+    ("batch.volcano.sh", "Job"): Workload(volcano.volcano_job, volcano.VOLCANO + "job-name"),
+    ("jobset.x-k8s.io", "JobSet"): Workload(batch.job_set, batch.JOB_SET + "jobset-name"),
+    ("kubeflow.org", "JAXJob"): _TRAINING,
+    ("kubeflow.org", "MPIJob"): _TRAINING,
+    ("kubeflow.org", "MXJob"): _TRAINING,
+    ("kubeflow.org", "PaddleJob"): _TRAINING,
+    ("kubeflow.org", "PyTorchJob"): _TRAINING,
+    ("kubeflow.org", "TFJob"): _TRAINING,
+    ("kubeflow.org", "XGBoostJob"): _TRAINING,
+    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): Workload(
+        apps.leader_worker_set, apps.LEADER_WORKER_SET + "name"
+    ),
+    ("ray.io", "RayCluster"): Workload(ray.ray_cluster, ray.RAY_CLUSTER),
+    ("ray.io", "RayJob"): Workload(ray.ray_cluster_holder),
+    ("ray.io", "RayService"): Workload(ray.ray_cluster_holder),
+}
+
+_ENDINGS = frozenset({"Aborted", "Complete", "Completed", "Failed", "Succeeded", "Terminated"})
+
+
+class _Condition(Fields):
+    type: str = ""
+    status: str = ""
+
+
+class _State(Fields):
+    phase: str = ""
+
+
+class _Status(Fields):
+    conditions: tuple[_Condition, ...] = ()
+    state: _State | str = ""
+    job_deployment_status: str = ""
+
+
+def wants_pods(owner: Owner) -> bool:
+    """False for a workload that has ended, is being deleted, or is part of a snapshot."""
+    status = conform(owner.manifest.get("status") or {}, _Status, [])
+    states = {each.type for each in status.conditions if each.status.lower() == "true"}
+    states |= {status.job_deployment_status, status.state.phase if isinstance(status.state, _State) else ""}
+    deleted = owner.manifest["metadata"].get("deletionTimestamp")
+    return not (states & _ENDINGS or deleted or owner.stamp.annotations.get(EXPAND) == "false")

@@ -1,0 +1,108 @@
+"""A Volcano scheduler configuration, put in Moorage's terms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from moorage.objects.text.conform import conform, scalar_text
+
+_KEYS = ("actions", "tiers", "configurations", "metrics")
+_ALWAYS_ON_ACTIONS = ("enqueue", "allocate", "backfill", "shuffle", "reserve")
+_SWITCHED_ACTIONS = {"preempt": "preempt", "gangpreempt": "preempt", "reclaim": "reclaim", "gangreclaim": "reclaim"}
+
+# What these do, Moorage always does.
+_BUILT_IN_PLUGINS = (
+    "binpack",
+    "capacity",
+    "cdp",
+    "conformance",
+    "deviceshare",
+    "drf",
+    "gang",
+    "network-topology-aware",
+    "nodeorder",
+    "numa-aware",
+    "pdb",
+    "predicates",
+    "priority",
+    "proportion",
+    "reservation",
+    "resourcequota",
+    "sla",
+    "tdm",
+)
+_ARGUMENTS = {("sla", "sla-waiting-time"): "holdAfter", ("tdm", "tdm.evict.period"): "zoneEvictionPeriod"}
+_ZONE_PREFIX = "tdm.revocable-zone."
+_LACKING = ("VGPU", "Ascend", "NodeLock", "CacheEnable", "DynamicResource", "DRA", "Proportional")
+
+
+class _Tier(msgspec.Struct):
+    plugins: list[dict[str, Any]] = []
+
+
+class _Part(msgspec.Struct):
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class _Configuration(msgspec.Struct):
+    actions: str
+    tiers: list[_Tier]
+    configurations: list[_Part] = []
+    metrics: Any = None
+
+
+def translate(keys: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+    """Moorage's keys. Those that the file has beside Volcano's are kept, and win. Raises ValueError."""
+    settings: dict[str, Any] = {"preempt": False, "reclaim": False, "revocableZones": {}}
+    try:
+        configuration = conform(keys, _Configuration, warnings)
+        actions = [name.strip() for name in configuration.actions.split(",") if name.strip()]
+        warnings += _read_actions(actions, settings)
+        for tier in configuration.tiers:
+            for plugin in tier.plugins:
+                warnings += _read_plugin(plugin, settings)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"not a usable Volcano configuration: {error}") from None
+    for action in configuration.configurations:
+        warnings += (f"the argument {key} of the action {action.name} has no effect" for key in action.arguments)
+    if configuration.metrics:
+        warnings.append("metrics has no effect: Moorage places by requests, not by measured load")
+    if settings["revocableZones"] and "shuffle" not in actions:
+        warnings.append("leaving out the action shuffle has no effect: a zone that closes is always emptied")
+    return settings | {key: value for key, value in keys.items() if key not in _KEYS}
+
+
+def _read_actions(actions: list[str], settings: dict[str, Any]) -> Iterator[str]:
+    for action in actions:
+        if action in _SWITCHED_ACTIONS:
+            settings[_SWITCHED_ACTIONS[action]] = True
+        elif action == "elect":
+            yield "the action elect has no effect: a job that has waited gets a hold without it"
+        elif action not in _ALWAYS_ON_ACTIONS:
+            raise ValueError(f"actions: Volcano has no action {action!r:.80}")
+    if "allocate" not in actions:
+        yield "leaving out the action allocate has no effect: Moorage always places pods"
+
+
+def _read_plugin(keys: dict[str, Any], settings: dict[str, Any]) -> Iterator[str]:
+    plugin = conform(keys, _Part, [])
+    if plugin.name not in _BUILT_IN_PLUGINS:
+        yield f"the plugin {plugin.name} has no effect: Moorage has no counterpart"
+        return
+    for key, value in keys.items():
+        if key not in ("name", "arguments") and not _asks_for_what_is_on(key, value):
+            yield f"the switch {key} of the plugin {plugin.name} has no effect"
+    for key, value in plugin.arguments.items():
+        if (plugin.name, key) in _ARGUMENTS:
+            settings[_ARGUMENTS[plugin.name, key]] = value
+        elif plugin.name == "tdm" and key.startswith(_ZONE_PREFIX):
+            settings["revocableZones"][key.removeprefix(_ZONE_PREFIX)] = value
+        elif not _asks_for_what_is_on(key, value):
+            yield f"the argument {key} of the plugin {plugin.name} has no effect"
+
+
+def _asks_for_what_is_on(key: str, value: Any) -> bool:
+    is_switch = key.startswith("enable") or key.endswith("Enable")
+    return is_switch and str(scalar_text(value)).lower() == "true" and not any(word in key for word in _LACKING)
