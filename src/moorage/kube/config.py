@@ -33,7 +33,9 @@ class Access:
     proxy: str | None = None
 
 
-def load_access(kubeconfig: Path | None = None, service_account: Path = Path(SERVICE_ACCOUNT)) -> Access:
+def load_access(
+    kubeconfig: Path | None = None, context: str | None = None, service_account: Path = Path(SERVICE_ACCOUNT)
+) -> Access:
     """Reads the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     in_pod = kubeconfig is None and not listed and "KUBERNETES_SERVICE_HOST" in os.environ
@@ -43,7 +45,7 @@ def load_access(kubeconfig: Path | None = None, service_account: Path = Path(SER
         files = [path for path in listed if path.exists()] or listed or [Path("~/.kube/config")]
     source = str(service_account) if in_pod else ", ".join(map(str, files))
     try:
-        return _from_service_account(service_account) if in_pod else _from_files(files)
+        return _from_service_account(service_account) if in_pod else _from_files(files, context)
     except FileNotFoundError as error:
         missing = error.filename or "a certificate or key file that it names"
         raise ConfigError(
@@ -56,12 +58,12 @@ def load_access(kubeconfig: Path | None = None, service_account: Path = Path(SER
 
 
 def _from_service_account(folder: Path) -> Access:
-    return _access(_current(KubeConfig.from_service_account(folder)), {}, {})
+    return _access(_chosen(KubeConfig.from_service_account(folder), None), {}, {})
 
 
-def _from_files(files: list[Path]) -> Access:
+def _from_files(files: list[Path], context: str | None) -> Access:
     merged = _merge([path.expanduser() for path in files])
-    chosen = _current(KubeConfig.from_dict(merged))
+    chosen = _chosen(KubeConfig.from_dict(merged), context)
     cluster = next(
         entry["cluster"] for entry in merged["clusters"] if entry["name"] == chosen.context.cluster
     )
@@ -73,8 +75,8 @@ def _from_files(files: list[Path]) -> Access:
     return _access(chosen, cluster, user)
 
 
-def _current(config: KubeConfig) -> SingleConfig:
-    chosen = config.get()
+def _chosen(config: KubeConfig, context: str | None) -> SingleConfig:
+    chosen = config.get(context)
     assert chosen is not None, "the loader raises when there is no current context"
     return chosen
 

@@ -1,0 +1,129 @@
+import base64
+import json
+import sys
+
+import pytest
+import yaml
+
+from moorage.kube.client import Client
+from moorage.kube.config import load_access
+from moorage.kube.errors import ApiError, ConfigError, NotSent
+from moorage.sandbox.certificates import Authority
+
+REVIEW = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+
+
+async def name_of(client):
+    review = await client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", REVIEW)
+    return review["status"]["userInfo"]["username"]
+
+
+async def who(kubeconfig):
+    async with Client(load_access(kubeconfig)) as client:
+        return await name_of(client)
+
+
+def plugin(code):
+    command = {
+        "command": sys.executable,
+        "args": ["-c", code],
+        "env": [{"name": "GREETING", "value": "hello"}],
+    }
+    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", **command}}
+
+
+def printing(status):
+    check = (
+        "import os; assert os.environ['GREETING'] and 'ExecCredential' in os.environ['KUBERNETES_EXEC_INFO']"
+    )
+    return plugin(f"{check}; print({json.dumps({'status': status})!r})")
+
+
+async def test_every_kind_of_credential_is_accepted(plane):
+    pair = plane.authority.issue("certified")
+    certificate, key = pair.certificate.read_text(), pair.key.read_text()
+    (plane.folder / "token").write_text(plane.token + "\n")
+    users = [
+        ("admin", {"token": plane.token}),
+        ("admin", {"tokenFile": "token"}),
+        ("admin", printing({"token": plane.token, "expirationTimestamp": "2099-01-01T00:00:00Z"})),
+        ("certified", printing({"clientCertificateData": certificate, "clientKeyData": key})),
+        ("certified", {"client-certificate": pair.certificate.name, "client-key": str(pair.key)}),
+        (
+            "certified",
+            {
+                "client-certificate-data": base64.b64encode(certificate.encode()).decode(),
+                "client-key-data": base64.b64encode(key.encode()).decode(),
+            },
+        ),
+    ]
+    for name, user in users:
+        assert await who(plane.write_kubeconfig("user", user)) == name
+
+
+async def test_a_pods_token_is_read_again_once_it_is_refused(plane, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("expired")
+    (tmp_path / "namespace").write_text("moorage-system\n")
+    (tmp_path / "ca.crt").write_bytes(plane.authority.certificate.read_bytes())
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    async with Client(load_access(service_account=tmp_path)) as client:
+        assert client.access.namespace == "moorage-system"
+        with pytest.raises(ApiError, match="401"):
+            await name_of(client)
+        (tmp_path / "token").write_text(plane.token)
+        assert await name_of(client) == "admin"
+
+
+async def test_the_files_of_kubeconfig_are_merged(plane, tmp_path, monkeypatch):
+    whole = yaml.safe_load(plane.kubeconfig.read_text())
+    (tmp_path / "users").write_text(yaml.safe_dump({"users": whole["users"]}))
+    whole["users"] = [{"name": "sandbox", "user": {"token": "loses to the first file"}}]
+    (tmp_path / "rest").write_text(yaml.safe_dump(whole))
+    monkeypatch.setenv("KUBECONFIG", ":".join(str(tmp_path / name) for name in ("absent", "users", "rest")))
+    assert await who(None) == "admin"
+
+
+async def test_a_server_that_another_authority_signed_is_refused(plane, tmp_path):
+    config = yaml.safe_load(plane.kubeconfig.read_text())
+    other = str(Authority(tmp_path).certificate)
+    config["clusters"][0]["cluster"] = {"server": plane.url, "certificate-authority": other}
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
+    with pytest.raises(NotSent, match="is not trusted"):
+        await who(tmp_path / "config")
+
+
+async def test_a_failing_plugin_is_quoted(plane):
+    with pytest.raises(NotSent, match="please log in"):
+        await who(plane.write_kubeconfig("user", plugin("raise SystemExit('please log in')")))
+
+
+CONTEXT = "current-context: c\ncontexts: [{name: c, context: {cluster: k, user: u}}]\n"
+CLUSTER = "clusters: [{name: k, cluster: {server: 'https://127.0.0.1:1'}}]\n"
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        (None, "does not exist"),
+        ("", "No current context"),
+        ("a: [", "line 1"),
+        ("- a list", "Expected `object`"),
+        ("current-context: c", "Context 'c' not found"),
+        (CONTEXT, "'k' is missing"),
+        (CONTEXT + "clusters: [{name: k}]\nusers: [{name: u}]", "has no server"),
+        (CONTEXT + CLUSTER + "users: [{name: u, user: {as: someone}}]", "'as' is not supported"),
+        (
+            CONTEXT + CLUSTER + "users: [{name: u, user: {client-certificate: a, client-key: b}}]",
+            "does not exist",
+        ),
+    ],
+)
+def test_an_unusable_kubeconfig_is_named_with_the_cause(tmp_path, text, cause):
+    path = tmp_path / "config"
+    if text is not None:
+        path.write_text(text)
+    with pytest.raises(ConfigError) as raised:
+        load_access(path)
+    assert str(path) in str(raised.value) and cause in str(raised.value)

@@ -1,0 +1,62 @@
+import asyncio
+
+import pytest
+
+from moorage.kube.client import Client
+from moorage.kube.config import load_access
+from moorage.kube.errors import ApiError, NotSent, Unanswered
+from moorage.kube.resource import Resource
+from tests.support.proxy import first
+
+MAPS = Resource("v1", "configmaps")
+BODY = {"metadata": {"name": "a"}}
+
+
+@pytest.fixture
+async def client(proxy):
+    async with Client(load_access(proxy.kubeconfig)) as client:
+        yield client
+
+
+async def test_a_throttled_write_waits_as_long_as_it_is_told(proxy, client):
+    proxy.fault = first(1, (429, {"Retry-After": "1"}), "POST", "configmaps")
+    await client.create(MAPS.path("default"), BODY)
+    refused, accepted = proxy.writes()
+    assert accepted.at - refused.at >= 1
+
+
+@pytest.mark.parametrize("fault, error", [("mute", Unanswered), (500, ApiError)])
+async def test_a_write_that_may_have_applied_is_not_repeated_but_a_read_is(proxy, client, fault, error):
+    proxy.fault = first(1, fault, "POST", "configmaps")
+    with pytest.raises(error):
+        await client.create(MAPS.path("default"), BODY)
+    assert len(proxy.writes()) == 1
+    proxy.fault = first(2, fault, "GET", "configmaps")
+    assert (await client.get(MAPS.path("default")))["kind"] == "ConfigMapList"
+
+
+async def test_the_guard_is_asked_before_every_attempt_at_a_write(proxy, client):
+    def only_while_nothing_is_written():
+        if proxy.writes():
+            raise NotSent("no longer the leader")
+
+    client.before_write = only_while_nothing_is_written
+    proxy.fault = first(1, 429, "POST", "configmaps")
+    with pytest.raises(NotSent, match="no longer the leader"):
+        await client.create(MAPS.path("default"), BODY)
+    assert (await client.get(MAPS.path("default")))["items"] == []
+
+
+async def test_a_deletion_spares_a_successor_of_the_same_name(client):
+    uid = (await client.create(MAPS.path("default"), BODY))["metadata"]["uid"]
+    for given, left in (("an earlier one", 1), (uid, 0), (uid, 0)):
+        await client.delete(MAPS.path("default", "a"), uid=given)
+        assert len((await client.get(MAPS.path("default")))["items"]) == left
+
+
+async def test_requests_beyond_the_burst_are_paced(proxy):
+    loop = asyncio.get_running_loop()
+    async with Client(load_access(proxy.kubeconfig), qps=20, burst=2) as client:
+        began = loop.time()
+        await asyncio.gather(*(client.get("/version") for _ in range(8)))
+        assert loop.time() - began >= 6 / 20
