@@ -61,6 +61,7 @@ class Rule(StrEnum):
     OTHERS_ANTI_AFFINITY = "another pod's anti-affinity"
     SPREAD = "topology spread not met"
     CLAIM_UNUSABLE = "a volume claim is unusable"
+    CLAIM_IN_USE = "a ReadWriteOncePod claim is in use"
     VOLUME_AFFINITY = "a volume is elsewhere"
     NO_VOLUME = "no volume to bind or provision"
     ATTACH_LIMIT = "volume attach limit reached"

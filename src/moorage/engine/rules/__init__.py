@@ -1,0 +1,1 @@
+"""The placement rules of kube-scheduler, as masks over all nodes."""
