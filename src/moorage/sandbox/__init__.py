@@ -1,0 +1,1 @@
+"""A local cluster: real etcd and kube-apiserver, with simulated kubelets."""

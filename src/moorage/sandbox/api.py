@@ -1,0 +1,151 @@
+"""Blocking calls on plain JSON objects, for setting a sandbox up and for looking into it."""
+
+import http.client
+import queue
+import select
+import ssl
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+import msgspec
+
+from moorage.sandbox.errors import SandboxError
+from moorage.sandbox.processes import LOOPBACK
+
+Json = dict[str, Any]
+
+DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+DISCOVERY_PATIENCE_SECONDS = 15
+
+
+class Refused(SandboxError):
+    """The API server answered with an error."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"{status}: {message}")
+        self.status = status
+
+
+class _Endpoint(NamedTuple):
+    prefix: str
+    plural: str
+    namespaced: bool
+
+
+class Api:
+    """Resources go by kubectl's plural names: `pods`, `queues.scheduling.run.ai`. Threads may share one."""
+
+    def __init__(self, port: int, ca_file: Path, token: str) -> None:
+        self._port = port
+        self._tls = ssl.create_default_context(cafile=ca_file)
+        self._token = token
+        self._idle: queue.SimpleQueue[http.client.HTTPSConnection] = queue.SimpleQueue()
+        self._endpoints: dict[str, _Endpoint] = {}
+
+    def create(self, manifest: Json) -> Json:
+        namespace = manifest["metadata"].get("namespace", "default")
+        path = self.path(f"{manifest['apiVersion']}/{manifest['kind']}", namespace=namespace)
+        return self.request("POST", path, manifest)
+
+    def create_all(self, manifests: Iterable[Json]) -> list[Json]:
+        """Creates several at a time, so in no particular order."""
+        with ThreadPoolExecutor(8) as threads:
+            return list(threads.map(self.create, manifests))
+
+    def get(self, resource: str, name: str, namespace: str = "default") -> Json:
+        return self.request("GET", self.path(resource, name, namespace))
+
+    def find(self, resource: str, name: str, namespace: str = "default") -> Json | None:
+        try:
+            return self.get(resource, name, namespace)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            return None
+
+    def items(self, resource: str, namespace: str | None = None, **query: str) -> list[Json]:
+        """The objects of one namespace or of all; `query` takes `labelSelector` and `fieldSelector`."""
+        listing = self.request("GET", f"{self.path(resource, namespace=namespace)}?{urlencode(query)}")
+        return list(listing["items"])
+
+    def patch(self, resource: str, name: str, changes: Json, namespace: str = "default") -> Json:
+        """A merge patch. A subresource follows the name: `a/status`."""
+        path = self.path(resource, name, namespace)
+        return self.request("PATCH", path, changes, {"Content-Type": "application/merge-patch+json"})
+
+    def delete(self, resource: str, name: str, namespace: str = "default", grace: int | None = None) -> None:
+        self.request("DELETE", self.path(resource, name, namespace), {"gracePeriodSeconds": grace})
+
+    def path(self, resource: str, name: str = "", namespace: str | None = None) -> str:
+        endpoint = self._endpoint(resource)
+        scope = f"/namespaces/{namespace}" if endpoint.namespaced and namespace else ""
+        return f"{endpoint.prefix}{scope}/{endpoint.plural}/{name}".rstrip("/")
+
+    def request(
+        self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None
+    ) -> Json:
+        answer: Json = msgspec.json.decode(self.send(method, path, body, headers))
+        return answer
+
+    def send(self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> bytes:
+        usual = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        connection = self._connection()
+        try:
+            payload = None if body is None else msgspec.json.encode(body)
+            connection.request(method, path, payload, usual | (headers or {}))
+            response = connection.getresponse()
+            answer = response.read()
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.put(connection)
+        if response.status >= 300:
+            raise Refused(response.status, _message(answer))
+        return answer
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            self._idle.get().close()
+
+    def _connection(self) -> http.client.HTTPSConnection:
+        try:
+            connection = self._idle.get_nowait()
+        except queue.Empty:
+            return http.client.HTTPSConnection(LOOPBACK, self._port, timeout=120, context=self._tls)
+        if connection.sock and select.select([connection.sock], [], [], 0)[0]:
+            connection.close()  # the server hung up; the next request reconnects
+        return connection
+
+    def _endpoint(self, resource: str) -> _Endpoint:
+        """Discovery trails a new CRD, so an unknown name is asked for again before giving up."""
+        deadline = time.monotonic() + DISCOVERY_PATIENCE_SECONDS
+        while resource not in self._endpoints:
+            if time.monotonic() > deadline:
+                raise SandboxError(f"the API server has no resource {resource}")
+            self._endpoints = dict(reversed(list(self._discover())))  # the server lists its favourites first
+            if resource not in self._endpoints:
+                time.sleep(0.1)
+        return self._endpoints[resource]
+
+    def _discover(self) -> Iterator[tuple[str, _Endpoint]]:
+        for root in ("/api", "/apis"):
+            for group in self.request("GET", root, headers={"Accept": DISCOVERY})["items"]:
+                name = group["metadata"].get("name", "")
+                for version in group["versions"]:
+                    api_version = f"{name}/{version['version']}".lstrip("/")
+                    for entry in version.get("resources", ()):
+                        plural, kind = entry["resource"], entry.get("responseKind", {}).get("kind")
+                        endpoint = _Endpoint(f"{root}/{api_version}", plural, entry["scope"] == "Namespaced")
+                        for alias in (plural, f"{plural}.{name}", f"{api_version}/{kind}"):
+                            yield alias, endpoint
+
+
+def _message(answer: bytes) -> str:
+    try:
+        return str(msgspec.json.decode(answer)["message"])
+    except (msgspec.DecodeError, KeyError):
+        return answer.decode(errors="replace")

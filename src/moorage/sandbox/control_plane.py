@@ -1,0 +1,194 @@
+"""Real etcd and kube-apiserver on loopback, with the other control-plane programs on request."""
+
+import base64
+import http.client
+import json
+import os
+import secrets
+import subprocess
+from pathlib import Path
+from typing import Self
+
+import yaml
+
+from moorage.sandbox.api import Api, Json, Refused
+from moorage.sandbox.certificates import Authority
+from moorage.sandbox.errors import SandboxError
+from moorage.sandbox.processes import LOOPBACK, Process, Workspace, free_port
+from moorage.sandbox.programs import program
+
+CRD_FOLDER = Path(__file__).parent / "crds"
+# Socket files in the private folder, so that no other user can reach etcd. It insists on the form host:port.
+ETCD_URL = "unix://etcd:0"
+ETCD_PEER_URL = "unix://etcd-peer:0"
+CLIENT_QPS = 10_000
+
+
+def crd_manifests() -> list[Json]:
+    return [yaml.safe_load(path.read_text()) for path in sorted(CRD_FOLDER.glob("*.yaml"))]
+
+
+class ControlPlane:
+    """Use it in a `with` block. With `service_accounts`, pods need their account, as on a real cluster."""
+
+    def __init__(self, *, crds: bool = True, service_accounts: bool = False) -> None:
+        self._with_crds = crds
+        self._admission_off = ["TaintNodesByCondition", *([] if service_accounts else ["ServiceAccount"])]
+        self.port = free_port()
+        self.url = f"https://{LOOPBACK}:{self.port}"
+        self.token = secrets.token_hex(16)
+
+    def __enter__(self) -> Self:
+        self.workspace = Workspace()
+        self.folder = self.workspace.folder
+        try:
+            self._make_credentials()
+            self.etcd = self._start_etcd()
+            self.start_api_server()
+            if self._with_crds:
+                self.install_crds(crd_manifests())
+        except BaseException:
+            self.workspace.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.workspace.close()
+        self.api.close()
+
+    def start_api_server(self) -> None:
+        """Also brings it back, with the same address and objects, after `api_server.kill()`."""
+        self.api_server = self._start(
+            "kube-apiserver",
+            f"--etcd-servers={ETCD_URL}",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={self.port}",
+            f"--tls-cert-file={self._serving.certificate}",
+            f"--tls-private-key-file={self._serving.key}",
+            f"--client-ca-file={self.authority.certificate}",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            f"--service-account-issuer=https://{LOOPBACK}",
+            f"--service-account-key-file={self._signing.key}",
+            f"--service-account-signing-key-file={self._signing.key}",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--endpoint-reconciler-type=none",
+            "--allow-privileged=true",
+            f"--disable-admission-plugins={','.join(self._admission_off)}",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+        )
+        self.api_server.wait_until(self._ready)
+
+    def restart_api_server(self) -> None:
+        self.api_server.kill()
+        self.start_api_server()
+
+    def install_crds(self, manifests: list[Json]) -> None:
+        """Returns once the API server serves them."""
+        for crd in self.api.create_all(manifests):
+            self.api_server.wait_until(lambda: self._serves(crd))  # noqa: B023
+
+    def start_controller_manager(self) -> Process:
+        return self._start(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            "--controllers=*,-node-lifecycle-controller",  # it would taint nodes that send no heartbeat
+            f"--root-ca-file={self.authority.certificate}",
+            f"--service-account-private-key-file={self._signing.key}",
+            f"--flex-volume-plugin-dir={self.folder / 'flex'}",
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+            "--pvclaimbinder-sync-period=2s",
+            "--leader-elect=false",
+            "--secure-port=0",
+        )
+
+    def start_kube_scheduler(self, name: str = "default-scheduler") -> Process:
+        configuration = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
+            "leaderElection": {"leaderElect": False},
+            "profiles": [{"schedulerName": name}],
+        }
+        path = self.folder / "kube-scheduler.json"
+        path.write_text(json.dumps(configuration))
+        return self._start("kube-scheduler", f"--config={path}", "--secure-port=0")
+
+    def write_kubeconfig(self, name: str, user: Json, server: str | None = None) -> Path:
+        """A kubeconfig with other credentials, or one that goes through a proxy at `server`."""
+        cluster = {"server": server or self.url, "certificate-authority-data": self.ca_bundle}
+        path = self.folder / name
+        content = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": "sandbox", "user": user}],
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+            "current-context": "sandbox",
+        }
+        path.touch(0o600)
+        path.write_text(yaml.safe_dump(content))
+        return path
+
+    @property
+    def ca_bundle(self) -> str:
+        return base64.b64encode(self.authority.certificate.read_bytes()).decode()
+
+    def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
+        return self.run("kubectl", *arguments, stdin=stdin)
+
+    def run(self, name: str, *arguments: str | Path, stdin: str = "", cwd: Path | None = None) -> str:
+        """Runs a client such as helm against this cluster, away from the user's own settings."""
+        homes = ("KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME")
+        env = {key: value for key, value in os.environ.items() if not key.startswith(("HELM_", "ETCDCTL_"))}
+        env |= {"KUBECONFIG": str(self.kubeconfig)} | dict.fromkeys(homes, str(self.folder / "clients"))
+        command = [program(name), *arguments]
+        result = subprocess.run(command, input=stdin, capture_output=True, text=True, env=env, cwd=cwd)
+        if result.returncode:
+            raise SandboxError(f"{name} failed: {result.stderr.strip()}")
+        return result.stdout
+
+    def _make_credentials(self) -> None:
+        self.authority = Authority(self.folder)
+        self._serving = self.authority.issue("kube-apiserver")
+        self._signing = self.authority.issue("service-accounts")
+        (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        self.kubeconfig = self.write_kubeconfig("kubeconfig", {"token": self.token})
+        self.api = Api(self.port, self.authority.certificate, self.token)
+
+    def _start_etcd(self) -> Process:
+        etcd = self._start(
+            "etcd",
+            "--data-dir=etcd-data",
+            f"--listen-client-urls={ETCD_URL}",
+            f"--advertise-client-urls={ETCD_URL}",
+            f"--listen-peer-urls={ETCD_PEER_URL}",
+            f"--initial-advertise-peer-urls={ETCD_PEER_URL}",
+            f"--initial-cluster=default={ETCD_PEER_URL}",
+            "--unsafe-no-fsync",
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
+            f"--quota-backend-bytes={8 << 30}",
+            "--max-txn-ops=1000",
+        )
+        etcd.wait_until((self.folder / ETCD_URL.removeprefix("unix://")).exists)
+        return etcd
+
+    def _start(self, name: str, *flags: str) -> Process:
+        return self.workspace.spawn(name, [program(name), *flags])
+
+    def _ready(self) -> bool:
+        self.etcd.check_running()
+        return self._answers("/readyz") and self._answers("/api/v1/namespaces/default")
+
+    def _serves(self, crd: Json) -> bool:
+        return self._answers(self.api.path(crd["metadata"]["name"]) + "?limit=1")
+
+    def _answers(self, path: str) -> bool:
+        try:
+            self.api.send("GET", path)
+        except (OSError, http.client.HTTPException, Refused):
+            return False
+        return True

@@ -1,0 +1,7 @@
+"""The sandbox's one error."""
+
+from moorage.errors import Failure
+
+
+class SandboxError(Failure):
+    """The sandbox cannot start or go on; the message names the cause."""

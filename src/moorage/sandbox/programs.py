@@ -1,0 +1,66 @@
+"""Finds the control plane's programs, fetching them from conda-forge the first time."""
+
+import asyncio
+import fcntl
+import functools
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from moorage.sandbox.errors import SandboxError
+
+KUBERNETES_VERSION = "1.34.3"
+PACKAGES = (
+    f"kubernetes-server =={KUBERNETES_VERSION}",
+    f"kubernetes-client =={KUBERNETES_VERSION}",
+    "etcd",
+    "kubernetes-helm",
+)
+
+
+def program(name: str) -> Path:
+    """The path of etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl or helm."""
+    own_folder = os.environ.get("MOORAGE_BIN")
+    path = (Path(own_folder).absolute() if own_folder else _fetched_folder()) / name
+    if not os.access(path, os.X_OK):
+        remedy = (
+            "MOORAGE_BIN names this folder" if own_folder else f"remove {path.parents[1]} to fetch it again"
+        )
+        raise SandboxError(f"there is no program {name} in {path.parent} ({remedy})")
+    return path
+
+
+@functools.cache
+def _fetched_folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "moorage"
+    prefix = cache / f"kubernetes-{KUBERNETES_VERSION}"
+    complete = prefix / ".complete"
+    try:
+        if not complete.exists():
+            cache.mkdir(parents=True, exist_ok=True)
+            with (cache / "fetch.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not complete.exists():
+                    _fetch(prefix)
+                    complete.touch()
+    except Exception as error:  # rattler's errors share no base class
+        raise SandboxError(
+            f"cannot fetch Kubernetes from conda-forge into {prefix}: {error}\n"
+            "To work offline, set MOORAGE_BIN to a folder that has the programs."
+        ) from error
+    return prefix / "bin"
+
+
+def _fetch(prefix: Path) -> None:
+    import rattler
+
+    async def install() -> None:
+        records = await rattler.solve(
+            ["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, prefix, show_progress=False)
+
+    print(f"Fetching Kubernetes {KUBERNETES_VERSION}, etcd and Helm into {prefix}", file=sys.stderr)
+    with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
+        thread.submit(asyncio.run, install()).result()

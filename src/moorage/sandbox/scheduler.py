@@ -1,0 +1,41 @@
+"""`moorage run` as a process of the sandbox."""
+
+import http.client
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.processes import LOOPBACK, Process, free_port
+
+MOORAGE = (sys.executable, "-m", "moorage")
+
+
+class Scheduler(Process):
+    def __init__(
+        self,
+        plane: ControlPlane,
+        *flags: str | Path,
+        kubeconfig: Path | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.port = free_port()
+        access = [f"--kubeconfig={kubeconfig or plane.kubeconfig}", f"--listen={LOOPBACK}:{self.port}"]
+        started = plane.workspace.spawn("moorage", [*MOORAGE, "run", *access, *flags], env)
+        super().__init__(started.name, started.popen, started.log_file)
+
+    def get(self, path: str) -> tuple[int, str]:
+        """The status and text of one of its routes, such as /metrics."""
+        connection = http.client.HTTPConnection(LOOPBACK, self.port, timeout=30)
+        try:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        finally:
+            connection.close()
+
+    def ready(self) -> bool:
+        try:
+            return self.get("/readyz")[0] == 200
+        except OSError:
+            return False

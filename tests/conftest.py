@@ -1,0 +1,43 @@
+"""Fixtures for live tests. Each test process shares one real control plane, wiped after every test."""
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared_plane():
+    from moorage.sandbox.control_plane import ControlPlane
+    from tests.support.wipe import Wiper
+
+    with ControlPlane() as plane:
+        yield plane, Wiper(plane)
+
+
+@pytest.fixture
+def plane(shared_plane):
+    """An empty cluster with Moorage's CRDs. A failed test shows the output of the schedulers that it ran."""
+    plane, wiper = shared_plane
+    earlier = len(plane.workspace.processes)
+    yield plane
+    for process in plane.workspace.processes[earlier:]:
+        if not process.name.startswith("kube-"):
+            print(f"--- {process.log_file.name}\n{process.log()[-6000:]}")
+    wiper.wipe()
+
+
+@pytest.fixture
+def api(plane):
+    return plane.api
+
+
+@pytest.fixture
+def start_scheduler(plane):
+    """Starts `moorage run` with the given flags, and waits for its first sync unless told not to."""
+    from moorage.sandbox.scheduler import Scheduler
+
+    def start(*flags, wait=True, **options):
+        scheduler = Scheduler(plane, *flags, **options)
+        if wait:
+            scheduler.wait_until(scheduler.ready)
+        return scheduler
+
+    return start
