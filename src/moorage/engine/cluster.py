@@ -11,6 +11,7 @@ from moorage.engine.numa.ledger import Numa
 from moorage.engine.packing.packer import Packer
 from moorage.engine.queues.tree import Queues
 from moorage.engine.rules.placement import Rules
+from moorage.engine.seat_table import SeatTable
 from moorage.engine.shapes import Shapes
 from moorage.model.settings import Settings
 
@@ -28,6 +29,7 @@ class Cluster:
         self.numa = Numa(self.columns, settings)
         self.packer = Packer(self.columns, self.cards, self.rules.nodes, settings)
         self.queues = Queues(settings)
+        self._table = SeatTable(self.columns)
         self.journal: list[tuple[Seat, bool]] = []  # of open trials: each seat, and whether it was occupied
         self.open_trials = 0
         self._seats: dict[int, dict[Member, Seat]] = {}
@@ -37,6 +39,11 @@ class Cluster:
 
     def seats(self) -> Iterator[Seat]:
         return (seat for seats in self._seats.values() for seat in seats.values())
+
+    def table(self) -> SeatTable:
+        """The seats as they now are. It stays so, through later changes, until the next call."""
+        self._table.refresh(self.now)
+        return self._table
 
     def occupy(self, seat: Seat) -> None:
         member, row = seat.member, seat.row
@@ -53,6 +60,7 @@ class Cluster:
         self.rules.add(seat)
         self.numa.add(seat)
         self.queues.charge(seat, 1)
+        self._table.mark(member)
         if self.open_trials:
             self.journal.append((seat, True))
 
@@ -67,6 +75,7 @@ class Cluster:
         self.rules.remove(seat)
         self.numa.remove(seat)
         self.queues.charge(seat, -1)
+        self._table.mark(member)
         if self.open_trials:
             self.journal.append((seat, False))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,15 @@ from msgspec import Struct
 from moorage.engine.shapes import Charge, Shape
 from moorage.model.groups import Group
 from moorage.model.numa import ZoneAmounts
+from moorage.model.reservations import Reservation
 from moorage.model.storage import VolumeChoice
 from moorage.model.tasks import Task
 
 if TYPE_CHECKING:
+    from moorage.engine.lines import Line
     from moorage.engine.queues.accounts import Account
+
+_NO_NODES: frozenset[str] = frozenset()
 
 
 class Tenancy(Enum):
@@ -40,7 +45,18 @@ class Seat(Struct, frozen=True, eq=False):
 class Member:
     """A pod, with what follows for it from its group, its queue and the settings."""
 
-    __slots__ = ("demand", "job", "preemptible", "revocable", "run_time", "seat", "shape", "shunned", "task")
+    __slots__ = (
+        "demand",
+        "job",
+        "preemptible",
+        "revocable",
+        "run_time",
+        "seat",
+        "shape",
+        "shunned",
+        "task",
+        "wanted",
+    )
 
     def __init__(self, task: Task, shape: Shape, job: Job) -> None:
         self.task = task
@@ -51,7 +67,17 @@ class Member:
         self.revocable = False
         self.run_time: float | None = None
         self.demand: Charge = shape.charge  # what its queue would pay, estimated where that depends on the card
-        self.shunned: frozenset[str] = frozenset()  # nodes where its bind has just failed
+        self.wanted = False  # `demand` is counted in its queue's
+        self.shunned = _NO_NODES  # where its bind has just failed
+
+    def start_time(self, now: float) -> float:
+        """When it started or, failing that, was bound; a pod that has done neither is taken to start now."""
+        task = self.task
+        return task.started if task.started is not None else now if task.scheduled is None else task.scheduled
+
+    def end_time(self, now: float) -> float:
+        """Infinity where it states no run time."""
+        return math.inf if self.run_time is None else self.start_time(now) + self.run_time
 
 
 class Job:
@@ -60,14 +86,17 @@ class Job:
     __slots__ = (
         "account",
         "created",
+        "eligible",
         "group",
         "is_gang",
         "key",
+        "line",
         "members",
         "namespace",
         "pending",
         "priority",
         "queue",
+        "reservation",
         "revision",
         "seated",
         "succeeded",
@@ -81,7 +110,10 @@ class Job:
         self.priority = 0
         self.created = 0.0
         self.queue = ""
-        self.account: Account | None = None  # None if its queue is missing, or it is not ours to charge
+        self.account: Account | None = None  # None if its group is missing, or it is not ours to charge
+        self.reservation: Reservation | None = None  # set where its members are a reservation's placeholders
+        self.eligible = False  # nothing but room and limits keeps its pending members waiting
+        self.line: Line | None = None  # where it waits its turn
         self.revision = 0  # moves when its group or members change, but not when a pending member is placed
 
         # Each by the pod's key.

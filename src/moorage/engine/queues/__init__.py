@@ -1,0 +1,1 @@
+"""The queue tree: what each queue has, may have and should have."""

@@ -1,0 +1,131 @@
+"""What forbids a queue more: its limits, its quota for work that cannot be taken back, others' guarantees."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+from math import ceil
+from typing import NamedTuple
+
+from moorage.engine.jobs import Job, Member
+from moorage.engine.queues.accounts import Account, Tally, add, less, total
+from moorage.engine.queues.tree import Queues
+from moorage.engine.shapes import Amount
+from moorage.model.gpus import GPU
+from moorage.model.settings import Borrowing
+from moorage.resources import Resources
+from moorage.resources.names import CPU, MEMORY
+
+
+class Bound(Enum):
+    LIMIT = auto()
+    QUOTA = auto()  # on work that is not preemptible
+    GUARANTEES = auto()  # of other queues below `account`
+
+
+class Breach(NamedTuple):
+    bound: Bound
+    account: Account
+    resource: str  # in the account's terms
+    asked: Amount
+    left: Amount  # before the ask; negative if the account is already past its bound
+
+    def __str__(self) -> str:
+        asked, left = (_quantity(self.resource, amount) for amount in (self.asked, max(self.left, 0)))
+        where = {
+            Bound.LIMIT: f"under the limit of queue {self.account.name}",
+            Bound.QUOTA: f"in the quota of queue {self.account.name} for work that is not preemptible",
+            Bound.GUARANTEES: "outside other queues' guarantees",
+        }[self.bound]
+        return f"needs {asked} {self.resource}, and {left} is left {where}"
+
+
+class Ask(NamedTuple):
+    amounts: Tally
+    firm: Tally  # the part that is not preemptible
+    charged: Tally = {}  # what the tallies already hold of it, or should be taken not to hold
+    charged_firm: Tally = {}
+
+
+def breach(queues: Queues, job: Job, members: Sequence[Member], *, later: bool = False) -> Breach | None:
+    """The first bound that these pods pass, seated or not. With `later`, once leaving pods are gone."""
+    account = job.account
+    if account is None or not (account.restricted or queues.root.guarantee):
+        return None
+    charges = [(member, member.seat.charge if member.seat else member.demand) for member in members]
+    ask = Ask(
+        total(charge for _, charge in charges),
+        total(charge for member, charge in charges if not member.preemptible),
+        total(charge for member, charge in charges if member.seat),
+        total(charge for member, charge in charges if member.seat and not member.preemptible),
+    )
+    return next(breaches(queues, account, ask, later=later), None)
+
+
+def breaches(queues: Queues, account: Account, ask: Ask, *, later: bool) -> Iterator[Breach]:
+    for level in account.path:
+        if level.queue.limit:
+            used = _used(level, ask, later)
+            yield from _past(Bound.LIMIT, level, level.queue.limit.nanos, used, ask.amounts)
+        if ask.firm and (quota := _firm_quota(queues, level)):
+            firm = less(less(less(level.allocated, level.leaving), level.preemptible), ask.charged_firm)
+            yield from _past(Bound.QUOTA, level, quota, level.counted(firm), ask.firm)
+    for resource in ask.amounts:
+        if queues.withholds(resource):
+            yield from _withheld(queues, account, ask, resource, later)
+
+
+def _used(account: Account, ask: Ask, later: bool) -> Mapping[str, Amount]:
+    used = less(account.allocated, ask.charged)
+    if later:
+        add(used, account.leaving.items(), -1)
+    return account.counted(used)
+
+
+def _past(
+    bound: Bound, account: Account, most: Mapping[str, Amount], used: Mapping[str, Amount], amounts: Tally
+) -> Iterator[Breach]:
+    for resource, asked in sorted(account.counted(amounts).items()):
+        if resource in most and asked > (left := most[resource] - used.get(resource, 0)):
+            yield Breach(bound, account, resource, asked, left)
+
+
+def _firm_quota(queues: Queues, account: Account) -> Mapping[str, Amount]:
+    queue = account.queue
+    if account.is_kai:
+        names: Sequence[str] = (GPU, CPU, MEMORY)
+    elif queues.settings.borrowing is Borrowing.PREEMPTIBLE and account is not queues.root:
+        names = [name for name, amount in (*queue.quota.nanos.items(), *queue.guarantee.nanos.items()) if amount]
+    else:
+        return {}
+    return {
+        name: max(queue.quota.nanos.get(name, 0), queue.guarantee.nanos.get(name, 0))
+        for name in names
+        if name not in queue.unlimited_quota
+    }
+
+
+def _withheld(queues: Queues, account: Account, ask: Ask, resource: str, later: bool) -> Iterator[Breach]:
+    """Walks up, using the guarantees on the job's own path first; the rest must fit beside the others'."""
+    asked = ask.amounts[resource]
+    own_guarantee: Amount = 0
+    for level in account.path:
+        used = _used(level, ask, later).get(resource, 0)
+        others = sum(_unused(child, resource, later) for child in level.children if child not in account.path)
+        most = level.queue.limit.nanos.get(resource)
+        ceilings = [*([] if most is None else [most]), *([queues.pool.get(resource, 0)] * (level is queues.root))]
+        # Past a ceiling outright, it is the limit or the nodes that refuse, and not the guarantees.
+        if ceilings and max(own_guarantee, min(ceilings) - used - others) < asked <= min(ceilings) - used:
+            yield Breach(Bound.GUARANTEES, level, resource, asked, min(ceilings) - used - others)
+        own_guarantee = max(own_guarantee, level.guarantee.get(resource, 0) - used - others)
+
+
+def _unused(account: Account, resource: str, later: bool) -> Amount:
+    """The room that its guarantee withholds beyond what it has."""
+    if resource not in account.guarantee:
+        return 0
+    used = account.allocated.get(resource, 0) - (account.leaving.get(resource, 0) if later else 0)
+    below = sum(_unused(child, resource, later) for child in account.children)
+    return max(account.guarantee[resource] - used, below)
+
+
+def _quantity(resource: str, amount: Amount) -> str:
+    return str(Resources.from_nanos({resource: ceil(amount)})[resource])

@@ -1,0 +1,115 @@
+"""Fair shares: quota first, then a weighted part of the surplus, down the tree. All exact."""
+
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+
+from moorage.engine.queues.accounts import Account, Tally, add, gpu_cost, less
+from moorage.engine.shapes import Amount
+from moorage.model.gpus import GPU
+from moorage.resources.names import PODS
+
+
+def divide(root: Account, pool: Tally, accounts: Iterable[Account]) -> None:
+    """Sets every account's `usable_demand` and `share`."""
+    for account in accounts:
+        account.share, account.usable_demand = {}, {}
+    _cap_demand(root)
+    pool = _with_other_gpus(root, pool)
+    root.share = {
+        name: max(0, min(wanted, pool.get(name, 0) - _idle_guarantees(root, name, pool)))
+        for name, wanted in root.usable_demand.items()
+    }
+    _hand_down(root)
+
+
+def standing(account: Account, pool: Tally) -> tuple[bool, int, float, str]:
+    """Sorts siblings: those below their share, then by priority, then the least full. Needs fresh shares."""
+    fullest, reached = 0.0, False
+    staying = account.staying()
+    for name, share in account.share.items():
+        used = staying.get(name, 0)
+        # A share that is no larger only because the queue wants no more says nothing of how full it is.
+        content = account.usable_demand[name] <= used <= share
+        if name == PODS or content or not (share or pool.get(name)):
+            continue
+        reached |= used >= share
+        fullest = max(fullest, float(used / share) if share else float("inf") if used else 1.0)
+    return reached, -account.queue.priority, fullest, account.name
+
+
+def _cap_demand(account: Account) -> None:
+    own = account.demand
+    if account.children:
+        below: Tally = {}
+        for child in account.children:
+            own = less(own, child.demand)
+            _cap_demand(child)
+            add(below, child.usable_demand.items())
+        add(below, own.items())
+        own = below
+    limit = account.queue.limit.nanos
+    account.usable_demand = {
+        name: min(amount, limit.get(name, amount)) for name, amount in account.counted(own).items()
+    }
+
+
+def _with_other_gpus(root: Account, pool: Tally) -> Tally:
+    """Moves the AMD and MIG devices that KAI queues want under the name by which those count them."""
+    pool = dict(pool)
+    for name, wanted in root.demand.items():
+        if cost := gpu_cost(name):
+            moved = min(pool.get(name, 0), max(0, wanted - root.usable_demand.get(name, 0)))
+            add(pool, ((name, -moved), (GPU, moved * cost)))
+    return pool
+
+
+def _idle_guarantees(account: Account, resource: str, pool: Tally) -> Amount:
+    if not 0 < account.guarantee.get(resource, 0) <= pool.get(resource, 0):
+        return 0
+    return sum(
+        max(child.guarantee.get(resource, 0) - child.usable_demand.get(resource, 0), 0)
+        for child in account.children
+    )
+
+
+def _hand_down(parent: Account) -> None:
+    if not parent.children:
+        return
+    claimants: dict[str, list[Account]] = {}
+    for child in parent.children:
+        for name in child.usable_demand:
+            claimants.setdefault(name, []).append(child)
+    for name, children in claimants.items():
+        for child, share in _split(parent.share.get(name, 0), children, name).items():
+            child.share[name] = share
+    for child in parent.children:
+        _hand_down(child)
+
+
+def _split(amount: Amount, children: list[Account], resource: str) -> Mapping[Account, Amount]:
+    wants = {child: child.usable_demand[resource] for child in children}
+    weights = {child: child.queue.weights.get(resource, child.queue.weight) for child in children}
+    if sum(wants.values()) <= amount and all(weights.values()):
+        return wants
+    shares = {child: min(wants[child], _quota(child, resource, amount)) for child in children}
+    surplus = amount - sum(shares.values())
+    if surplus <= 0:
+        return shares
+    hungry = [child for child in children if weights[child] and shares[child] < wants[child]]
+    hungry.sort(key=lambda child: (wants[child] - shares[child]) / weights[child], reverse=True)
+    weight = sum((weights[child] for child in hungry), Fraction(0))
+    while hungry and (lack := wants[hungry[-1]] - shares[hungry[-1]]) * weight <= surplus * weights[hungry[-1]]:
+        sated = hungry.pop()
+        shares[sated] += lack
+        surplus -= lack
+        weight -= weights[sated]
+    for child in hungry:
+        part = surplus * weights[child] / weight
+        shares[child] += part.numerator if part.denominator == 1 else part
+    return shares
+
+
+def _quota(account: Account, resource: str, whole: Amount) -> Amount:
+    if resource in account.queue.unlimited_quota:
+        return whole
+    return max(account.queue.quota.nanos.get(resource, 0), account.guarantee.get(resource, 0))
