@@ -27,6 +27,7 @@ class Claim(Value, frozen=True):
     deleting: bool = False
     selected_node: str | None = None
     owner_uid: str | None = None  # of its controller
+    attributes_class: str = ""
 
 
 class Volume(Value, frozen=True):
@@ -43,6 +44,7 @@ class Volume(Value, frozen=True):
     deleting: bool = False
     driver: str | None = None  # CSI
     handle: str = ""
+    attributes_class: str = ""
 
 
 class StorageClass(Value, frozen=True):
@@ -76,11 +78,23 @@ class AttachLimits(Value, frozen=True):
     limits: Mapping[str, int] = {}  # by driver
 
 
+class Attachment(Value, frozen=True):
+    """A VolumeAttachment."""
+
+    key: str  # its name
+    node: str
+    driver: str
+    volume: str | None = None
+
+
 class VolumeChoice(Value, frozen=True):
     """How an unbound claim is to be met before its pod binds."""
 
     claim: str
-    volume: str | None  # None: provision one for the pod's node
+    volume: str | None  # None: provision one for `node`
+    node: str = ""  # the pod's own, unless another pod of its gang that shares the claim chose first
+    pool: str | None = None  # the StorageCapacity that the new volume comes out of
+    size: int = 0  # what it takes of that pool
 
 
-Storage = Claim | Volume | StorageClass | StorageDriver | StorageCapacity | AttachLimits
+Storage = Claim | Volume | StorageClass | StorageDriver | StorageCapacity | AttachLimits | Attachment

@@ -4,37 +4,102 @@ from collections.abc import Iterable, Sequence
 
 from moorage.engine.columns import Bar, Columns, Mask
 from moorage.engine.jobs import Seat
+from moorage.engine.rules.affinity import Affinity
+from moorage.engine.rules.census import Census
 from moorage.engine.rules.nodes import NodeRules
+from moorage.engine.rules.ports import Ports
+from moorage.engine.rules.preferences import Preferences
+from moorage.engine.rules.spread import Spreading
+from moorage.engine.rules.tallies import Topology
+from moorage.engine.rules.terms import Namespaces
+from moorage.engine.rules.volumes.mounting import Mounting
+from moorage.model.needs import PeerNeeds
 from moorage.model.nodes import Namespace
 from moorage.model.storage import Storage, VolumeChoice
 from moorage.model.tasks import Task
 
 
 class Rules:
+    """Its answers depend only on the objects put and the seats occupied, whatever their order."""
+
     def __init__(self, columns: Columns) -> None:
         self.nodes = NodeRules(columns)
+        self._namespaces = Namespaces()
+        self._topology = Topology(self.nodes)
+        self._census = Census(self._namespaces)
+        self._ports = Ports(self._topology)
+        self._affinity = Affinity(self._census, self._topology, self._namespaces)
+        self._spreading = Spreading(self._census, self._topology)
+        self._preferences = Preferences(self.nodes, self._affinity, self._spreading)
+        self._mounting = Mounting(columns, self.nodes)
 
     def node_changed(self, row: int) -> None:
         self.nodes.node_changed(row)
 
-    def put(self, obj: Namespace | Storage) -> None: ...
+    def put(self, obj: Namespace | Storage) -> None:
+        if not isinstance(obj, Namespace):
+            self._mounting.replace(type(obj), obj.key, obj)
+        elif self._namespaces.set_labels(obj.key, obj.labels):
+            self._census.namespaces_changed()
 
-    def drop(self, kind: type, key: str) -> None: ...
+    def drop(self, kind: type, key: str) -> None:
+        if kind is Namespace:
+            self.put(Namespace(key))
+        else:
+            self._mounting.replace(kind, key, None)
 
-    def add(self, seat: Seat) -> None: ...
+    def add(self, seat: Seat) -> None:
+        self._census.add(seat)
+        task = seat.member.task
+        if task.needs.peers is not None:
+            self._count_peers(task.needs.peers, seat.row, 1)
+        if task.mounts:
+            self._mounting.change(seat, 1)
 
-    def remove(self, seat: Seat) -> None: ...
+    def remove(self, seat: Seat) -> None:
+        self._census.remove(seat)
+        task = seat.member.task
+        if task.needs.peers is not None:
+            self._count_peers(task.needs.peers, seat.row, -1)
+        if task.mounts:
+            self._mounting.change(seat, -1)
 
     def bars(self, task: Task) -> Sequence[Bar]:
-        return ()
+        """The rules that depend on other pods or on volumes, in the order of `Rule`."""
+        peers, bans = task.needs.peers, self._affinity.bans.tallies
+        if peers is None and not bans and not task.mounts:
+            return ()
+        bars: list[Bar] = []
+        if peers is not None:
+            bars += self._ports.bars(peers.ports)
+            bars += self._affinity.own_bars(task, peers)
+        if bans:
+            bars += self._affinity.others_bars(task)
+        if peers is not None and peers.spread:
+            bars += self._spreading.bars(task, peers.spread)
+        if task.mounts:
+            bars += self._mounting.bars(task)
+        return bars
 
     def has_preferences(self, task: Task) -> bool:
-        return False
+        return self._preferences.apply_to(task)
 
     def preferred(self, task: Task, candidates: Mask) -> Mask:
-        return candidates
+        """Those of the candidates that share the best score."""
+        return self._preferences.best(task, candidates)
 
     def volumes_for(self, task: Task, row: int) -> tuple[VolumeChoice, ...]:
-        return ()
+        """How each of the pod's unbound claims is met on this row."""
+        return self._mounting.choices(task, row)
 
-    def validate(self, seats: Iterable[Seat]) -> None: ...
+    def validate(self, seats: Iterable[Seat]) -> None:
+        seats = list(seats)
+        self._census.validate(seats)
+        self._ports.validate(seats)
+        self._affinity.validate(seats)
+        self._mounting.validate(seats)
+        self._topology.validate()
+
+    def _count_peers(self, peers: PeerNeeds, row: int, by: int) -> None:
+        self._ports.change(peers.ports, row, by)
+        self._affinity.change(peers, row, by)
