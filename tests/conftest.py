@@ -41,3 +41,20 @@ def start_scheduler(plane):
         return scheduler
 
     return start
+
+
+@pytest.fixture
+def kubelets(plane):
+    """Simulated kubelets on every node. Their `refusals` list the pods that they turned away."""
+    from moorage.sandbox.kubelet.background import Kubelets
+
+    with Kubelets(plane.kubeconfig) as kubelets:
+        yield kubelets
+
+
+@pytest.fixture
+def proxy(plane):
+    from tests.support.proxy import Proxy
+
+    with Proxy(plane) as proxy:
+        yield proxy

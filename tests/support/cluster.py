@@ -3,19 +3,23 @@
 GPU = "nvidia.com/gpu"
 
 
-def node(name, gpus=8, cpu=64, memory="512Gi", labels=None, resources=None, **spec):
+def node(name, gpus=8, cpu=64, memory="512Gi", labels=None, annotations=None, resources=None, **spec):
     amounts = {"cpu": str(cpu), "memory": memory, "pods": "110", GPU: str(gpus), **(resources or {})}
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, **(labels or {})}},
+        "metadata": {
+            "name": name,
+            "labels": {"kubernetes.io/hostname": name, **(labels or {})},
+            "annotations": annotations or {},
+        },
         "spec": spec,
         "status": {"capacity": amounts, "conditions": [{"type": "Ready", "status": "True"}]},
     }
 
 
 def pod(name, gpus=0, resources=None, labels=None, annotations=None, namespace="default", **spec):
-    """A pod for the scheduler `moorage`. `resources` are its limits, and so its requests; `spec` is added as is."""
+    """A pod for the scheduler `moorage`. `resources` are its limits, and so its requests."""
     limits = {**({GPU: str(gpus)} if gpus else {}), **(resources or {})}
     container = {"name": "main", "image": "example", "resources": {"limits": limits}}
     return {

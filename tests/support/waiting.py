@@ -4,7 +4,7 @@ import time
 
 
 def eventually(check, timeout=60):
-    """Calls `check` until it returns something true, and returns that. A failed assertion in it means not yet."""
+    """Returns the first true result of `check`. A failed assertion in it means not yet."""
     deadline = time.monotonic() + timeout
     pause = 0.02
     while True:

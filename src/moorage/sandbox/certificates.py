@@ -39,7 +39,7 @@ class Authority:
         self._sign(own.add_extension(SIGNS_CERTIFICATES, critical=True), self.certificate)
 
     def issue(self, name: str, group: str = "moorage-sandbox") -> KeyPair:
-        """A certificate that serves on loopback, and that the API server accepts as the user `name` in `group`."""
+        """A certificate for serving on loopback, which is also the user `name` in `group`."""
         key = ec.generate_private_key(ec.SECP256R1())
         subject = x509.Name(
             [

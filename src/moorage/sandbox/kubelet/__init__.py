@@ -1,0 +1,1 @@
+"""Simulated kubelets. They share no decision with the scheduler, so they can judge it."""

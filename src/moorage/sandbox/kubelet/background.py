@@ -1,0 +1,54 @@
+"""The simulated kubelets in a thread of their own."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from moorage.kube.client import Client
+from moorage.kube.config import load_access
+from moorage.sandbox.kubelet.fleet import Fleet
+
+
+class Kubelets:
+    """Serves every node, present or future, for the length of a `with` block."""
+
+    def __init__(self, kubeconfig: Path) -> None:
+        self.refusals: list[tuple[str, str]] = []
+        """The `namespace/name` and reason of each pod that was turned away."""
+        self._kubeconfig = kubeconfig
+        self._synced = threading.Event()
+        self._stopping = threading.Event()
+        self._thread = ThreadPoolExecutor(1, "kubelets")
+
+    def __enter__(self) -> Self:
+        self._outcome = self._thread.submit(asyncio.run, self._serve())
+        try:
+            while not self._synced.wait(0.05):
+                self.check_running()
+        except BaseException:
+            self._stopping.set()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.shutdown()
+        self._outcome.result()
+
+    def check_running(self) -> None:
+        """Raises whatever stopped them."""
+        if self._outcome.done():
+            self._outcome.result()
+
+    async def _serve(self) -> None:
+        async with Client(load_access(self._kubeconfig)) as client:
+            fleet = Fleet(client, lambda pod, reason: self.refusals.append((pod, reason)))
+            running = asyncio.create_task(fleet.run(self._synced.set))
+            while not self._stopping.is_set() and not running.done():
+                await asyncio.sleep(0.05)
+            running.cancel()
+            with suppress(asyncio.CancelledError):
+                await running

@@ -1,0 +1,226 @@
+"""Plays the kubelet of every node in a cluster."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from moorage.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client
+from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.listing import Change
+from moorage.kube.resource import NODES, PODS, Resource
+from moorage.kube.watch import Watcher
+from moorage.resources import Resources
+from moorage.sandbox.api import Json
+from moorage.sandbox.kubelet import pods, statuses
+from moorage.sandbox.kubelet.exporter import TOPOLOGY_VERSION, export
+from moorage.sandbox.kubelet.layout import LAYOUT_ANNOTATION, Layout
+from moorage.sandbox.kubelet.machine import Machine
+from moorage.sandbox.kubelet.numa import NumaNode
+from moorage.sandbox.kubelet.refusal import Refusal
+
+log = logging.getLogger(__name__)
+
+CONFIG_MAPS = Resource("v1", "configmaps")
+TOPOLOGIES = Resource(TOPOLOGY_VERSION, "noderesourcetopologies")
+WRITES_IN_FLIGHT = 16
+ADMISSION_DELAY = 0.05  # long enough for binds that are out of turn to meet at the device plugin
+CONFIG_POLL = 0.05
+KILLED = 143
+
+
+@dataclass
+class _Node:
+    machine: Machine
+    present: asyncio.Event = field(default_factory=asyncio.Event)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    exporter: asyncio.Task[None] | None = None
+
+
+@dataclass
+class _Life:
+    pod: Json
+    script: pods.Script = field(default_factory=pods.Script)
+    task: asyncio.Task[None] | None = None
+    stopping: bool = False
+
+
+class Fleet:
+    def __init__(self, client: Client, refused: Callable[[str, str], None]) -> None:
+        self._client = client
+        self._refused = refused
+        self._nodes: dict[str, _Node] = {}
+        self._lives: dict[str, _Life] = {}
+        self._config_maps: dict[str, dict[str, str]] = {}
+        self._writes = asyncio.Semaphore(WRITES_IN_FLIGHT)
+        self._tasks = asyncio.TaskGroup()
+
+    async def run(self, synced: Callable[[], None]) -> None:
+        bound = {"fieldSelector": "spec.nodeName!="}
+        async with self._tasks:
+            for watcher in (
+                Watcher(self._client, NODES, dict, self._nodes_changed),
+                Watcher(self._client, CONFIG_MAPS, dict, self._config_maps_changed),
+                Watcher(self._client, PODS, dict, self._pods_changed, selectors=bound),
+            ):
+                self._tasks.create_task(watcher.run())
+                await watcher.synced.wait()
+            synced()
+
+    def _node(self, name: str) -> _Node:
+        if name not in self._nodes:
+            self._nodes[name] = _Node(Machine(name))
+        return self._nodes[name]
+
+    def _nodes_changed(self, changes: list[Change[Json]]) -> None:
+        for change in changes:
+            node = self._node(change.identity.name)
+            if change.value is None:
+                node.present.clear()
+                if node.exporter:
+                    node.exporter.cancel()
+                continue
+            node.machine.allocatable = Resources(change.value["status"].get("allocatable"))
+            if not node.present.is_set():
+                node.machine.numa = node.machine.numa or _numa_of(change.value)
+                if node.machine.numa:
+                    node.exporter = self._tasks.create_task(self._export(node, node.machine.numa))
+                node.present.set()
+
+    def _config_maps_changed(self, changes: list[Change[Json]]) -> None:
+        for change in changes:
+            key = f"{change.identity.namespace}/{change.identity.name}"
+            if change.value is None:
+                self._config_maps.pop(key, None)
+            else:
+                self._config_maps[key] = change.value.get("data", {})
+
+    def _pods_changed(self, changes: list[Change[Json]]) -> None:
+        for change in changes:
+            key = f"{change.identity.namespace}/{change.identity.name}"
+            if change.value is not None:
+                self._follow(key, change.value)
+            elif life := self._lives.pop(key, None):
+                self._release(life)
+                self._continue(life, None)
+
+    def _follow(self, key: str, pod: Json) -> None:
+        life = self._lives.setdefault(key, _Life(pod))
+        life.pod = pod
+        if pods.has_finished(pod):
+            self._release(life)
+        if life.stopping:
+            return
+        if "deletionTimestamp" in pod["metadata"]:
+            life.stopping = True
+            self._continue(life, self._stop(life))
+        elif pods.has_finished(pod):
+            self._continue(life, None)
+        elif life.task is None:
+            self._node(pod["spec"]["nodeName"]).machine.arriving[key] = pod
+            self._continue(life, self._live(life))
+
+    def _continue(self, life: _Life, step: Coroutine[Any, Any, None] | None) -> None:
+        if life.task:
+            life.task.cancel()
+        if step:
+            life.task = self._tasks.create_task(step)
+
+    def _release(self, life: _Life) -> None:
+        node = self._node(life.pod["spec"]["nodeName"])
+        node.machine.release(pods.key_of(life.pod))
+        node.changed.set()
+
+    async def _live(self, life: _Life) -> None:
+        node = self._node(life.pod["spec"]["nodeName"])
+        await asyncio.sleep(ADMISSION_DELAY)
+        await node.present.wait()
+        try:
+            life.script = pods.script_of(life.pod)
+            marks = node.machine.admit(life.pod)
+        except Refusal as refusal:
+            self._refused(pods.key_of(life.pod), refusal.reason)
+            await self._report(life, statuses.refused(refusal.reason, str(refusal)))
+            return
+        node.changed.set()
+        try:
+            async with asyncio.timeout(life.pod["spec"].get("activeDeadlineSeconds")):
+                await self._start(life, marks)
+                await asyncio.sleep(life.script.run_for)
+            ending = statuses.ended(life.pod, life.script.exit_code)
+        except TimeoutError:
+            ending = statuses.ended(life.pod, KILLED) | {"reason": "DeadlineExceeded"}
+        self._release(life)
+        await self._report(life, ending)
+
+    async def _start(self, life: _Life, marks: dict[str, str]) -> None:
+        accepted = {"startTime": life.pod["status"].get("startTime") or statuses.now()}
+        if life.script.start_after:
+            await self._report(life, statuses.waiting(life.pod, "ContainerCreating") | accepted)
+            await asyncio.sleep(life.script.start_after)
+        if missing := pods.missing_config(life.pod, self._config_maps):
+            await self._report(
+                life, statuses.waiting(life.pod, "CreateContainerConfigError", missing) | accepted
+            )
+            while pods.missing_config(life.pod, self._config_maps):
+                await asyncio.sleep(CONFIG_POLL)
+        if shared := pods.visible_devices(life.pod, self._config_maps):
+            marks[pods.DEVICES] = shared
+        await self._report(life, statuses.running(life.pod) | accepted, marks)
+
+    async def _stop(self, life: _Life) -> None:
+        metadata = life.pod["metadata"]
+        await self._node(life.pod["spec"]["nodeName"]).present.wait()
+        if not pods.has_finished(life.pod):
+            await asyncio.sleep(min(life.script.stop_after, metadata.get("deletionGracePeriodSeconds", 0)))
+            self._release(life)
+            await self._report(life, statuses.ended(life.pod, KILLED))
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+        await self._write("DELETE", PODS.path(metadata["namespace"], metadata["name"]), options)
+
+    async def _report(self, life: _Life, status: Json, marks: dict[str, str] | None = None) -> None:
+        metadata = life.pod["metadata"]
+        patch = {"metadata": {"uid": metadata["uid"], "annotations": marks or {}}, "status": status}
+        path = PODS.path(metadata["namespace"], metadata["name"], "status")
+        await self._write("PATCH", path, patch, content_type=STRATEGIC_PATCH)
+
+    async def _export(self, node: _Node, numa: NumaNode) -> None:
+        name = node.machine.name
+        while True:
+            node.changed.clear()
+            await self._write(
+                "PATCH",
+                TOPOLOGIES.path(name=name),
+                export(name, numa),
+                content_type="application/apply-patch+yaml",
+                params={"fieldManager": "sandbox", "force": "true"},
+            )
+            await node.changed.wait()
+            await asyncio.sleep(numa.layout.export_delay)
+
+    async def _write(self, method: str, path: str, body: Json, **options: Any) -> None:
+        """Tries until the API server has its say. A pod that is gone or replaced needs no report."""
+        while True:
+            try:
+                async with self._writes:
+                    await self._client.request(method, path, body, accept=METADATA_ONLY, **options)
+                return
+            except KubeError as error:
+                if isinstance(error, ApiError) and error.status in (400, 404, 409, 422):
+                    log.debug("%s %s: %s", method, path, error)
+                    return
+            await asyncio.sleep(0.5)
+
+
+def _numa_of(node: Json) -> NumaNode | None:
+    stated = pods.annotations(node).get(LAYOUT_ANNOTATION)
+    try:
+        return NumaNode(msgspec.json.decode(stated, type=Layout)) if stated else None
+    except (msgspec.DecodeError, ValueError) as error:
+        log.warning(
+            "Node/%s has no NUMA zones: %s: %r", node["metadata"]["name"], LAYOUT_ANNOTATION, str(error)
+        )
+        return None

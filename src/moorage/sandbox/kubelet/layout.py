@@ -1,0 +1,41 @@
+"""A simulated node's NUMA hardware and kubelet settings."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from moorage.resources import Resources
+
+LAYOUT_ANNOTATION = "sandbox.moorage.dev/numa"
+LOCAL_COST, REMOTE_COST = 10, 20
+MOST_ZONES = 8
+
+
+class Zone(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    id: Annotated[int, msgspec.Meta(ge=0, lt=64)]
+    capacity: dict[str, str | int]
+    reserved: dict[str, str | int] = {}
+    costs: dict[int, int] = {}
+
+    def allocatable(self) -> Resources:
+        return Resources(self.capacity) - Resources(self.reserved)
+
+    def cost(self, other: int) -> int:
+        return self.costs.get(other, LOCAL_COST if other == self.id else REMOTE_COST)
+
+
+class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, rename="camel"):
+    """The CPU manager is static. The memory manager is too, if the zones list memory."""
+
+    zones: Annotated[tuple[Zone, ...], msgspec.Meta(min_length=1, max_length=MOST_ZONES)]
+    policy: Literal["none", "best-effort", "restricted", "single-numa-node"] = "single-numa-node"
+    scope: Literal["container", "pod"] = "container"
+    prefer_closest: bool = False
+    lock_memory: bool = True
+    """The memory manager's rule that a zone serves only one set of zones at a time."""
+    export_delay: float = 1.0
+    fingerprint: bool = True
+
+    def annotation(self) -> dict[str, str]:
+        """Put this on a Node when creating it."""
+        return {LAYOUT_ANNOTATION: msgspec.json.encode(self).decode()}
