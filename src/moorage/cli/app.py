@@ -14,7 +14,12 @@ from moorage.errors import Failure, InputError
 from moorage.views.text import printable
 
 # Command NAME is the function, or the typer.Typer, called NAME in moorage.cli.NAME.
-COMMANDS = ("plan",)
+COMMANDS = (
+    "plan",
+    "why",
+    "queues",
+    "snapshot",
+)
 
 
 def run_command(arguments: Sequence[str] | None = None) -> int:

@@ -1,2 +1,51 @@
-def plan() -> None:
-    """Say what the scheduler would do."""
+"""`moorage plan`."""
+
+from typing import Annotated
+
+import typer
+
+from moorage.cli.options import Config, Files, Format, Now, Output, SchedulerNames
+
+WithoutNodes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--without-node",
+        metavar="NODE",
+        help="Plan as if this node were gone and its pods waited. Repeatable.",
+    ),
+]
+
+
+def plan(
+    files: Files,
+    config: Config = None,
+    now: Now = None,
+    scheduler_names: SchedulerNames = None,
+    without_nodes: WithoutNodes = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Say what the scheduler would do with these objects. Nothing is changed.
+
+    Every pending pod counts, unless scheduler names are given. Evicted pods are taken as gone.
+
+    Examples:
+      moorage plan -f examples/cluster
+      moorage snapshot | moorage plan -f - -f new-job.yaml
+    """
+    from moorage.cli.inputs import load_settings, present_time, read_files
+    from moorage.offline.planner import Planner
+    from moorage.views.plan_json import json_text, plan_document
+    from moorage.views.plan_table import plan_table
+
+    settings, warnings = load_settings(config)
+    moment = present_time(now)
+    planner = Planner(
+        read_files(files or ()),
+        settings,
+        moment,
+        scheduler_names=scheduler_names or (),
+        without_nodes=without_nodes or (),
+        warnings=warnings,
+    )
+    result = planner.plan()
+    print(json_text(plan_document(result)) if output is Format.JSON else plan_table(result))

@@ -46,7 +46,9 @@ def deployment(owner: Owner) -> Iterator[Part]:
     stamp = owner.stamp
     made = owner.child("apps/v1", "ReplicaSet", f"{owner.name}-planned", {}, revision, stamp.annotations)
     yield made
-    yield Replicas(Owner(made), spec.template, spec.replicas, lambda i: Member(f"{owner.name}-{i}", revision), True)
+    yield Replicas(
+        Owner(made), spec.template, spec.replicas, lambda i: Member(f"{owner.name}-{i}", revision), True
+    )
 
 
 def stateful_set(owner: Owner) -> Iterator[Part]:
@@ -69,7 +71,12 @@ def leader_worker_set(owner: Owner) -> Iterator[Part]:
     def member(group_index: int, worker_index: int) -> Member:
         leader = f"{owner.name}-{group_index}"
         name = f"{leader}-{worker_index}" if worker_index else leader
-        labels = {"name": owner.name, "group-index": group_index, "worker-index": worker_index, "group-key": leader}
+        labels = {
+            "name": owner.name,
+            "group-index": group_index,
+            "worker-index": worker_index,
+            "group-key": leader,
+        }
         return Member(
             name,
             {LEADER_WORKER_SET + key: str(value) for key, value in labels.items()},
@@ -82,7 +89,10 @@ def leader_worker_set(owner: Owner) -> Iterator[Part]:
     leader_template = group.leader_template or group.worker_template
     yield Replicas(Owner(made), leader_template, spec.replicas, lambda i: member(i, 0))
     yield Replicas(
-        Owner(made), group.worker_template, spec.replicas * workers, lambda i: member(i // workers, i % workers + 1)
+        Owner(made),
+        group.worker_template,
+        spec.replicas * workers,
+        lambda i: member(i // workers, i % workers + 1),
     )
 
 

@@ -66,7 +66,12 @@ def job_set(owner: Owner) -> Iterator[Part]:
                 JOB_SET + "job-key": name,
             }
             made = owner.child(
-                "batch/v1", "Job", name, replicated.template.spec, stamp.labels | keys, stamp.annotations | keys
+                "batch/v1",
+                "Job",
+                name,
+                replicated.template.spec,
+                stamp.labels | keys,
+                stamp.annotations | keys,
             )
             yield made
             yield _pods_of(Owner(made), job_spec, job_spec.pods(), keys)
@@ -74,7 +79,9 @@ def job_set(owner: Owner) -> Iterator[Part]:
 
 def _pods_of(owner: Owner, spec: _Job, count: int, keys: Mapping[str, str]) -> Replicas:
     """`keys` become both labels and annotations."""
-    labels = {"job-name": owner.name, JOB_NAME: owner.name, "batch.kubernetes.io/controller-uid": owner.uid}
+    labels = {"job-name": owner.name, JOB_NAME: owner.name}
+    if owner.uid:
+        labels["batch.kubernetes.io/controller-uid"] = owner.uid
 
     def member(index: int) -> Member:
         both = {**keys, _COMPLETION_INDEX: str(index)} if spec.completion_mode == "Indexed" else keys

@@ -37,7 +37,7 @@ class Template(Fields):
 
 @dataclass(frozen=True)
 class Owner:
-    """A workload. Its metadata has a name, a namespace and a UID."""
+    """A workload. Its metadata has a name and a namespace."""
 
     manifest: Manifest
     notes: list[str] = field(default_factory=list)
@@ -49,12 +49,7 @@ class Owner:
 
     @property
     def uid(self) -> str:
-        return str(self.manifest["metadata"]["uid"])
-
-    @property
-    def stored(self) -> bool:
-        """Its UID is a real one."""
-        return "/" not in self.uid
+        return str(self.manifest["metadata"].get("uid") or "")
 
     @property
     def stamp(self) -> Stamp:
@@ -83,7 +78,6 @@ class Owner:
         metadata = {
             "name": name,
             "namespace": own["namespace"],
-            "uid": stand_in_uid(api_version, kind, own["namespace"], name),
             "creationTimestamp": own.get("creationTimestamp"),
             "labels": labels,
             "annotations": annotations,
@@ -130,11 +124,6 @@ class Replicas:
 Part = Manifest | Replicas
 
 
-def stand_in_uid(api_version: str, kind: str, namespace: str, name: str) -> str:
-    """A UID for an object that no API server has seen."""
-    return f"{api_version.rpartition('/')[0]}/{kind}/{namespace}/{name}"
-
-
 def within_limit(count: int) -> int:
     if count > MAX_PODS:
         raise TooManyPods(count)
@@ -147,5 +136,7 @@ def mounting(pod_spec: Manifest, claim_names: Mapping[str, str]) -> Manifest:
     if not claim_names or not isinstance(volumes, list):
         return pod_spec
     others = [each for each in volumes if isinstance(each, dict) and str(each.get("name")) not in claim_names]
-    added = [{"name": volume, "persistentVolumeClaim": {"claimName": name}} for volume, name in claim_names.items()]
+    added = [
+        {"name": volume, "persistentVolumeClaim": {"claimName": name}} for volume, name in claim_names.items()
+    ]
     return {**pod_spec, "volumes": others + added}

@@ -46,7 +46,9 @@ def ray_cluster(owner: Owner) -> Iterator[Part]:
     for group in spec.worker_group_specs:
         replicas = 0 if group.suspend else min(max(group.replicas, group.min_replicas), group.max_replicas)
         worker = partial(_worker, owner, group.group_name)
-        yield Replicas(owner, group.template, replicas * max(group.num_of_hosts, 1), worker, random_names=True)
+        yield Replicas(
+            owner, group.template, replicas * max(group.num_of_hosts, 1), worker, random_names=True
+        )
 
 
 def ray_cluster_holder(owner: Owner) -> Iterator[Part]:

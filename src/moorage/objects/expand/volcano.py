@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from moorage.objects import keys
 from moorage.objects.expand.parts import (
     Count,
     Fields,
@@ -20,9 +21,12 @@ from moorage.objects.expand.parts import (
 )
 
 VOLCANO = "volcano.sh/"
-_INHERITED = tuple(
-    VOLCANO + key
-    for key in ("preemptable", "cooldown-time", "revocable-zone", "jdb-min-available", "jdb-max-unavailable")
+_INHERITED = (
+    keys.PREEMPTABLE,
+    keys.COOLDOWN_TIME,
+    keys.REVOCABLE_ZONE,
+    keys.JDB_MIN_AVAILABLE,
+    keys.JDB_MAX_UNAVAILABLE,
 )
 
 
@@ -67,7 +71,7 @@ def volcano_job(owner: Owner) -> Iterator[Part]:
     spec = owner.spec(_Job)
     for index, task in enumerate(spec.tasks):
         task.name = task.name or f"default{index}"
-    group = owner.group or (f"{owner.name}-{owner.uid}" if owner.stored else owner.name)
+    group = owner.group or (f"{owner.name}-{owner.uid}" if owner.uid else owner.name)
     yield _group(owner, spec, group)
     claims = {}
     for index, volume in enumerate(spec.volumes):
@@ -90,14 +94,16 @@ def _group(owner: Owner, job: _Job, name: str) -> Manifest:
         "subGroupPolicy": [_sub_groups(task) for task in job.tasks if task.partition_policy.partition_size],
     }
     stamp = owner.stamp
-    return owner.child("scheduling.volcano.sh/v1beta1", "PodGroup", name, spec, stamp.labels, stamp.annotations)
+    return owner.child(
+        "scheduling.volcano.sh/v1beta1", "PodGroup", name, spec, stamp.labels, stamp.annotations
+    )
 
 
 def _sub_groups(task: _Task) -> Manifest:
     return {
         "name": task.name,
-        "labelSelector": {"matchLabels": {VOLCANO + "task-spec": task.name}},
-        "matchLabelKeys": [VOLCANO + "partition-id"],
+        "labelSelector": {"matchLabels": {keys.TASK_SPEC: task.name}},
+        "matchLabelKeys": [keys.PARTITION_ID],
         "subGroupSize": task.partition_policy.partition_size,
         "minSubGroups": task.partition_policy.min_partitions,
         "networkTopology": task.partition_policy.network_topology,
@@ -106,25 +112,25 @@ def _sub_groups(task: _Task) -> Manifest:
 
 def _template(owner: Owner, job: _Job, task: _Task, group: str) -> Template:
     own, stamp = task.template.metadata, owner.stamp
-    both = {VOLCANO + "job-name": owner.name, VOLCANO + "task-spec": task.name, VOLCANO + "queue-name": job.queue}
+    both = {VOLCANO + "job-name": owner.name, keys.TASK_SPEC: task.name, keys.VOLCANO_QUEUE_LABEL: job.queue}
     labels = own.labels | _inherited(stamp.labels) | both
     labels[VOLCANO + "job-namespace"] = owner.manifest["metadata"]["namespace"]
     annotations = own.annotations | _inherited(stamp.annotations) | both
-    annotations["scheduling.k8s.io/group-name"] = group
+    annotations[keys.VOLCANO_GROUP] = group
     if task.topology_policy:
-        annotations[VOLCANO + "numa-topology-policy"] = task.topology_policy
+        annotations[keys.NUMA_POLICY] = task.topology_policy
     spec = dict(task.template.spec)
     spec["schedulerName"] = spec.get("schedulerName") or job.scheduler_name
     spec["priorityClassName"] = spec.get("priorityClassName") or job.priority_class_name or None
     return Template(spec=spec, metadata=Stamp(labels=labels, annotations=annotations))
 
 
-def _inherited(keys: dict[str, str]) -> dict[str, str]:
-    return {key: keys[key] for key in _INHERITED if key in keys}
+def _inherited(marks: dict[str, str]) -> dict[str, str]:
+    return {key: marks[key] for key in _INHERITED if key in marks}
 
 
 def _member(owner: Owner, task: _Task, index: int) -> Member:
     both = {VOLCANO + "task-index": str(index)}
     size = task.partition_policy.partition_size
-    partition = {VOLCANO + "partition-id": str(index // size)} if size else {}
+    partition = {keys.PARTITION_ID: str(index // size)} if size else {}
     return Member(f"{owner.name}-{task.name}-{index}", both | partition, both)

@@ -9,7 +9,12 @@ from moorage.objects.text.conform import conform, scalar_text
 
 _KEYS = ("actions", "tiers", "configurations", "metrics")
 _ALWAYS_ON_ACTIONS = ("enqueue", "allocate", "backfill", "shuffle", "reserve")
-_SWITCHED_ACTIONS = {"preempt": "preempt", "gangpreempt": "preempt", "reclaim": "reclaim", "gangreclaim": "reclaim"}
+_SWITCHED_ACTIONS = {
+    "preempt": "preempt",
+    "gangpreempt": "preempt",
+    "reclaim": "reclaim",
+    "gangreclaim": "reclaim",
+}
 
 # What these do, Moorage always does.
 _BUILT_IN_PLUGINS = (
@@ -66,7 +71,9 @@ def translate(keys: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
     except msgspec.ValidationError as error:
         raise ValueError(f"not a usable Volcano configuration: {error}") from None
     for action in configuration.configurations:
-        warnings += (f"the argument {key} of the action {action.name} has no effect" for key in action.arguments)
+        warnings += (
+            f"the argument {key} of the action {action.name} has no effect" for key in action.arguments
+        )
     if configuration.metrics:
         warnings.append("metrics has no effect: Moorage places by requests, not by measured load")
     if settings["revocableZones"] and "shuffle" not in actions:
@@ -105,4 +112,6 @@ def _read_plugin(keys: dict[str, Any], settings: dict[str, Any]) -> Iterator[str
 
 def _asks_for_what_is_on(key: str, value: Any) -> bool:
     is_switch = key.startswith("enable") or key.endswith("Enable")
-    return is_switch and str(scalar_text(value)).lower() == "true" and not any(word in key for word in _LACKING)
+    return (
+        is_switch and str(scalar_text(value)).lower() == "true" and not any(word in key for word in _LACKING)
+    )

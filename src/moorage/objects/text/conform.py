@@ -1,5 +1,7 @@
 """Fits what people write to a typed struct: unquoted numbers, `yes`, empty fields, misspelt keys."""
 
+import math
+import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, TypeVar
@@ -8,18 +10,40 @@ import msgspec
 from msgspec import inspect
 
 from moorage.objects.text.spelling import intended
+from moorage.resources import Quantity, QuantityError
 
 T = TypeVar("T")
 _Fit = Callable[[Any, list[str]], Any]
 
-_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)
-# Fields of Kubernetes that Moorage does not read, and that look like ones it does.
-_LOOK_ALIKES = frozenset({"hostIPs", "podIPs"})
+_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(
+    ("false", "no", "n", "off"), False
+)
+
+
+_is_octal = re.compile(r"0[0-7]{1,20}").fullmatch
+
+
+class BadQuantity(Exception):
+    """A field that must hold a quantity, and does not."""
+
+    def __init__(self, cause: str, *path: str) -> None:
+        self.cause, self.path = cause, list(path)
+
+    def __str__(self) -> str:
+        return f"{'.'.join(self.path)}: {self.cause}"
 
 
 def conform(value: Any, wanted: type[T], notes: list[str]) -> T:
-    """Raises msgspec.ValidationError. Adds to `notes` a message for each key that looks misspelt."""
-    return msgspec.convert(_fit_for(wanted)(value, notes), wanted, strict=False)
+    """Raises msgspec.ValidationError."""
+    return msgspec.convert(fitted(value, wanted, notes), wanted)
+
+
+def fitted(value: Any, wanted: type, notes: list[str]) -> Any:
+    """A copy with only the fields of `wanted`, and scalars of the right type where their text allows.
+
+    Adds to `notes` a message for each key that looks misspelt. Raises BadQuantity.
+    """
+    return _fit_for(wanted)(value, notes)
 
 
 def scalar_text(value: Any) -> Any:
@@ -51,6 +75,8 @@ def _compile(info: inspect.Type) -> _Fit:
             return _union(info)
         case inspect.StrType():
             return lambda value, _: value if type(value) is str else scalar_text(value)
+        case inspect.IntType() | inspect.FloatType():
+            return _number
         case inspect.BoolType():
             return lambda value, _: _BOOLEANS.get(value.lower(), value) if type(value) is str else value
     return _unchanged
@@ -62,7 +88,34 @@ def _unchanged(value: Any, notes: list[str]) -> Any:
 
 def _union(info: inspect.UnionType) -> _Fit:
     members = [member for member in info.types if not isinstance(member, inspect.NoneType)]
+    kinds = set(map(type, members))
+    if kinds == {inspect.StrType, inspect.IntType, inspect.FloatType}:
+        return _quantity
+    if kinds == {inspect.IntType, inspect.FloatType}:
+        return _number
     return _compile(members[0]) if len(members) == 1 else _unchanged
+
+
+def _number(value: Any, notes: list[str]) -> Any:
+    if type(value) is not str or len(value) > 64:
+        return value
+    try:
+        return int(value, 8 if _is_octal(value) else 0)
+    except ValueError:
+        pass
+    try:
+        number = float(value)
+    except ValueError:
+        return value
+    return int(number) if number.is_integer() else number if math.isfinite(number) else value
+
+
+def _quantity(value: Any, notes: list[str]) -> Any:
+    try:
+        Quantity.parse(value)
+    except QuantityError as error:
+        raise BadQuantity(str(error)[:200]) from None
+    return value
 
 
 def _mapping(info: inspect.DictType) -> _Fit:
@@ -72,11 +125,15 @@ def _mapping(info: inspect.DictType) -> _Fit:
     def fit(value: Any, notes: list[str]) -> Any:
         if type(value) is not dict:
             return value
-        return {
-            key: "" if item is None else fit_value(item, notes)
-            for key, item in value.items()
-            if item is not None or keeps_empty
-        }
+        copy = {}
+        try:
+            for key, item in value.items():
+                if item is not None or keeps_empty:
+                    copy[key] = "" if item is None else fit_value(item, notes)
+        except BadQuantity as error:
+            error.path.insert(0, key)
+            raise
+        return copy
 
     return fit
 
@@ -86,18 +143,24 @@ def _struct(info: inspect.StructType) -> _Fit:
 
     @lru_cache(maxsize=512)
     def meant_for(key: str) -> str | None:
-        return None if key in _LOOK_ALIKES else intended(key, fields)
+        return intended(key, fields)
 
     def fit(value: Any, notes: list[str]) -> Any:
         if type(value) is not dict:
             return value
-        fitted = {}
-        for key, item in value.items():
-            if (fit_field := fields.get(key)) is not None:
-                if item is not None:
-                    fitted[key] = fit_field(item, notes)
-            elif (meant := meant_for(key)) is not None and meant not in value:
-                notes.append(f"the field {key!r} is unknown and has no effect; did you mean {meant!r}?")
-        return fitted
+        copy = {}
+        try:
+            for key, item in value.items():
+                if (fit_field := fields.get(key)) is not None:
+                    if item is not None:
+                        copy[key] = fit_field(item, notes)
+                elif (meant := meant_for(key)) is not None and meant not in value:
+                    notes.append(
+                        f"the field {key!r:.80} is unknown and has no effect; did you mean {meant!r}?"
+                    )
+        except BadQuantity as error:
+            error.path.insert(0, key)
+            raise
+        return copy
 
     return fit

@@ -1,0 +1,37 @@
+# Each team deserves part of the 52 GPUs, and may borrow what the others leave idle.
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: Queue
+metadata: {name: research}
+spec:
+  deserved: {nvidia.com/gpu: 32}
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: Queue
+metadata: {name: product}
+spec:
+  deserved: {nvidia.com/gpu: 20}
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: Queue
+metadata: {name: serving}
+spec:
+  parent: product
+  deserved: {nvidia.com/gpu: 18}
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: Queue
+metadata: {name: notebooks}
+spec:
+  parent: product
+  deserved: {nvidia.com/gpu: 2}
+  capability: {nvidia.com/gpu: 2}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {name: background}
+value: 10
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {name: training}
+value: 50

@@ -1,0 +1,44 @@
+"""A live cluster as input for the offline driver."""
+
+from moorage.cli.inputs import notice
+from moorage.kube.config import Access
+from moorage.live.snapshot import Snapshot, namespace_snapshot, take_snapshot
+from moorage.objects.kinds import POD
+from moorage.objects.wire.pod import Pod
+from moorage.offline.inventory import Inventory
+from moorage.offline.manifests import Found
+
+
+def read_cluster(access: Access) -> Inventory:
+    return inventory_of(checked(take_snapshot(access)))
+
+
+def read_cluster_or_namespace(access: Access, namespace: str) -> tuple[Inventory, bool]:
+    """The whole cluster and True if the user may read it; else one namespace and False."""
+    snapshot = take_snapshot(access)
+    if all(kind.owner for kind in snapshot.forbidden):
+        return inventory_of(checked(snapshot)), True
+    snapshot = namespace_snapshot(access, namespace)
+    if POD in snapshot.forbidden:
+        raise snapshot.forbidden[POD]
+    notice("you may not read the whole cluster, so this is what the scheduler last wrote")
+    return inventory_of(snapshot), False
+
+
+def checked(snapshot: Snapshot) -> Snapshot:
+    for gap in snapshot.gaps():
+        notice(gap)
+    return snapshot
+
+
+def inventory_of(snapshot: Snapshot) -> Inventory:
+    inventory = Inventory()
+    for manifest in snapshot.manifests:
+        inventory.add(Found(manifest, "the cluster"))
+    return inventory
+
+
+def likely_scheduler_names(inventory: Inventory) -> set[str]:
+    """A live cluster's pods do not say which names Moorage answers to; kube-scheduler's is seldom one."""
+    named = {pod.spec.scheduler_name for pod in inventory.each(POD, Pod)}
+    return (named | {"moorage"}) - {"default-scheduler"}

@@ -1,0 +1,48 @@
+"""From the shared options to the values that drivers take."""
+
+import gc
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from moorage.errors import InputError
+from moorage.model.reasons import Problem
+from moorage.model.settings import Settings
+from moorage.objects.scalars import parse_time
+from moorage.offline.inventory import Inventory
+from moorage.offline.sources import read_bytes
+from moorage.views.text import counted, printable
+
+
+def load_settings(path: Path | None) -> tuple[Settings, list[Problem]]:
+    if path is None:
+        return Settings(), []
+    from moorage.objects.settings import parse_settings
+
+    return parse_settings(read_bytes(path), str(path))
+
+
+def present_time(text: str | None) -> float:
+    try:
+        return float(int(time.time())) if text is None else parse_time(text)
+    except ValueError as error:
+        raise InputError(f"--now: {error}") from None
+
+
+def read_files(paths: Sequence[str]) -> Inventory:
+    # What is read lives until the command ends, so searching it for cycles only costs time.
+    gc.set_threshold(200_000, 50, 100)
+    inventory = Inventory()
+    inventory.read(paths)
+    if inventory.skipped:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(inventory.skipped.items()))
+        notice(
+            f"skipped {counted(inventory.skipped.total(), 'document')} of kinds that are not read: {kinds}"
+        )
+    return inventory
+
+
+def notice(message: str) -> None:
+    """Standard output holds only the result."""
+    print(f"moorage: {printable(message)}", file=sys.stderr)

@@ -1,0 +1,59 @@
+"""`moorage why`."""
+
+from typing import Annotated
+
+import typer
+
+from moorage.cli.options import Config, Files, Format, Kubeconfig, Now, Output, SchedulerNames
+
+
+def why(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A pod, a group, or a workload that has pods.")],
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "-n", "--namespace", metavar="NS", help="Default: the kubeconfig's; for files, default."
+        ),
+    ] = None,
+    files: Files = None,
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+    now: Now = None,
+    scheduler_names: SchedulerNames = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Say why a pod or group waits, what would let it start, and when.
+
+    It reads the live cluster unless files are given. If you may read only your own namespace, the answer
+    is what the scheduler last wrote on the pod and its group.
+
+    Examples:
+      kubectl moorage why train-worker-0 -n research
+      moorage why pretrain -n research -f examples/cluster
+    """
+    from moorage.cli import inputs
+    from moorage.offline.answers import planned_answer, recorded_answer
+    from moorage.offline.planner import Planner
+    from moorage.offline.subjects import Name, find_subject
+    from moorage.views.answer import answer_document, answer_text
+    from moorage.views.plan_json import json_text
+
+    settings, _ = inputs.load_settings(config)
+    moment = inputs.present_time(now)
+    if files:
+        wanted, inventory, is_whole = Name.parse(name, namespace or "default"), inputs.read_files(files), True
+    else:
+        from moorage.cli.cluster_input import likely_scheduler_names, read_cluster_or_namespace
+        from moorage.kube.config import load_access
+
+        access = load_access(kubeconfig)
+        wanted = Name.parse(name, namespace or access.namespace)
+        inventory, is_whole = read_cluster_or_namespace(access, wanted.namespace)
+        own = {pod.spec.scheduler_name for pod in find_subject(inventory, wanted).pods}
+        scheduler_names = scheduler_names or [*likely_scheduler_names(inventory), *own]
+    if is_whole:
+        planner = Planner(inventory, settings, moment, scheduler_names=scheduler_names or ())
+        answer = planned_answer(planner, find_subject(inventory, wanted))
+    else:
+        answer = recorded_answer(find_subject(inventory, wanted))
+    print(json_text(answer_document(answer)) if output is Format.JSON else answer_text(answer))

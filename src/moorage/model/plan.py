@@ -1,0 +1,34 @@
+"""What the scheduler would do with a set of objects."""
+
+from enum import StrEnum
+
+from moorage.model.decisions import Evict, Placement
+from moorage.model.statuses import Report
+from moorage.model.value import Value
+
+
+class Plan(Value, frozen=True):
+    """Placements and evictions are sorted by pod. The report is of the state after them."""
+
+    placements: tuple[Placement, ...]
+    evictions: tuple[Evict, ...]
+    report: Report  # its problems include those met while reading the objects
+
+
+class Standing(StrEnum):
+    WAITING = "waiting"
+    STARTING = "starting"  # the plan places it
+    PLACED = "placed"
+    ENDED = "ended"
+
+
+class Answer(Value, frozen=True):
+    """What `moorage why` says of a pod, group, reservation or workload."""
+
+    key: str
+    standing: Standing
+    message: str
+    reason: str = ""
+    estimated_start: float | None = None
+    facts: tuple[str, ...] = ()
+    remedies: tuple[str, ...] = ()

@@ -1,0 +1,101 @@
+"""Why a pod or group waits: worked out by the engine, or read from what the scheduler last wrote."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from moorage.model.plan import Answer, Plan, Standing
+from moorage.objects.wire.meta import Condition
+from moorage.objects.wire.pod import Pod
+from moorage.offline.planner import Planner
+from moorage.offline.subjects import Subject
+
+_NAMES_SHOWN = 5
+
+
+def planned_answer(planner: Planner, subject: Subject) -> Answer:
+    plan = planner.plan()
+    keys = {pod.metadata.key for pod in subject.pods}
+    waiting = [wait.task.key for wait in plan.report.pending if wait.task.key in keys]
+    for key in [subject.key, *waiting[:1]] if waiting or not keys else ():
+        if (found := planner.engine.explain(key)) and (verdict := found.verdict):
+            partly = (f"{len(waiting)} of its {len(keys)} pods wait",) if len(waiting) < len(keys) else ()
+            facts = (*partly, *found.facts, *_warnings(plan, subject))
+            start = verdict.estimated_start
+            return Answer(
+                subject.key, Standing.WAITING, verdict.message, verdict.reason, start, facts, found.remedies
+            )
+    if any(each.task.key in keys for each in plan.placements):
+        return _starting(plan, subject)
+    return recorded_answer(subject)
+
+
+def recorded_answer(subject: Subject) -> Answer:
+    """Needs nothing from outside the subject's namespace."""
+    alive = [pod for pod in subject.pods if pod.status.phase not in ("Succeeded", "Failed")]
+    unplaced = [pod for pod in alive if not pod.spec.node_name]
+    if alive and not unplaced:
+        return Answer(subject.key, Standing.PLACED, f"on {_some(pod.spec.node_name for pod in alive)}")
+    if subject.pods and not alive:
+        return Answer(subject.key, Standing.ENDED, _some(pod.status.phase for pod in subject.pods))
+    facts = tuple(
+        fact
+        for group in subject.groups
+        for fact in _group_facts(group.metadata.name, getattr(group, "status", {}))
+    )
+    if not unplaced:
+        return Answer(subject.key, Standing.WAITING, "it has no pods yet", facts=facts)
+    if refusal := next(filter(None, map(_refusal, unplaced)), None):
+        return Answer(subject.key, Standing.WAITING, refusal.message, refusal.reason, facts=facts)
+    message = f"no scheduler has looked at it; is one named {unplaced[0].spec.scheduler_name} running?"
+    return Answer(subject.key, Standing.WAITING, message, facts=facts)
+
+
+def _starting(plan: Plan, subject: Subject) -> Answer:
+    keys = {pod.metadata.key for pod in subject.pods}
+    nodes = [each.node for each in plan.placements if each.task.key in keys]
+    jobs = keys | {each.task.group for each in plan.placements if each.task.key in keys}
+    victims = [each.task.key for each in plan.evictions if each.beneficiary and each.beneficiary in jobs]
+    facts = [f"first it evicts {_some(victims)}"] if victims else []
+    stored = [pod for pod in subject.pods if pod.metadata.resource_version and not pod.spec.node_name]
+    if stored:
+        refusal = _refusal(stored[0])
+        facts.append(
+            f"its scheduler last said: {refusal.message}"
+            if refusal
+            else f"if it still waits, check that a scheduler named {stored[0].spec.scheduler_name} is running"
+        )
+    return Answer(
+        subject.key, Standing.STARTING, f"on {_some(nodes)}", facts=(*facts, *_warnings(plan, subject))
+    )
+
+
+def _warnings(plan: Plan, subject: Subject) -> list[str]:
+    names = {
+        subject.key.partition("/")[2],
+        *(each.metadata.name for each in (*subject.pods, *subject.groups)),
+    }
+    about = [each for each in plan.report.problems if each.object.rpartition("/")[2] in names]
+    return [f"warning on {each.object}: {each.message}" for each in about[:_NAMES_SHOWN]]
+
+
+def _refusal(pod: Pod) -> Condition | None:
+    return next((c for c in pod.status.conditions if c.type == "PodScheduled" and c.status == "False"), None)
+
+
+def _group_facts(name: str, status: dict[str, Any]) -> Iterator[str]:
+    if phase := status.get("phase"):
+        yield f"its group {name} is {phase}"
+    listed = status.get("conditions") or status.get("schedulingConditions")
+    conditions = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    # Conditions are never cleared, so only the newest one holds.
+    newest = max(conditions, key=lambda each: str(each.get("lastTransitionTime")), default={})
+    reasons = newest.get("reasons")
+    for each in reasons if isinstance(reasons, list) and reasons else [newest]:
+        if isinstance(each, dict) and each.get("message"):
+            yield f"its group {name} says: {each['message']}"
+
+
+def _some(names: Iterable[str]) -> str:
+    distinct = sorted(set(names))
+    more = len(distinct) - _NAMES_SHOWN
+    return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

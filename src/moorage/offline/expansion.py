@@ -1,0 +1,114 @@
+"""Adds the pods of each workload whose pods are not in the input."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from moorage.errors import InputError
+from moorage.objects.expand.parts import Manifest, Owner, Part, Replicas, TooManyPods, within_limit
+from moorage.objects.expand.table import WORKLOADS, wants_pods
+from moorage.objects.kinds import KINDS, POD, VOLCANO_GROUP, kind_of
+from moorage.objects.wire.meta import Metadata, Object
+from moorage.offline.inventory import Identity, Inventory, decoded
+from moorage.offline.manifests import Found
+
+_NAME_LABELS = {workload.name_label: kind for kind, workload in WORKLOADS.items() if workload.name_label}
+
+
+def expand_workloads(inventory: Inventory) -> None:
+    """Raises InputError, before making any pod, if they would be too many."""
+    if not inventory.workloads:
+        return
+    represented = set(_represented(inventory))
+    groups = {
+        owner: group.metadata.name
+        for group in inventory.each(VOLCANO_GROUP, Object)
+        for owner in _owners(group.metadata)
+    }
+    expansions, pods = [], 0
+    for identity, found in sorted(inventory.workloads.items()):
+        if identity in represented or _without_group(identity) in represented:
+            continue
+        owner = Owner(found.manifest, group=groups.get(identity, ""))
+        try:
+            parts = _parts(identity, owner)
+            pods = within_limit(pods + sum(part.count for part in parts if isinstance(part, Replicas)))
+        except TooManyPods as error:
+            raise InputError(f"{found.place}: {identity[1]}/{owner.name}: {error}") from None
+        inventory.note(identity, owner.notes)
+        if not _pods_are_there(inventory, parts):
+            expansions.append((identity, f"{found.place}: {identity[1]}/{owner.name}", parts))
+    # Fixed names are taken first, so that it is the arbitrary ones that give way.
+    for random_names in (False, True):
+        for identity, place, parts in expansions:
+            for part in parts:
+                if (isinstance(part, Replicas) and part.random_names) == random_names:
+                    _add(inventory, identity, place, part)
+
+
+def _parts(identity: Identity, owner: Owner) -> list[Part]:
+    try:
+        return list(WORKLOADS[identity[:2]].expand(owner)) if wants_pods(owner) else []
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("`$", "`spec")
+        owner.notes.append(f"its pods are left out: {cause[0].lower()}{cause[1:]}")
+        return []
+
+
+def _add(inventory: Inventory, identity: Identity, place: str, part: Part) -> None:
+    notes: list[str] = []
+    for manifest in part.manifests() if isinstance(part, Replicas) else [part]:
+        kind = kind_of(manifest["apiVersion"], manifest["kind"])
+        assert kind is not None
+        held = inventory.objects[kind]
+        while kind is POD and isinstance(part, Replicas) and part.random_names and _key(manifest) in held:
+            manifest["metadata"]["name"] += f"-{identity[1].lower()}"
+        if _key(manifest) not in held:
+            held[_key(manifest)] = decoded(kind, Found(manifest, place), notes)
+        elif kind is POD:
+            notes.append(f"another workload has a pod named {manifest['metadata']['name']}")
+    inventory.note(identity, dict.fromkeys(notes))
+
+
+def _key(manifest: Manifest) -> str:
+    return f"{manifest['metadata']['namespace']}/{manifest['metadata']['name']}"
+
+
+def _pods_are_there(inventory: Inventory, parts: list[Part]) -> bool:
+    """Pods that were written without an owner are known by their names."""
+    return any(
+        f"{part.owner.manifest['metadata']['namespace']}/{part.member(index).name}" in inventory.objects[POD]
+        for part in parts
+        if isinstance(part, Replicas) and not part.random_names
+        for index in range(part.count)
+    )
+
+
+def _represented(inventory: Inventory) -> Iterator[Identity]:
+    """The workloads that have a pod, or a workload of their own, in the input."""
+    for kind in KINDS:
+        if kind is POD or kind.owner:
+            for held in inventory.objects[kind].values():
+                yield from _owners(held.metadata)
+    for pod in inventory.objects[POD].values():
+        namespace, labels = pod.metadata.namespace, pod.metadata.labels
+        for label in _NAME_LABELS.keys() & labels.keys():
+            yield *_NAME_LABELS[label], f"{namespace}/{labels[label]}"
+        # `kubectl get deployments,pods` leaves out the ReplicaSets between them.
+        for group, kind_name, key in _owners(pod.metadata):
+            if kind_name == "ReplicaSet":
+                yield group, "Deployment", key.rpartition("-")[0]
+
+
+def _owners(metadata: Metadata) -> Iterator[Identity]:
+    for reference in metadata.owner_references:
+        yield (
+            reference.api_version.rpartition("/")[0],
+            reference.kind,
+            f"{metadata.namespace}/{reference.name}",
+        )
+
+
+def _without_group(identity: Identity) -> Identity:
+    """As named by a reference that gives no API version."""
+    return "", *identity[1:]

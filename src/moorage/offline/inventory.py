@@ -1,0 +1,137 @@
+"""The objects of the input, as an API server would hold them."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from moorage.errors import InputError
+from moorage.model.reasons import Problem
+from moorage.objects.expand.table import WORKLOADS
+from moorage.objects.kinds import KINDS, Kind, kind_of
+from moorage.objects.snapshot import UNREADABLE
+from moorage.objects.text.conform import BadQuantity, fitted, scalar_text
+from moorage.objects.text.spelling import intended
+from moorage.objects.wire.meta import Object, Unreadable
+from moorage.offline.checks import check_amounts, likely_mistakes
+from moorage.offline.manifests import Found, manifests_in, misspelt_header
+from moorage.offline.sources import read_sources
+
+W = TypeVar("W", bound=Object)
+Identity = tuple[str, str, str]  # API group, kind, and namespace/name
+
+_KIND_NAMES = sorted({kind.kind for kind in KINDS})
+
+
+class Inventory:
+    """An object replaces an earlier one of the same kind and name."""
+
+    def __init__(self) -> None:
+        self.objects: dict[Kind, dict[str, Object | Unreadable]] = {kind: {} for kind in KINDS}
+        self.workloads: dict[Identity, Found] = {}
+        self.skipped: Counter[str] = Counter()  # by kind
+        self._notes: dict[Identity, list[str]] = {}
+        self._seen_in_file: set[Identity] = set()
+
+    def read(self, paths: Iterable[str | Path]) -> None:
+        """Adds the objects of files, folders and standard input. Raises InputError."""
+        for source in read_sources(paths):
+            self._seen_in_file.clear()
+            for found in manifests_in(source, lambda _: self.skipped.update(["not a Kubernetes object"])):
+                self.add(found)
+
+    def add(self, found: Found) -> None:
+        manifest = found.manifest
+        api_version, kind_name = str(manifest.get("apiVersion") or ""), manifest["kind"]
+        group, kind = api_version.rpartition("/")[0], kind_of(api_version, kind_name)
+        is_workload = (group, kind_name) in WORKLOADS
+        if kind is None and not is_workload:
+            self._skip(found, api_version)
+            return
+        metadata = _identified(found, api_version, namespaced=kind is None or kind.namespaced)
+        found = Found(manifest | {"metadata": metadata}, found.place, found.repeated_keys)
+        key = f"{metadata['namespace']}/{metadata['name']}".removeprefix("/")
+        identity = (group, kind_name, key)
+        notes = [f"{each}; the last one counts" for each in found.repeated_keys]
+        if identity in self._seen_in_file:
+            notes.append(f"{found.place}: it is in this file twice; the last one counts")
+        self._seen_in_file.add(identity)
+        if is_workload:
+            self.workloads[identity] = found
+        if kind is not None:
+            self.objects[kind][key] = decoded(kind, found, notes)
+        self._notes.pop(identity, None)
+        self.note(identity, notes)
+
+    def note(self, identity: Identity, messages: Iterable[str]) -> None:
+        for message in messages:
+            self._notes.setdefault(identity, []).append(message)
+
+    def problems(self) -> list[Problem]:
+        return [
+            Problem(f"{kind}/{key.rpartition('/')[2]}", message)
+            for (_, kind, key), messages in self._notes.items()
+            for message in dict.fromkeys(messages)
+        ]
+
+    def each(self, kind: Kind, wire: type[W]) -> Iterator[W]:
+        """The objects of a kind, with what could be read of the damaged ones."""
+        for held in self.objects[kind].values():
+            readable = held.partial if isinstance(held, Unreadable) else held
+            assert isinstance(readable, wire)
+            yield readable
+
+    def _skip(self, found: Found, api_version: str) -> None:
+        kind_name, metadata = found.manifest["kind"], found.manifest.get("metadata")
+        self.skipped[kind_name] += 1
+        meant = intended(kind_name, _KIND_NAMES)
+        if meant is None:
+            return
+        if not api_version:
+            raise InputError(
+                f"{found.place}: the {kind_name} has no apiVersion{misspelt_header(found.manifest)}"
+            )
+        versions = " or ".join(kind.api_version for kind in KINDS if kind.kind == meant)
+        # Another project's kind of the same name, such as Kueue's Topology, is no mistake.
+        if meant != kind_name or "." not in api_version or intended(api_version, versions.split(" or ")):
+            name = str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
+            message = f"skipped: {api_version} has no {kind_name}; did you mean the {meant} of {versions}?"
+            self.note((api_version, kind_name, name), [message])
+
+
+def decoded(kind: Kind, found: Found, notes: list[str]) -> Object | Unreadable:
+    """Raises InputError for a quantity that the API server would refuse."""
+    metadata = found.manifest["metadata"]
+    try:
+        held = kind.convert(fitted(found.manifest, kind.wire, notes))
+        readable = held.partial if isinstance(held, Unreadable) else held
+        check_amounts(readable)
+    except BadQuantity as error:
+        if kind.optional and metadata.get("resourceVersion"):
+            return kind.convert(found.manifest)  # an API server did store it, under a lenient definition
+        raise InputError(f"{found.place}: {kind.kind}/{metadata['name']}: {error}") from None
+    notes += likely_mistakes(readable)
+    cause = readable.metadata.annotations.get(UNREADABLE)
+    return Unreadable(readable, cause) if cause else held
+
+
+def _identified(found: Found, api_version: str, namespaced: bool) -> dict[str, Any]:
+    """The metadata, with a name and with the namespace that the API server would give."""
+    kind, metadata = found.manifest["kind"], found.manifest.get("metadata")
+    if not api_version:
+        raise InputError(f"{found.place}: the {kind} has no apiVersion{misspelt_header(found.manifest)}")
+    if not isinstance(metadata, dict):
+        raise InputError(f"{found.place}: the {kind} has no metadata{misspelt_header(found.manifest)}")
+    name = scalar_text(metadata.get("name"))
+    if not name and (prefix := metadata.get("generateName")):
+        name = f"{prefix}{zlib.crc32(found.place.encode(errors='replace')) % 16**5:05x}"
+    namespace = (scalar_text(metadata.get("namespace")) or "default") if namespaced else ""
+    if not name:
+        raise InputError(f"{found.place}: the {kind} has no metadata.name")
+    for field, text in (("name", name), ("namespace", namespace)):
+        if not isinstance(text, str) or "/" in text:
+            raise InputError(
+                f"{found.place}: the {kind}'s {field} must be text with no slash, not {text!r:.80}"
+            )
+    return metadata | {"name": name, "namespace": namespace}

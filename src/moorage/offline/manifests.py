@@ -1,0 +1,69 @@
+"""The Kubernetes objects in a file, out of whatever lists hold them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from moorage.errors import InputError
+from moorage.objects.text.spelling import intended
+from moorage.objects.text.stream import documents
+from moorage.offline.sources import Source
+
+_HEADER = ("apiVersion", "kind", "metadata")
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """A manifest that has a `kind`."""
+
+    manifest: dict[str, Any]
+    place: str
+    repeated_keys: tuple[str, ...] = ()
+
+
+def manifests_in(source: Source, on_stranger: Callable[[str], None]) -> Iterator[Found]:
+    """A document that is no Kubernetes object is an error; in a folder, its place goes to `on_stranger`."""
+    for document in documents(source.data, source.name):
+        if source.found_in_folder and not _resembles_objects(document.value):
+            on_stranger(document.place)
+            continue
+        repeated = document.repeated_keys
+        for manifest, place in _flattened(document.value, document.place, {}):
+            yield Found(manifest, place, repeated)
+            repeated = ()
+
+
+def _resembles_objects(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_resembles_objects, value))
+    if isinstance(value, dict):
+        return any(key in value for key in ("kind", "metadata", "items"))
+    return isinstance(value, Iterator)
+
+
+def _flattened(value: Any, place: str, implied: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    if isinstance(value, list | Iterator):
+        for number, item in enumerate(value, 1):
+            if item is not None:
+                yield from _flattened(item, f"{place}, item {number}", implied)
+        return
+    if not isinstance(value, dict):
+        raise InputError(f"{place}: expected a Kubernetes object, found {value!r:.60}")
+    manifest = implied | value if implied else value
+    kind = manifest.get("kind")
+    if not kind or not isinstance(kind, str):
+        raise InputError(f"{place}: not a Kubernetes object: it has no `kind`{misspelt_header(manifest)}")
+    if kind == "List" or (kind.endswith("List") and "items" in manifest):
+        # The items of a PodList, as the API server sends it, say neither their kind nor their version.
+        header = {"apiVersion": manifest.get("apiVersion"), "kind": kind.removesuffix("List")}
+        yield from _flattened(manifest.get("items") or [], place, header if header["kind"] else {})
+    else:
+        yield manifest, place
+
+
+def misspelt_header(manifest: dict[str, Any]) -> str:
+    """The end of a message about a missing `apiVersion`, `kind` or `metadata`."""
+    for key in manifest:
+        if key not in _HEADER and (meant := intended(key, _HEADER)):
+            return f"; {key!r} should be {meant!r}"
+    return ""

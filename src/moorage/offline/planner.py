@@ -1,0 +1,81 @@
+"""Runs the engine on a fixed set of objects."""
+
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from moorage.engine.engine import Engine
+from moorage.model.decisions import Evict, Placement, Start
+from moorage.model.events import Event, Gone
+from moorage.model.plan import Plan
+from moorage.model.reasons import Problem
+from moorage.model.settings import Settings
+from moorage.model.statuses import Report
+from moorage.model.tasks import Task
+from moorage.objects.catalog import Catalog
+from moorage.objects.kinds import KINDS
+from moorage.offline.defaults import apply_defaults
+from moorage.offline.expansion import expand_workloads
+from moorage.offline.inventory import Inventory
+from moorage.offline.what_if import remove_nodes
+
+
+class Planner:
+    """An engine that holds the inventory's objects and has decided nothing yet.
+
+    With no `scheduler_names`, every pod counts as this scheduler's. `warnings` join the report's own.
+    """
+
+    def __init__(
+        self,
+        inventory: Inventory,
+        settings: Settings,
+        now: float,
+        *,
+        scheduler_names: Collection[str] = (),
+        without_nodes: Collection[str] = (),
+        warnings: Iterable[Problem] = (),
+    ) -> None:
+        expand_workloads(inventory)
+        apply_defaults(inventory, now)
+        remove_nodes(inventory, without_nodes)
+        catalog = Catalog(frozenset(scheduler_names) or None, settings)
+        events: list[Event] = []
+        for kind in KINDS:
+            for _, wire in sorted(inventory.objects[kind].items()):
+                events += catalog.put(kind, wire)
+        self.inventory = inventory
+        self.now = now
+        self.tasks = {event.key: event for event in events if isinstance(event, Task)}
+        self.engine = Engine(settings)
+        self.engine.step(events, now, limit=0)
+        self._warnings = [*warnings, *inventory.problems(), *catalog.problems()]
+
+    def report(self) -> Report:
+        report = self.engine.report()
+        problems = sorted({*report.problems, *self._warnings}, key=lambda each: (each.object, each.message))
+        return replace(report, problems=tuple(problems))
+
+    def plan(self) -> Plan:
+        """Decides until nothing changes. Evicted and terminating pods go whenever the engine is quiet."""
+        placements: dict[str, Placement] = {}
+        evictions: dict[str, Evict] = {}
+        leaving = [key for key, task in self.tasks.items() if task.deleted is not None]
+        events: list[Event] = []
+        while True:
+            for decision in self.engine.step(events, self.now):
+                if isinstance(decision, Start):
+                    placements.update((each.task.key, each) for each in decision.placements)
+                elif isinstance(decision, Evict):
+                    evictions[decision.task.key] = decision
+                    leaving.append(decision.task.key)
+            events = []
+            if not self.engine.busy:
+                if not leaving:
+                    break
+                events, leaving = [Gone(Task, key) for key in leaving], []
+        return Plan(
+            tuple(placements[key] for key in sorted(placements)),
+            tuple(evictions[key] for key in sorted(evictions)),
+            self.report(),
+        )

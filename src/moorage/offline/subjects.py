@@ -1,0 +1,107 @@
+"""What a name given to `moorage why` stands for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from moorage.errors import InputError
+from moorage.objects import keys, kinds
+from moorage.objects.wire.meta import Metadata, Object
+from moorage.objects.wire.pod import Pod
+from moorage.offline.inventory import Inventory
+
+_GROUP_KINDS = (kinds.VOLCANO_GROUP, kinds.KAI_GROUP, kinds.COSCHEDULING_GROUP)
+_KIND_WORDS = {"po": "pod", "pg": "podgroup", "group": "podgroup", "vcjob": "job", "deploy": "deployment"} | {
+    word: kind.kind.lower() for kind in kinds.KINDS for word in (kind.kind.lower(), kind.plural)
+}
+
+
+@dataclass(frozen=True)
+class Name:
+    namespace: str
+    name: str
+    kind: str = ""  # in lower case; empty for any
+
+    @classmethod
+    def parse(cls, text: str, namespace: str) -> "Name":
+        """NAME, KIND/NAME as kubectl prints it, or NAMESPACE/NAME as a plan does."""
+        prefix, _, name = text.rpartition("/")
+        if kind := _KIND_WORDS.get(prefix.partition(".")[0].lower()):
+            return cls(namespace, name, kind)
+        return cls(prefix or namespace, name)
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def may_be(self, kind: str) -> bool:
+        return self.kind in ("", kind.lower())
+
+
+@dataclass(frozen=True)
+class Subject:
+    key: str
+    pods: list[Pod]  # sorted by name
+    groups: list[Object]  # the PodGroups of those pods, or the one that was named
+
+
+def find_subject(inventory: Inventory, name: Name) -> Subject:
+    """A pod, else a group, else a workload, else a reservation. Raises InputError."""
+    pods = [pod for pod in inventory.each(kinds.POD, Pod) if pod.metadata.namespace == name.namespace]
+    pods.sort(key=lambda pod: pod.metadata.name)
+    groups = {
+        group.metadata.name: group
+        for kind in _GROUP_KINDS
+        for group in inventory.each(kind, Object)
+        if group.metadata.namespace == name.namespace
+    }
+    chosen = [pod for pod in pods if pod.metadata.name == name.name and name.may_be("Pod")]
+    if not chosen and name.may_be("PodGroup"):
+        chosen = [pod for pod in pods if _group_name(pod.metadata) == name.name]
+        if name.name in groups:
+            return Subject(name.key, chosen, [groups[name.name]])
+    chosen = chosen or [pod for pod in pods if _descends(inventory, pod.metadata, name)]
+    if chosen or (name.may_be("Reservation") and name.key in inventory.objects[kinds.RESERVATION]):
+        named = {_group_name(pod.metadata) for pod in chosen}
+        return Subject(name.key, chosen, [group for key, group in groups.items() if key in named])
+    raise InputError(_not_found(inventory, name, [*groups, *(pod.metadata.name for pod in pods)]))
+
+
+def _group_name(metadata: Metadata) -> str | None:
+    return (
+        metadata.annotations.get(keys.VOLCANO_GROUP)
+        or metadata.annotations.get(keys.KAI_GROUP)
+        or metadata.labels.get(keys.COSCHEDULING_GROUP)
+    )
+
+
+def _descends(inventory: Inventory, metadata: Metadata, name: Name) -> bool:
+    return any(owner == name.name and name.may_be(kind) for kind, owner in _owners(inventory, metadata))
+
+
+def _owners(inventory: Inventory, metadata: Metadata) -> Iterator[tuple[str, str]]:
+    """The kind and name of each owner, up the chain."""
+    seen = set()
+    references = list(metadata.owner_references)
+    while references:
+        reference = references.pop()
+        if (owner := (reference.kind, reference.name)) not in seen:
+            seen.add(owner)
+            yield owner
+            kind = kinds.kind_of(reference.api_version, reference.kind)
+            if kind and (held := inventory.objects[kind].get(f"{metadata.namespace}/{reference.name}")):
+                references += held.metadata.owner_references
+
+
+def _not_found(inventory: Inventory, name: Name, nearby: list[str]) -> str:
+    message = f"the namespace {name.namespace} has no pod, group or workload with pods named {name.name!r}"
+    elsewhere = sorted(
+        held.metadata.namespace
+        for kind in (kinds.POD, *_GROUP_KINDS, *kinds.OWNER_KINDS)
+        for held in inventory.objects[kind].values()
+        if held.metadata.name == name.name and held.metadata.namespace != name.namespace
+    )
+    if elsewhere:
+        return f"{message}; try -n {elsewhere[0]}"
+    close = get_close_matches(name.name, nearby[:5000], n=1)
+    return f"{message}; did you mean {close[0]!r}?" if close else message

@@ -1,0 +1,34 @@
+"""Changes to the input that answer "what if?"."""
+
+from collections.abc import Collection
+
+from moorage.errors import InputError
+from moorage.objects import keys, kinds
+from moorage.objects.wire import pod
+from moorage.offline.inventory import Inventory
+
+
+def remove_nodes(inventory: Inventory, names: Collection[str]) -> None:
+    """Their pods wait for another node, except those that exist only for the node's sake."""
+    for name in dict.fromkeys(names):
+        if inventory.objects[kinds.NODE].pop(name, None) is None:
+            raise InputError(f"--without-node: the input has no node {name!r}")
+    for each in list(inventory.each(kinds.POD, pod.Pod)):
+        if each.status.nominated_node_name in names:
+            each.status.nominated_node_name = ""
+        if each.spec.node_name not in names or each.status.phase in ("Succeeded", "Failed"):
+            continue
+        if _goes_with_its_node(each):
+            del inventory.objects[kinds.POD][each.metadata.key]
+        else:
+            each.spec.node_name, each.status = "", pod.PodStatus()
+
+
+def _goes_with_its_node(each: pod.Pod) -> bool:
+    metadata = each.metadata
+    return (
+        metadata.deletion_timestamp is not None
+        or metadata.namespace == keys.HOLDER_NAMESPACE
+        or keys.MIRROR_POD in metadata.annotations
+        or any(owner.kind in ("DaemonSet", "Node") for owner in metadata.owner_references)
+    )

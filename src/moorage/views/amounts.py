@@ -1,0 +1,35 @@
+"""Amounts rounded for reading. The JSON forms are exact."""
+
+from fractions import Fraction
+
+from moorage.model.gpus import GPU
+from moorage.resources import Resources
+from moorage.resources.names import MEMORY, PODS
+
+_BYTE_UNITS = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+
+
+def amount_text(name: str, amount: Fraction) -> str:
+    power = 0
+    if name in (MEMORY, "ephemeral-storage") or name.startswith("hugepages-"):
+        while amount >= 1024 and power < len(_BYTE_UNITS) - 1:
+            amount, power = amount / 1024, power + 1
+    if amount >= 10**9:
+        return f"{float(amount):.3g}{_BYTE_UNITS[power]}"
+    return f"{float(amount):.{1 if power else 3}f}".rstrip("0").rstrip(".") + _BYTE_UNITS[power]
+
+
+def resource_label(name: str) -> str:
+    return "gpu" if name == GPU else name
+
+
+def in_reading_order(names: set[str] | frozenset[str]) -> list[str]:
+    """GPUs first, and without `pods`."""
+    return sorted(names - {PODS}, key=lambda name: (name != GPU, name))
+
+
+def resources_text(resources: Resources) -> str:
+    return ", ".join(
+        f"{resource_label(name)} {amount_text(name, resources[name].fraction)}"
+        for name in in_reading_order(frozenset(resources.nonzero()))
+    )

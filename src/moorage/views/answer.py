@@ -1,0 +1,40 @@
+"""The answer to "why does it wait?"."""
+
+from typing import Any
+
+from moorage.model.plan import Answer, Standing
+from moorage.views.plan_json import optional_time
+from moorage.views.text import printable
+
+_HEADLINES = {
+    Standing.WAITING: "waits",
+    Standing.STARTING: "can start now",
+    Standing.PLACED: "does not wait: it is placed",
+    Standing.ENDED: "has ended",
+}
+
+
+def answer_text(answer: Answer) -> str:
+    headline = f"{answer.key} {_HEADLINES[answer.standing]}"
+    if answer.standing is not Standing.WAITING:
+        lines = [f"{headline}{':' if answer.standing is Standing.ENDED else ''} {answer.message}"]
+    else:
+        lines = [headline + (f": {answer.reason}" if answer.reason else ""), f"  {answer.message}"]
+    lines += [f"  {fact}" for fact in answer.facts]
+    if answer.remedies:
+        lines += ["", "What would let it start:", *(f"  - {remedy}" for remedy in answer.remedies)]
+    if start := optional_time(answer.estimated_start):
+        lines += ["", f"Expected to start at {start}"]
+    return "\n".join(map(printable, lines))
+
+
+def answer_document(answer: Answer) -> dict[str, Any]:
+    return {
+        "name": answer.key,
+        "state": answer.standing.value,
+        "reason": str(answer.reason) or None,
+        "message": answer.message,
+        "estimatedStart": optional_time(answer.estimated_start),
+        "facts": list(answer.facts),
+        "remedies": list(answer.remedies),
+    }

@@ -1,0 +1,84 @@
+"""A plan as the JSON that scripts depend on."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from moorage.model.plan import Plan
+from moorage.model.statuses import ReservationStatus
+from moorage.objects.scalars import format_time
+
+
+def plan_document(plan: Plan) -> dict[str, list[dict[str, Any]]]:
+    report = plan.report
+    return {
+        "placements": [
+            {
+                "pod": each.task.key,
+                "node": each.node,
+                "gpus": list(each.cards),
+                "numa": sorted(each.zones or ()),
+            }
+            for each in plan.placements
+        ],
+        "evictions": [
+            {
+                "pod": each.task.key,
+                "node": each.task.node,
+                "reason": each.reason.value,
+                "for": each.beneficiary,
+            }
+            for each in plan.evictions
+        ],
+        "pending": [
+            {
+                "pod": each.task.key,
+                "reason": each.verdict.reason.value,
+                "message": each.verdict.message,
+                "estimatedStart": optional_time(each.verdict.estimated_start),
+            }
+            for each in report.pending
+        ],
+        "groups": [
+            {
+                "group": each.group.key,
+                "queue": each.queue,
+                "phase": each.phase.value,
+                "allocated": each.allocated.to_dict(),
+            }
+            for each in report.groups
+        ],
+        "queues": [
+            {
+                "queue": each.queue.key,
+                "allocated": each.allocated.to_dict(),
+                "fairShare": each.fair_share.to_dict(),
+            }
+            for each in report.queues
+        ],
+        "reservations": [
+            {
+                "reservation": each.reservation.key,
+                "phase": each.phase.value,
+                "allocatable": each.allocatable.to_dict(),
+                "nodes": reserved_nodes(each),
+            }
+            for each in report.reservations
+        ],
+        "warnings": [{"object": each.object, "message": each.message} for each in report.problems],
+    }
+
+
+def reserved_nodes(status: ReservationStatus) -> list[str]:
+    """One entry for each placeholder that holds room."""
+    return sorted(status.nodes.values())
+
+
+def optional_time(seconds: float | None) -> str | None:
+    return None if seconds is None else format_time(seconds)
+
+
+def json_text(document: object) -> str:
+    """Indented, and in ASCII, so that no character of a name can act on a terminal."""
+    return msgspec.json.format(json.dumps(document), indent=2).replace("\x7f", "\\u007f")

@@ -1,0 +1,90 @@
+"""A plan for people to read."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from moorage.model.plan import Plan
+from moorage.model.reasons import Problem, Verdict
+from moorage.model.statuses import Wait
+from moorage.views.amounts import resources_text
+from moorage.views.plan_json import optional_time, reserved_nodes
+from moorage.views.queues import queue_table
+from moorage.views.text import counted, table
+
+
+def plan_table(plan: Plan) -> str:
+    """A section for each part that is not empty, then the totals."""
+    report = plan.report
+    sections = {
+        "Placements": _section(
+            ("POD", "NODE", "SHARED CARDS", "NUMA ZONES"),
+            (
+                (each.task.key, each.node, ",".join(each.cards), ",".join(map(str, sorted(each.zones or ()))))
+                for each in plan.placements
+            ),
+        ),
+        "Evictions": _section(
+            ("POD", "NODE", "REASON", "FOR"),
+            ((each.task.key, each.task.node, each.reason, each.beneficiary or "") for each in plan.evictions),
+        ),
+        "Pending": _section(("POD", "REASON", "EXPECTED", "MESSAGE"), _pending_rows(report.pending)),
+        "Groups": _section(
+            ("GROUP", "QUEUE", "PHASE", "PLACED", "MINIMUM", "ALLOCATED"),
+            (
+                (
+                    each.group.key,
+                    each.queue,
+                    each.phase,
+                    f"{each.bound}/{each.pods}",
+                    each.group.min_member,
+                    resources_text(each.allocated),
+                )
+                for each in report.groups
+            ),
+        ),
+        "Queues": queue_table(report.queues),
+        "Reservations": _section(
+            ("RESERVATION", "PHASE", "ROOM", "NODES"),
+            (
+                (
+                    each.reservation.key,
+                    each.phase,
+                    resources_text(each.allocatable),
+                    ",".join(reserved_nodes(each)),
+                )
+                for each in report.reservations
+            ),
+        ),
+        "Warnings": warning_table(report.problems),
+    }
+    totals = (
+        f"{counted(len(plan.placements), 'pod')} placed, {len(plan.evictions):,} evicted, "
+        f"{len(report.pending):,} pending"
+    )
+    return "\n\n".join([*(f"{title}\n{text}" for title, text in sections.items() if text), totals])
+
+
+def warning_table(problems: Iterable[Problem]) -> str:
+    return _section(("OBJECT", "MESSAGE"), ((each.object, each.message) for each in problems))
+
+
+def _section(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Without the columns that are empty throughout."""
+    columns = [
+        column for column in zip(headers, *rows, strict=True) if any(cell != "" for cell in column[1:])
+    ]
+    if not columns:
+        return ""
+    kept_headers, *kept_rows = zip(*columns, strict=True)
+    return table(kept_headers, kept_rows)
+
+
+def _pending_rows(pending: Iterable[Wait]) -> Iterator[tuple[str, str, str, str]]:
+    """Pods of one job that wait for the same reason give their message once."""
+    alike: dict[tuple[str, Verdict], list[str]] = defaultdict(list)
+    for wait in pending:
+        alike[wait.job, wait.verdict].append(wait.task.key)
+    for (_, verdict), pods in alike.items():
+        start = optional_time(verdict.estimated_start) or ""
+        for pod in pods:
+            yield pod, verdict.reason, start, verdict.message if pod == pods[0] else "(the same)"

@@ -1,0 +1,70 @@
+"""The queue tree, with what each queue uses, deserves and wants."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from moorage.model.statuses import QueueStatus
+from moorage.resources import Resources
+from moorage.views.amounts import amount_text, in_reading_order, resource_label
+from moorage.views.text import table
+
+_DEEPEST_INDENT = 12
+
+
+def in_tree_order(queues: Sequence[QueueStatus]) -> Iterator[tuple[int, QueueStatus]]:
+    """Each queue once with its depth, parents first; also those of a broken tree."""
+    unvisited = {each.queue.key: each for each in queues}
+    children = {child for each in queues for child in each.children}
+    for top in sorted(unvisited, key=lambda name: (name in children, name)):
+        stack = [(0, top)]
+        while stack:
+            depth, name = stack.pop()
+            if status := unvisited.pop(name, None):
+                yield depth, status
+                stack += [(depth + 1, child) for child in sorted(status.children, reverse=True)]
+
+
+def queue_table(queues: Sequence[QueueStatus]) -> str:
+    """A row for each resource that a queue wants or is given."""
+    rows: list[Sequence[str]] = []
+    for depth, status in in_tree_order(queues):
+        queue = status.queue
+        columns = (status.allocated, status.fair_share, status.demand, queue.quota, queue.limit)
+        names = in_reading_order({*status.demand.nonzero(), *queue.quota.nonzero(), *queue.limit})
+        title, state = "  " * min(depth, _DEEPEST_INDENT) + queue.key, _state(status)
+        for name in names or [""]:
+            used, share, demand, quota, limit = (_cell(name, column) for column in columns)
+            quota = "unlimited" if name in queue.unlimited_quota else quota
+            amounts = (used or "0", share or "0", demand or "0", quota, limit) if name else ("",) * 5
+            rows.append((title, resource_label(name), *amounts, state))
+            title = state = " "
+    return (
+        table(("QUEUE", "RESOURCE", "USED", "SHARE", "DEMAND", "QUOTA", "LIMIT", "STATE"), rows)
+        if rows
+        else ""
+    )
+
+
+def queues_document(queues: Sequence[QueueStatus]) -> list[dict[str, Any]]:
+    return [
+        {
+            "queue": status.queue.key,
+            "parent": status.queue.parent,
+            "children": sorted(status.children),
+            "state": _state(status),
+            "allocated": status.allocated.to_dict(),
+            "fairShare": status.fair_share.to_dict(),
+            "demand": status.demand.to_dict(),
+            "quota": status.queue.quota.to_dict(),
+            "limit": status.queue.limit.to_dict(),
+        }
+        for _, status in in_tree_order(queues)
+    ]
+
+
+def _cell(name: str, amounts: Resources) -> str:
+    return amount_text(name, amounts[name].fraction) if name in amounts else ""
+
+
+def _state(status: QueueStatus) -> str:
+    return f"Broken: {status.flaw}" if status.flaw else "Open" if status.queue.open else "Closed"
