@@ -185,18 +185,23 @@ class Result:
         return "\n".join(f"{row['object']}: {row['message']}" for row in self.document["warnings"])
 
 
-def planner(*objects, settings=None, now=NOW, **options):
-    """`settings` has the keys of the settings file; `options` are Planner's."""
-    inventory = Inventory()
-    for manifest in flat(objects):
-        inventory.add(Found(manifest, "test"))
+def _planned(inventory, settings=None, now=NOW, **options):
     chosen, warnings = parse_settings(json.dumps(settings or {}).encode(), "settings")
-    return Planner(inventory, chosen, parse_time(now), warnings=warnings, **options)
+    planner = Planner(inventory, chosen, parse_time(now), warnings=warnings, **options)
+    result = Result(plan_document(planner.plan()), planner)
+    planner.engine.validate()
+    return result
 
 
 def plan(*objects, **options):
-    """Also checks the engine's state against a recount."""
-    ready = planner(*objects, **options)
-    result = Result(plan_document(ready.plan()), ready)
-    ready.engine.validate()
-    return result
+    """Options: `settings` with the keys of the settings file, `now`, and Planner's own."""
+    inventory = Inventory()
+    for manifest in flat(objects):
+        inventory.add(Found(manifest, "test"))
+    return _planned(inventory, **options)
+
+
+def plan_files(*paths, **options):
+    inventory = Inventory()
+    inventory.read(paths)
+    return _planned(inventory, **options)

@@ -49,6 +49,9 @@ Kubeconfig = Annotated[
         "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, or the pod's own account."
     ),
 ]
+Context = Annotated[
+    str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context to use.")
+]
 
 
 def spread_files(arguments: Sequence[str]) -> list[str]:

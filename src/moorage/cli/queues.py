@@ -1,11 +1,12 @@
 """`moorage queues`."""
 
-from moorage.cli.options import Config, Files, Format, Kubeconfig, Now, Output, SchedulerNames
+from moorage.cli.options import Config, Context, Files, Format, Kubeconfig, Now, Output, SchedulerNames
 
 
 def queues(
     files: Files = None,
     kubeconfig: Kubeconfig = None,
+    context: Context = None,
     config: Config = None,
     now: Now = None,
     scheduler_names: SchedulerNames = None,
@@ -32,7 +33,7 @@ def queues(
         from moorage.cli.cluster_input import likely_scheduler_names, read_cluster
         from moorage.kube.config import load_access
 
-        inventory = read_cluster(load_access(kubeconfig))
+        inventory = read_cluster(load_access(kubeconfig, context))
         scheduler_names = scheduler_names or [*likely_scheduler_names(inventory)]
     report = Planner(inventory, settings, moment, scheduler_names=scheduler_names or ()).report()
     for problem in report.problems:

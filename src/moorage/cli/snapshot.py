@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.cli.options import Kubeconfig
+from moorage.cli.options import Context, Kubeconfig
 
 
 class Syntax(StrEnum):
@@ -16,6 +16,7 @@ class Syntax(StrEnum):
 
 def snapshot(
     kubeconfig: Kubeconfig = None,
+    context: Context = None,
     output: Annotated[Syntax, typer.Option("-o", "--output", help="JSON is much the faster.")] = Syntax.JSON,
 ) -> None:
     """Write the live cluster as input for plan.
@@ -32,7 +33,7 @@ def snapshot(
     from moorage.kube.config import load_access
     from moorage.live.snapshot import take_snapshot
 
-    manifests = checked(take_snapshot(load_access(kubeconfig))).manifests
+    manifests = checked(take_snapshot(load_access(kubeconfig, context))).manifests
     if output is Syntax.YAML:
         print(yaml.safe_dump_all(manifests, sort_keys=False), end="")
     else:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.cli.options import Config, Files, Format, Kubeconfig, Now, Output, SchedulerNames
+from moorage.cli.options import Config, Context, Files, Format, Kubeconfig, Now, Output, SchedulerNames
 
 
 def why(
@@ -17,6 +17,7 @@ def why(
     ] = None,
     files: Files = None,
     kubeconfig: Kubeconfig = None,
+    context: Context = None,
     config: Config = None,
     now: Now = None,
     scheduler_names: SchedulerNames = None,
@@ -46,7 +47,7 @@ def why(
         from moorage.cli.cluster_input import likely_scheduler_names, read_cluster_or_namespace
         from moorage.kube.config import load_access
 
-        access = load_access(kubeconfig)
+        access = load_access(kubeconfig, context)
         wanted = Name.parse(name, namespace or access.namespace)
         inventory, is_whole = read_cluster_or_namespace(access, wanted.namespace)
         own = {pod.spec.scheduler_name for pod in find_subject(inventory, wanted).pods}

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import msgspec
 
 from moorage.errors import InputError
-from moorage.objects.expand.parts import Manifest, Owner, Part, Replicas, TooManyPods, within_limit
+from moorage.objects.expand.parts import Owner, Part, Replicas, TooManyPods, within_limit
 from moorage.objects.expand.table import WORKLOADS, wants_pods
 from moorage.objects.kinds import KINDS, POD, VOLCANO_GROUP, kind_of
 from moorage.objects.wire.meta import Metadata, Object
-from moorage.offline.inventory import Identity, Inventory, decoded
+from moorage.offline.inventory import Identity, Inventory, key_of
 from moorage.offline.manifests import Found
 
 _NAME_LABELS = {workload.name_label: kind for kind, workload in WORKLOADS.items() if workload.name_label}
@@ -61,17 +61,13 @@ def _add(inventory: Inventory, identity: Identity, place: str, part: Part) -> No
         kind = kind_of(manifest["apiVersion"], manifest["kind"])
         assert kind is not None
         held = inventory.objects[kind]
-        while kind is POD and isinstance(part, Replicas) and part.random_names and _key(manifest) in held:
+        while kind is POD and isinstance(part, Replicas) and part.random_names and key_of(manifest) in held:
             manifest["metadata"]["name"] += f"-{identity[1].lower()}"
-        if _key(manifest) not in held:
-            held[_key(manifest)] = decoded(kind, Found(manifest, place), notes)
+        if key_of(manifest) not in held:
+            inventory.put(kind, Found(manifest, place), notes)
         elif kind is POD:
             notes.append(f"another workload has a pod named {manifest['metadata']['name']}")
     inventory.note(identity, dict.fromkeys(notes))
-
-
-def _key(manifest: Manifest) -> str:
-    return f"{manifest['metadata']['namespace']}/{manifest['metadata']['name']}"
 
 
 def _pods_are_there(inventory: Inventory, parts: list[Part]) -> bool:

@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 
 from moorage.errors import InputError
 from moorage.model.reasons import Problem
+from moorage.objects.expand.ephemeral import ephemeral_claims
 from moorage.objects.expand.table import WORKLOADS
-from moorage.objects.kinds import KINDS, Kind, kind_of
+from moorage.objects.kinds import CLAIM, KINDS, Kind, kind_of
 from moorage.objects.snapshot import UNREADABLE
 from moorage.objects.text.conform import BadQuantity, fitted, scalar_text
 from moorage.objects.text.spelling import intended
 from moorage.objects.wire.meta import Object, Unreadable
+from moorage.objects.wire.pod import Pod
 from moorage.offline.checks import check_amounts, likely_mistakes
 from moorage.offline.manifests import Found, manifests_in, misspelt_header
 from moorage.offline.sources import read_sources
@@ -51,8 +53,7 @@ class Inventory:
             return
         metadata = _identified(found, api_version, namespaced=kind is None or kind.namespaced)
         found = Found(manifest | {"metadata": metadata}, found.place, found.repeated_keys)
-        key = f"{metadata['namespace']}/{metadata['name']}".removeprefix("/")
-        identity = (group, kind_name, key)
+        identity = (group, kind_name, key_of(found.manifest))
         notes = [f"{each}; the last one counts" for each in found.repeated_keys]
         if identity in self._seen_in_file:
             notes.append(f"{found.place}: it is in this file twice; the last one counts")
@@ -60,9 +61,18 @@ class Inventory:
         if is_workload:
             self.workloads[identity] = found
         if kind is not None:
-            self.objects[kind][key] = decoded(kind, found, notes)
+            self.put(kind, found, notes)
         self._notes.pop(identity, None)
         self.note(identity, notes)
+
+    def put(self, kind: Kind, found: Found, notes: list[str]) -> None:
+        """Stores a manifest that has a name and a namespace; what is odd about it goes to `notes`."""
+        held = _decoded(kind, found, notes)
+        self.objects[kind][held.metadata.key] = held
+        if isinstance(held, Pod) and not held.spec.node_name and any(v.ephemeral for v in held.spec.volumes):
+            for claim in ephemeral_claims(found.manifest, notes):
+                if key_of(claim) not in self.objects[CLAIM]:
+                    self.put(CLAIM, Found(claim, found.place), notes)
 
     def note(self, identity: Identity, messages: Iterable[str]) -> None:
         for message in messages:
@@ -70,7 +80,7 @@ class Inventory:
 
     def problems(self) -> list[Problem]:
         return [
-            Problem(f"{kind}/{key.rpartition('/')[2]}", message)
+            Problem.about(kind, key, message)
             for (_, kind, key), messages in self._notes.items()
             for message in dict.fromkeys(messages)
         ]
@@ -100,7 +110,11 @@ class Inventory:
             self.note((api_version, kind_name, name), [message])
 
 
-def decoded(kind: Kind, found: Found, notes: list[str]) -> Object | Unreadable:
+def key_of(manifest: dict[str, Any]) -> str:
+    return f"{manifest['metadata']['namespace']}/{manifest['metadata']['name']}".removeprefix("/")
+
+
+def _decoded(kind: Kind, found: Found, notes: list[str]) -> Object | Unreadable:
     """Raises InputError for a quantity that the API server would refuse."""
     metadata = found.manifest["metadata"]
     try:

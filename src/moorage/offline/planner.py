@@ -39,7 +39,7 @@ class Planner:
         expand_workloads(inventory)
         apply_defaults(inventory, now)
         remove_nodes(inventory, without_nodes)
-        catalog = Catalog(frozenset(scheduler_names) or None, settings)
+        catalog = Catalog(frozenset(scheduler_names) or None)
         events: list[Event] = []
         for kind in KINDS:
             for _, wire in sorted(inventory.objects[kind].items()):

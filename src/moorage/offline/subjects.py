@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from moorage.errors import InputError
-from moorage.objects import keys, kinds
+from moorage.objects import kinds
+from moorage.objects.core.pods import group_name
 from moorage.objects.wire.meta import Metadata, Object
 from moorage.objects.wire.pod import Pod
 from moorage.offline.inventory import Inventory
@@ -57,22 +58,14 @@ def find_subject(inventory: Inventory, name: Name) -> Subject:
     }
     chosen = [pod for pod in pods if pod.metadata.name == name.name and name.may_be("Pod")]
     if not chosen and name.may_be("PodGroup"):
-        chosen = [pod for pod in pods if _group_name(pod.metadata) == name.name]
+        chosen = [pod for pod in pods if group_name(pod.metadata) == name.name]
         if name.name in groups:
             return Subject(name.key, chosen, [groups[name.name]])
     chosen = chosen or [pod for pod in pods if _descends(inventory, pod.metadata, name)]
     if chosen or (name.may_be("Reservation") and name.key in inventory.objects[kinds.RESERVATION]):
-        named = {_group_name(pod.metadata) for pod in chosen}
+        named = {group_name(pod.metadata) for pod in chosen}
         return Subject(name.key, chosen, [group for key, group in groups.items() if key in named])
     raise InputError(_not_found(inventory, name, [*groups, *(pod.metadata.name for pod in pods)]))
-
-
-def _group_name(metadata: Metadata) -> str | None:
-    return (
-        metadata.annotations.get(keys.VOLCANO_GROUP)
-        or metadata.annotations.get(keys.KAI_GROUP)
-        or metadata.labels.get(keys.COSCHEDULING_GROUP)
-    )
 
 
 def _descends(inventory: Inventory, metadata: Metadata, name: Name) -> bool:

@@ -97,14 +97,4 @@ def leader_worker_set(owner: Owner) -> Iterator[Part]:
 
 
 def _claims(owner: Owner, templates: Sequence[Template], pod: str) -> dict[str, Manifest]:
-    return {
-        each.metadata.name: owner.child(
-            "v1",
-            "PersistentVolumeClaim",
-            f"{each.metadata.name}-{pod}",
-            each.spec,
-            each.metadata.labels,
-            each.metadata.annotations,
-        )
-        for each in templates
-    }
+    return {each.metadata.name: owner.claim(f"{each.metadata.name}-{pod}", each) for each in templates}

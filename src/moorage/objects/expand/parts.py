@@ -85,6 +85,10 @@ class Owner:
         }
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
 
+    def claim(self, name: str, template: Template) -> Manifest:
+        stamp = template.metadata
+        return self.child("v1", "PersistentVolumeClaim", name, template.spec, stamp.labels, stamp.annotations)
+
 
 @dataclass(frozen=True)
 class Member:

@@ -77,7 +77,7 @@ def volcano_job(owner: Owner) -> Iterator[Part]:
     for index, volume in enumerate(spec.volumes):
         claim = claims[f"job-volume-{index}"] = volume.volume_claim_name or f"{owner.name}-pvc-{index}"
         if volume.volume_claim and not volume.volume_claim_name:
-            yield owner.child("v1", "PersistentVolumeClaim", claim, volume.volume_claim)
+            yield owner.claim(claim, Template(spec=volume.volume_claim))
     for task in spec.tasks:
         template = _template(owner, spec, task, group)
         template.spec = mounting(template.spec, claims)

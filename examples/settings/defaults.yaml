@@ -1,0 +1,18 @@
+# Every setting, at its default.
+policy: default              # or best-fit, fgd, spread
+preemptibleByDefault: false
+borrowing: anyone            # or preemptible
+maxProtection: 24h
+holdAfter: 5m
+maxHeld: 0.1
+coexist: false
+ignoredResources: []
+numaScoring: LeastNUMANodes  # or LeastAllocated, MostAllocated, BalancedAllocation
+timeZone: UTC
+revocableZones: {}           # such as night: "22:00-06:00"
+zoneEvictionPeriod: 1m
+defaultQueue: default
+preempt: true
+reclaim: true
+holds: true
+strictOrder: false

@@ -1,0 +1,142 @@
+"""The commands on files, as a shell sees them."""
+
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from moorage.cli.app import COMMANDS
+from tests.support.manifests import NOW, Result, gang, node, pod, queue, write
+
+EXAMPLE = ["-f", Path(__file__).parents[2] / "examples/cluster", "--now", "2026-01-01T12:00:00Z"]
+
+
+def test_the_json_plan_has_the_promised_form(moorage, tmp_path):
+    objects = [node("n", gpu=1), pod("low", gpu=1, on="n", preemptible=True), pod("high", gpu=1, priority=9)]
+    file = write(tmp_path / "in.yaml", objects, pod("large", gpu=2))
+    document = json.loads(moorage("plan", "-f", file, "--now", NOW, "-o", "json").out)
+    assert list(document) == [
+        "placements",
+        "evictions",
+        "pending",
+        "groups",
+        "queues",
+        "reservations",
+        "warnings",
+    ]
+    assert document["placements"] == [{"pod": "default/high", "node": "n", "gpus": [], "numa": []}]
+    assert document["evictions"] == [
+        {"pod": "default/low", "node": "n", "reason": "Preempted", "for": "default/high"}
+    ]
+    [waiting] = document["pending"]
+    assert list(waiting) == ["pod", "reason", "message", "estimatedStart"]
+    assert (waiting["reason"], waiting["estimatedStart"]) == ("InsufficientResources", None)
+
+
+def test_the_example_cluster_does_what_its_comments_say(moorage):
+    result = Result(json.loads(moorage("plan", *EXAMPLE, "-o", "json").out))
+    assert result.warnings == ""
+    assert result.evicted == {"research/sweep-1": "Reclaimed"}
+    assert {result.placed[f"serving/chat-{index}"] for index in range(3)} == {"a100-2"}
+    assert {result.placed[f"research/tokenize-{index}"] for index in range(2)} == {"cpu-1"}
+    assert result.placed["research/evaluate-shard-0"].startswith("h100")
+    assert result.waiting["notebooks/notebook-4"] == "QueueLimit"
+    assert result.by_name("pending")["research/pretrain-master-0"]["estimatedStart"] == "2026-01-01T13:00:00Z"
+    assert moorage("plan", *EXAMPLE).out.endswith("11 pods placed, 1 evicted, 5 pending\n")
+
+
+def test_files_follow_one_flag_or_come_from_standard_input(moorage, tmp_path, monkeypatch):
+    files = [write(tmp_path / "a.yaml", node("n")), write(tmp_path / "b.yaml", pod("p"))]
+    piped = [pod("q"), {"apiVersion": "v1", "kind": "Secret"}]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(json.dumps(piped).encode())))
+    printed = moorage("plan", "-f", *files, "-", "-o", "json")
+    assert Result(json.loads(printed.out)).placed == {"p": "n", "q": "n"}
+    assert "1 Secret" in printed.err
+
+
+def test_scheduler_names_choose_the_pods(moorage, tmp_path):
+    file = write(tmp_path / "in.yaml", node("n"), pod("ours", schedulerName="volcano"), pod("theirs"))
+    result = Result(json.loads(moorage("plan", "-f", file, "--scheduler-name", "volcano", "-o", "json").out))
+    assert (result.placed, result.waiting) == ({"ours": "n"}, {})
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["plan"], "-f"),
+        (["plan", "-f", "absent.yaml"], "absent.yaml: cannot be read"),
+        (["plan", *EXAMPLE, "--now", "noon"], "--now: 'noon'"),
+        (["plan", *EXAMPLE, "--config", "absent.yaml"], "absent.yaml"),
+        (["plan", *EXAMPLE, "-o", "xml"], "xml"),
+        (["why", "pretrain", *EXAMPLE], "try -n research"),
+        (["why", "pretrian", "-n", "research", *EXAMPLE], "did you mean"),
+        (["queues", "--kubeconfig", "absent.yaml"], "absent.yaml"),
+        (["paln"], "plan"),
+    ],
+)
+def test_unusable_arguments_exit_with_two(moorage, arguments, message):
+    assert message in moorage(*arguments, status=2).err
+
+
+@pytest.mark.parametrize("command", [["plan"], ["plan", "-o", "json"], ["queues"], ["why", "g"]])
+def test_names_stay_text_in_the_terminal(moorage, tmp_path, command):
+    hostile = "[red]\x1b[2J\x07\x9b\u202e\nx"
+    file = write(
+        tmp_path / "in.yaml", node(hostile), pod(hostile), queue(hostile), gang("g", 1, queue=hostile + "y")
+    )
+    printed = moorage(*command, "-f", file).out
+    assert "[red]" in printed
+    assert printed.replace("\n", "").isprintable() and "\nx" not in printed
+
+
+@pytest.mark.parametrize(
+    "name, phrases",
+    [
+        ("research/pretrain", ["waits: InsufficientResources", "2026-01-01T13:00:00Z"]),
+        ("research/pretrain-worker-1", ["waits: InsufficientResources"]),
+        ("notebooks/notebook", ["waits: QueueLimit", "1 of its 5 pods"]),
+        ("serving/chat", ["can start now on a100-2", "evicts research/sweep-1"]),
+        ("research/finetune", ["does not wait", "h100-1, h100-2"]),
+    ],
+)
+def test_why(moorage, name, phrases):
+    printed = moorage("why", name, *EXAMPLE).out
+    assert [phrase for phrase in phrases if phrase not in printed] == []
+
+
+def test_why_takes_kubectls_names_and_gives_json(moorage):
+    answer = json.loads(moorage("why", *EXAMPLE[:2], "pod/notebook-4", "-n", "notebooks", "-o", "json").out)
+    assert (answer["name"], answer["state"], answer["reason"]) == (
+        "notebooks/notebook-4",
+        "waiting",
+        "QueueLimit",
+    )
+
+
+def test_queues_shows_the_present_state_as_a_tree(moorage):
+    rows = {
+        each["queue"]: each for each in json.loads(moorage("queues", *EXAMPLE, "-o", "json").out)["queues"]
+    }
+    assert rows["product"]["children"] == ["notebooks", "serving"]
+    assert rows["research"]["allocated"]["nvidia.com/gpu"] == "32"
+    assert rows["serving"]["demand"]["nvidia.com/gpu"] == "6"
+    lines = {line.split()[0]: line for line in moorage("queues", *EXAMPLE).out.splitlines()}
+    assert lines["serving"].index("serving") == lines["product"].index("product") + 2
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_an_example(moorage, command):
+    assert "Example" in moorage(command, "--help").out
+
+
+def test_the_kubectl_plugin_completes_commands():
+    script = Path(sys.executable).with_name("kubectl-moorage")
+    asked = {
+        "_KUBECTL_MOORAGE_COMPLETE": "complete_bash",
+        "COMP_WORDS": "kubectl-moorage wh",
+        "COMP_CWORD": "1",
+    }
+    assert subprocess.run([script], env=asked, capture_output=True, text=True).stdout.split() == ["why"]
