@@ -1,0 +1,69 @@
+"""What a node's cards are like, the unit in which shares of them are counted, and their names."""
+
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+import xxhash
+
+from moorage.model.gpus import AMD_GPU, GPU, CardSet, Protocol, Share
+from moorage.model.nodes import Node
+from moorage.model.value import Key
+
+_MOST_UNITS = 10**18
+_USABLE_STEM = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,51}")
+
+
+class CardKind(Key, frozen=True):
+    resource: str = GPU
+    protocol: Protocol | None = None  # None: its cards cannot be shared
+    memory: Fraction | None = None
+    units: int = _MOST_UNITS  # in one card
+    healthy: frozenset[str] | None = None  # where the protocol has a fixed list of cards
+
+    def amount(self, share: Share) -> int | None:
+        """The units that a share takes of each card; None for memory of a card whose size is unknown."""
+        if part := share.fraction:
+            return -(-part.numerator * self.units // part.denominator)
+        if not self.memory or not share.memory:
+            return None
+        asked, size = share.memory, self.memory
+        return -(-asked.numerator * size.denominator * self.units // (asked.denominator * size.numerator))
+
+    def need(self, share: Share) -> int | None:
+        """The same for a new sharer; None if no such card can take it."""
+        amount = self.amount(share) if share.protocol is self.protocol else None
+        return amount if amount and amount <= self.units else None
+
+
+NO_CARDS = CardKind()
+
+
+def kind_of(node: Node | None) -> CardKind:
+    if node is None:
+        return NO_CARDS
+    if node.cards:
+        return _kind_of(node.cards)
+    amounts = node.allocatable.nanos
+    return CardKind(AMD_GPU) if amounts.get(AMD_GPU) and not amounts.get(GPU) else NO_CARDS
+
+
+@lru_cache(maxsize=256)
+def _kind_of(cards: CardSet) -> CardKind:
+    healthy = frozenset(map(str, cards.indices)) if cards.protocol is Protocol.VOLCANO else None
+    return CardKind(cards.resource, cards.protocol, cards.memory or None, _units(cards.memory), healthy)
+
+
+def _units(memory: Fraction | None) -> int:
+    """Its size times a power of ten, so that whole MiB and nine-digit fractions are both whole units.
+
+    Real cards leave room for twelve digits. Anything finer is rounded up, and so never overcommits.
+    """
+    size = memory.numerator if memory and memory.numerator <= 10**9 else 1
+    return int(size * 10 ** (len(str(_MOST_UNITS // size)) - 1))
+
+
+def card_name(node: str, number: int) -> str:
+    """A name that is a valid label value and label name, and that no card of another node has."""
+    stem = node if _USABLE_STEM.fullmatch(node) else xxhash.xxh128_hexdigest(node.encode(errors="replace"))
+    return f"{stem}-{number}"

@@ -1,0 +1,242 @@
+"""The exact ledger of shared GPU cards. Its state is a function of the nodes and the occupied seats."""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from moorage.engine.card_kinds import NO_CARDS, CardKind, card_name, kind_of
+from moorage.engine.columns import Columns, Ints
+from moorage.engine.jobs import Seat, Tenancy
+from moorage.engine.shapes import Amount, Charge, Shape
+from moorage.model.gpus import GPU, Protocol, Share
+from moorage.model.reasons import Problem
+from moorage.resources import NANO
+
+
+class _Card:
+    __slots__ = ("holders", "sharers", "used")
+
+    def __init__(self) -> None:
+        self.used = 0  # in its kind's units
+        self.sharers = 0
+        self.holders: list[Seat] = []
+
+
+class _Deck:
+    """The cards in use on one row."""
+
+    __slots__ = ("cards", "seats", "taken", "unknown")
+
+    def __init__(self) -> None:
+        self.seats: set[Seat] = set()
+        self.cards: dict[str, _Card] = {}
+        self.unknown = 0  # cards of sharers that name none: each counts as a card that nobody may join
+        self.taken = 0  # from the columns, as whole GPUs
+
+
+class Cards:
+    """A card in use is taken from the columns as one whole GPU, and what is left of it is listed here."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.kinds: list[CardKind] = [NO_CARDS]
+        self.kind: Ints = np.zeros(0, np.int64)  # each row's place in `kinds`
+        self.opened: Ints = np.zeros(0, np.int64)  # how many of a row's cards in use can be joined
+        self.left: Ints = np.zeros((0, 8), np.int64)  # what is left on each of those, least first
+        self._columns = columns
+        self._decks: dict[int, _Deck] = {}
+        self._largest: dict[Protocol | None, Fraction] | None = None
+        self.grow()
+
+    def grow(self, width: int = 0) -> None:
+        """Makes the arrays, which are then replaced, as long as the columns."""
+        rows, slots = self._columns.size - len(self.kind), max(width - self.left.shape[1], 0)
+        if rows or slots:
+            self.kind, self.opened = np.pad(self.kind, (0, rows)), np.pad(self.opened, (0, rows))
+            self.left = np.pad(self.left, ((0, rows), (0, slots)))
+
+    def node_changed(self, row: int) -> None:
+        self.grow()
+        seats = list(self._decks[row].seats) if row in self._decks else []
+        for seat in seats:
+            self.remove(seat)
+        kind = kind_of(self._columns.nodes[row])
+        if kind not in self.kinds:
+            self.kinds.append(kind)
+        self.kind[row] = self.kinds.index(kind)
+        self._largest = None
+        for seat in seats:
+            self.add(seat)
+
+    def add(self, seat: Seat) -> None:
+        deck = self._decks.get(seat.row) or self._decks.setdefault(seat.row, _Deck())
+        deck.seats.add(seat)
+        self._count(deck, seat, 1)
+
+    def remove(self, seat: Seat) -> None:
+        deck = self._decks[seat.row]
+        deck.seats.remove(seat)
+        self._count(deck, seat, -1)
+        if not deck.seats:
+            del self._decks[seat.row]
+
+    def kind_on(self, row: int) -> CardKind:
+        return self.kinds[self.kind.item(row)] if row < len(self.kind) else NO_CARDS
+
+    def names(self, row: int, first: int, count: int) -> tuple[str, ...]:
+        """Names `count` cards from place `first` in `left`. Past the cards in use come fresh ones."""
+        deck = self._decks.get(row)
+        joinable = self._joinable(deck, row) if deck else []
+        names = [name for _, name in joinable[first : first + count]]
+        if len(names) < count:
+            in_use = deck.cards if deck else {}
+            fresh = (name for name in self._possible_names(row, len(in_use) + count) if name not in in_use)
+            names += list(fresh)[: count - len(names)]
+        return tuple(sorted(names, key=lambda name: (len(name), name)))
+
+    def idle_holders(self, row: int) -> list[Seat]:
+        """The holder pods that no sharer needs. Their GPUs are free only once they are gone."""
+        cards = self._decks[row].cards if row in self._decks else {}
+        return [seat for _, card in sorted(cards.items()) if not card.sharers for seat in card.holders]
+
+    def charge(self, shape: Shape, row: int) -> Charge:
+        """What a queue pays for the pod on this row, with its share as GPUs."""
+        return _with_share(shape, self.kind_on(row).memory)
+
+    def estimate(self, shape: Shape) -> Charge:
+        """The least that `charge` can be: on the largest card of the cluster."""
+        if shape.share is None or shape.share.memory is None:
+            return _with_share(shape, None)
+        if self._largest is None:
+            present = [self.kinds[index] for index in np.flatnonzero(np.bincount(self.kind))]
+            sizes = [(kind.memory, kind.protocol) for kind in present if kind.memory]
+            self._largest = {protocol: memory for memory, protocol in sorted(sizes)}
+        largest = self._largest.get(shape.share.protocol)
+        return _with_share(shape, largest) if largest else shape.charge
+
+    def free_gpus(self, row: int) -> Fraction:
+        """Whole cards, and what is left of shared ones."""
+        kind = self.kind_on(row)
+        whole = max(self._columns.exact_free(row, kind.resource), 0)
+        if row not in self._decks or self._columns.nodes[row] is None:
+            return Fraction(whole)
+        return whole + Fraction(sum(self.left[row, : self.opened[row]].tolist()), kind.units)
+
+    def problems(self) -> list[Problem]:
+        found = [
+            Problem(f"Pod/{seat.member.task.key}", flaw)
+            for row, deck in self._decks.items()
+            for seat in deck.seats
+            if self._columns.nodes[row] and (flaw := _flaw_of(seat, self.kind_on(row)))
+        ]
+        return sorted(found, key=lambda problem: problem.object)
+
+    def validate(self, seats: Iterable[Seat]) -> None:
+        """Checks the ledger against one made afresh."""
+        decks: dict[int, _Deck] = {}
+        for seat in seats:
+            if seat.member.shape.share or seat.member.task.holds_card:
+                deck = decks.setdefault(seat.row, _Deck())
+                deck.seats.add(seat)
+                _enter(deck, seat, self.kind_on(seat.row), 1)
+        assert decks.keys() == self._decks.keys(), "the rows with shared cards differ from a recount"
+        assert set(np.flatnonzero(self.opened).tolist()) <= decks.keys(), "a row with no sharer lists cards"
+        for row, deck in decks.items():
+            kept, joinable = self._decks[row], self._joinable(deck, row)
+            assert (kept.seats, kept.taken) == (deck.seats, self._to_take(deck, row)), f"cards of row {row}"
+            assert self._joinable(kept, row) == joinable, f"shares of row {row}"
+            assert self.left[row, : self.opened[row]].tolist() == [left for left, _ in joinable]
+
+    def taken(self, row: int) -> tuple[tuple[str, int], ...]:
+        """What the row's sharers take from the columns, beyond their own requests."""
+        return ((self.kind_on(row).resource, self._decks[row].taken),) if row in self._decks else ()
+
+    def _count(self, deck: _Deck, seat: Seat, times: int) -> None:
+        row = seat.row
+        kind = self.kind_on(row)
+        _enter(deck, seat, kind, times)
+        joinable, taken = self._joinable(deck, row), self._to_take(deck, row)
+        if row >= len(self.kind) or len(joinable) > self.left.shape[1]:
+            self.grow(len(joinable))
+        self.opened[row] = len(joinable)
+        left = self.left.data
+        for slot, (amount, _) in enumerate(joinable):
+            left[row, slot] = amount
+        self._columns.take(row, ((kind.resource, taken - deck.taken),))
+        deck.taken = taken
+
+    def _joinable(self, deck: _Deck, row: int) -> list[tuple[int, str]]:
+        kind = self.kind_on(row)
+        units, healthy = kind.units, kind.healthy
+        return sorted(
+            [
+                (units - card.used, name)
+                for name, card in deck.cards.items()
+                if card.used < units
+                and (healthy is None or name in healthy)
+                and not (card.holders and any(seat.tenancy is Tenancy.LEAVING for seat in card.holders))
+            ]
+        )
+
+    def _to_take(self, deck: _Deck, row: int) -> int:
+        """A holder's request counts its card already, and the node does not count an unhealthy one."""
+        kind = self.kind_on(row)
+        healthy, taken = kind.healthy, deck.unknown
+        for name, card in deck.cards.items():
+            held = card.holders and any(kind.resource in seat.member.shape.request for seat in card.holders)
+            if card.sharers and not held and (healthy is None or name in healthy):
+                taken += 1
+        return taken
+
+    def _possible_names(self, row: int, count: int) -> Sequence[str]:
+        node = self._columns.nodes[row]
+        if node and node.cards and node.cards.protocol is Protocol.VOLCANO:
+            return [str(index) for index in node.cards.indices]
+        return [card_name(self._columns.names[row], number) for number in range(count)]
+
+
+def _enter(deck: _Deck, seat: Seat, kind: CardKind, times: int) -> None:
+    share, held = seat.member.shape.share, seat.member.task.holds_card
+    names = _known_cards(seat, share, kind) if share else ()
+    if share:
+        deck.unknown += times * max(share.devices - len(names), 0)
+        amount = kind.amount(share) or kind.units
+    for name in {*names, held} if held else names:
+        card = deck.cards.get(name) or deck.cards.setdefault(name, _Card())
+        if name in names:
+            card.used += times * amount
+            card.sharers += times
+        if name == held:
+            (card.holders.append if times > 0 else card.holders.remove)(seat)
+        if not card.sharers and not card.holders:
+            del deck.cards[name]
+
+
+def _known_cards(seat: Seat, share: Share, kind: CardKind) -> tuple[str, ...]:
+    """A name under another protocol than the node's says nothing of which card is meant."""
+    if kind.protocol is not share.protocol:
+        return ()
+    return seat.cards if len(seat.cards) < 2 else tuple(set(seat.cards))
+
+
+def _flaw_of(seat: Seat, kind: CardKind) -> str | None:
+    share = seat.member.shape.share
+    if share is None:
+        return None
+    if len(_known_cards(seat, share, kind)) < share.devices:
+        return "it shares a GPU but does not say which, so a whole card is set aside for it"
+    if kind.amount(share) is None:
+        return "it asks for GPU memory on a node whose card size is unknown, so it counts as a whole card"
+    return None
+
+
+def _with_share(shape: Shape, card_memory: Fraction | None) -> Charge:
+    share = shape.share
+    if share is None:
+        return shape.charge
+    part = share.fraction or (share.memory / card_memory if share.memory and card_memory else Fraction(1))
+    whole, rest = divmod(part.numerator * share.devices * NANO, part.denominator)
+    amount: Amount = whole + Fraction(rest, part.denominator) if rest else whole
+    if GPU not in shape.request:
+        return (*shape.charge, (GPU, amount))
+    return tuple({**dict(shape.charge), GPU: shape.request.nanos[GPU] + amount}.items())

@@ -1,0 +1,1 @@
+"""Which node, and which of its cards, a pod should take."""

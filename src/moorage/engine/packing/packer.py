@@ -1,0 +1,174 @@
+"""The rows that have room for a shape, and the best of them."""
+
+from collections import OrderedDict
+
+import numpy as np
+
+from moorage.engine.cards import Cards
+from moorage.engine.columns import CEILING, GPU_COLUMN, Columns, Mask
+from moorage.engine.jobs import Member
+from moorage.engine.packing import scores
+from moorage.engine.packing.mix import Mix, Picture
+from moorage.engine.packing.outlook import ANYWHERE, make_outlook
+from moorage.engine.packing.scores import Rows
+from moorage.engine.rules.nodes import NodeRules
+from moorage.engine.shapes import Shape
+from moorage.model.needs import NodeNeeds
+from moorage.model.settings import Policy, Settings
+
+_CACHE_BYTES = 64 << 20
+_FEWEST_CACHED, _MOST_CACHED = 8, 256
+_MOST_BITS = 60
+_NO_PICTURE = Picture({}, 0, {}, 0, 0)
+
+
+class _Ranking:
+    """One shape's key for each row, as of `clock`, and the best row of each block."""
+
+    __slots__ = ("allowed", "ask", "best", "clock", "keys", "outlook", "winners")
+
+    allowed: Mask
+    outlook: scores.Outlook | None
+
+    def __init__(self, size: int) -> None:
+        self.keys = np.empty(size, np.int64)
+        self.winners = np.empty(-(-size // scores.BLOCK), np.int64)
+        self.ask = np.zeros(0, np.int64)
+        self.clock = self.best = -1
+
+
+class Packer:
+    """A shape's keys are kept, and worked out again only for the rows that have changed since."""
+
+    def __init__(self, columns: Columns, cards: Cards, node_rules: NodeRules, settings: Settings) -> None:
+        self._columns = columns
+        self._cards = cards
+        self._node_rules = node_rules
+        self._policy = settings.policy
+        self._mix = Mix()
+        self._picture = _NO_PICTURE
+        self._rankings: OrderedDict[Shape, _Ranking] = OrderedDict()
+        self._layout = -1
+        self._bits: dict[NodeNeeds, int] = {}
+        self._lay_out()
+
+    def configure(self, settings: Settings) -> None:
+        self._policy = settings.policy
+        self._layout = -1
+
+    def count(self, shape: Shape, times: int) -> None:
+        """Tells the policy of a pod that has come, or with -1 of one that has gone."""
+        self._mix.count(shape, times)
+
+    def room(self, shape: Shape) -> Mask:
+        """The rows that the pod's own selectors allow, and that have the resources and cards for it."""
+        room: Mask = self._ranking(shape).keys != scores.NO_ROOM
+        return room
+
+    def best(self, shape: Shape, within: Mask | None = None) -> int:
+        """The row that the policy likes most among those with room, or -1."""
+        ranking = self._ranking(shape)
+        if within is None or ranking.best < 0 or within[ranking.best]:
+            return ranking.best
+        return scores.choose_within.run(ranking.keys, ranking.winners, self._rows.rank, within)
+
+    def cards_for(self, member: Member, row: int) -> tuple[str, ...]:
+        """The cards that a sharer should take on a row with room for it."""
+        shape = member.shape
+        assert shape.share is not None
+        ask = self._ranking(shape).ask
+        first = scores.choose_cards.run(self._rows, self._outlook, ask, row)
+        return self._cards.names(row, first, shape.share.devices)
+
+    def _ranking(self, shape: Shape) -> _Ranking:
+        columns = self._columns
+        if columns.layout != self._layout or self._cards.left is not self._rows.left:
+            self._lay_out()
+        elif self._mix.unread and (picture := self._current_picture()) != self._picture:
+            self._look_ahead(picture)
+        ranking = self._rankings.get(shape)
+        if ranking is None:
+            ranking = self._start_ranking(shape)
+        else:
+            self._rankings.move_to_end(shape)
+        if ranking.outlook is not self._outlook:
+            ranking.outlook, ranking.clock = self._outlook, -1
+        if ranking.clock != columns.clock:
+            ranking.best = scores.choose.run(
+                self._rows,
+                self._outlook,
+                ranking.ask,
+                ranking.allowed,
+                ranking.keys,
+                ranking.winners,
+                ranking.clock,
+                columns.clock,
+            )
+            ranking.clock = columns.clock
+        return ranking
+
+    def _start_ranking(self, shape: Shape) -> _Ranking:
+        size, share, kinds = self._columns.size, shape.share, self._cards.kinds
+        full = len(self._rankings) >= min(max(_CACHE_BYTES // (8 * size), _FEWEST_CACHED), _MOST_CACHED)
+        ranking = self._rankings[shape] = self._rankings.popitem(last=False)[1] if full else _Ranking(size)
+        needs = [(kind.need(share) or 0) if share else 0 for kind in kinds]
+        ranking.ask = np.array(
+            [*shape.ask.tolist(), min(share.devices, CEILING) if share else 0, *needs], np.int64
+        )
+        ranking.allowed, ranking.outlook = self._node_rules.allowed(shape.needs.node), None
+        return ranking
+
+    def _current_picture(self) -> Picture:
+        picture = self._mix.picture()
+        return picture if self._policy in (Policy.DEFAULT, Policy.FGD) else _NO_PICTURE
+
+    def _lay_out(self) -> None:
+        """Starts afresh after a change to the nodes."""
+        columns, cards = self._columns, self._cards
+        cards.grow()
+        kinds = np.array(
+            [
+                (columns.index.get(kind.resource, GPU_COLUMN), kind.units // scores.CARD)
+                for kind in cards.kinds
+            ]
+        )
+        self._rows = Rows(
+            columns.free,
+            columns.capacity,
+            columns.version,
+            columns.log,
+            columns.rank,
+            cards.kind,
+            cards.opened,
+            cards.left,
+            kinds,
+            notes=np.full((columns.size, scores.REACH + 1), -1, np.int64),
+            parts=np.zeros(cards.left.shape[1] + scores.FRESH_SCORED, np.int64),
+            memo=np.zeros((2, scores.MEMO_SIZE), np.int64),
+        )
+        self._gpu_nodes = int(
+            np.count_nonzero(columns.capacity[np.arange(columns.size), kinds[cards.kind, 0]])
+        )
+        self._layout = columns.layout
+        self._rankings.clear()
+        self._mark_reach(set())
+        self._look_ahead(self._current_picture())
+
+    def _look_ahead(self, picture: Picture) -> None:
+        limits = {want.node for want in picture.wants}
+        if limits != self._bits.keys():
+            self._mark_reach(limits)
+        self._picture = picture
+        self._outlook = make_outlook(self._policy, picture, self._cards.kinds, self._bits, self._gpu_nodes)
+        self._rows.notes[:, scores.PRICED] = 0
+
+    def _mark_reach(self, limits: set[NodeNeeds]) -> None:
+        """Gives each set of node constraints in the mix a bit, which the rows that it allows then have."""
+        self._bits = (
+            {needs: 2 << bit for bit, needs in enumerate(limits)} if len(limits) <= _MOST_BITS else {}
+        )
+        reach = np.full(self._columns.size, ANYWHERE, np.int64)
+        for needs, bit in self._bits.items():
+            reach += self._node_rules.allowed(needs) * bit
+        self._rows.notes[:, scores.REACH] = reach
+        self._rows.notes[:, scores.NOTED_AT] = -1
