@@ -88,11 +88,12 @@ class Verdict(Value, frozen=True):
     refusals: tuple[Refusal, ...] = ()
     estimated_start: float | None = None
     never_fits: bool = False  # not even once everything that can end has ended
+    withheld: bool = False  # other queues' guarantees are the limit, and those do not grow with the cluster
 
     @property
     def more_nodes_help(self) -> bool:
         unusable_claim = any(refusal.rule is Rule.CLAIM_UNUSABLE for refusal in self.refusals)
-        return self.reason.more_nodes_help and not unusable_claim
+        return (self.reason.more_nodes_help or self.withheld) and not unusable_claim
 
 
 class Problem(Value, frozen=True):
@@ -100,3 +101,9 @@ class Problem(Value, frozen=True):
 
     object: str  # Kind/name
     message: str
+
+    @classmethod
+    def about(cls, kind: str, key: str, message: str) -> "Problem":
+        """`key` is a name, or namespace/name."""
+        namespace, _, name = key.rpartition("/")
+        return cls(f"{kind}/{name}", f"{message} ({key})" if namespace else message)

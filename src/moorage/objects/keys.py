@@ -7,10 +7,12 @@ EXPECTED_RUNTIME = "moorage.dev/expected-runtime"
 START_TIME = "moorage.dev/start-time"
 QUEUE_NAMESPACES = "moorage.dev/namespaces"
 PROMISED_END = "moorage.dev/promised-end"
+BOUND_WITH = "moorage.dev/bound-with"
 OWN_PREFIX = "moorage.dev/"
 
 # Kubernetes.
 HOSTNAME = "kubernetes.io/hostname"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
 MIRROR_POD = "kubernetes.io/config.mirror"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -97,7 +99,8 @@ LWS_WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 
 READ_ANNOTATIONS = frozenset(
     {
-        *(EXPECTED_RUNTIME, START_TIME, QUEUE_NAMESPACES, PROMISED_END),
+        *(EXPECTED_RUNTIME, START_TIME, QUEUE_NAMESPACES, PROMISED_END, BOUND_WITH),
+        *(PREDICATE_TIME, GPU_ASSIGNED, RECEIVED_RESOURCE_TYPE),
         *(MIRROR_POD, SELECTED_NODE, BIND_COMPLETED, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS, FINGERPRINT),
         *(VOLCANO_GROUP, VOLCANO_QUEUE, GROUP_MIN_MEMBER, TARGET_RESERVATION, TASK_SPEC, TASK_PRIORITY),
         *(PREEMPTABLE, REVOCABLE_ZONE, JDB_MIN_AVAILABLE, JDB_MAX_UNAVAILABLE, COOLDOWN_TIME),

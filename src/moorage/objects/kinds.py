@@ -94,16 +94,16 @@ HYPERNODE = _cluster(
 )
 KAI_TOPOLOGY = _cluster("kai.scheduler/v1alpha1", "Topology", "topologies", kai.Topology, optional=True)
 
-_KUBEFLOW_JOBS = ("PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MXJob", "MPIJob")
+KUBEFLOW_JOBS = ("PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MXJob", "MPIJob")
 
 OWNER_KINDS = (
     _owner("batch/v1", "CronJob"),
     _owner("apps/v1", "Deployment"),
     _owner("jobset.x-k8s.io/v1alpha2", "JobSet", workloads.JobSet),
     _owner("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", workloads.LeaderWorkerSet),
-    *(_owner("kubeflow.org/v1", kind, workloads.TrainingJob) for kind in _KUBEFLOW_JOBS),
+    *(_owner("kubeflow.org/v1", kind, workloads.TrainingJob) for kind in KUBEFLOW_JOBS),
     _owner("kubeflow.org/v2beta1", "MPIJob", workloads.TrainingJob),
-    _owner("ray.io/v1", "RayJob", workloads.RayJob),
+    _owner("ray.io/v1", "RayJob"),
     _owner("ray.io/v1", "RayService"),
     _owner("ray.io/v1", "RayCluster", workloads.RayCluster),
     _owner("batch/v1", "Job"),

@@ -4,6 +4,9 @@ import re
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
+from typing import TypeVar
+
+Choice = TypeVar("Choice", bound=str)
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d{1,30})?([Zz]|[+-]\d\d:\d\d)", re.ASCII)
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
@@ -73,3 +76,25 @@ def parse_int(text: str, least: int = -_INT64_MAX - 1, most: int = _INT64_MAX) -
     if number > most:
         raise ValueError(f"{quoted(text)} is more than {most}")
     return number
+
+
+def parse_wait(text: str) -> float:
+    """A duration that is not negative."""
+    seconds = parse_duration(text)
+    if seconds < 0:
+        raise ValueError(f"{quoted(text)} is negative")
+    return seconds
+
+
+def parse_positive_duration(text: str) -> float:
+    seconds = parse_duration(text)
+    if seconds <= 0:
+        raise ValueError(f"{quoted(text)} is not longer than 0")
+    return seconds
+
+
+def one_of(what: str, text: str, choices: tuple[Choice, ...]) -> Choice:
+    """The choice that equals the text."""
+    if text not in choices:
+        raise ValueError(f"the {what} {quoted(text)} is not one of {', '.join(choices)}")
+    return choices[choices.index(text)]

@@ -21,3 +21,8 @@ def is_schedulable(name: str) -> bool:
     if name in _STANDARD or name.startswith((HUGE_PAGES, "attachable-volumes-")):
         return True
     return "/" in name and not name.startswith(_QUOTA_PREFIXES)
+
+
+def is_extended(name: str) -> bool:
+    """Whether a device plugin or an operator defines this resource, such as `nvidia.com/gpu`."""
+    return "/" in name and "kubernetes.io/" not in name and not name.startswith(_QUOTA_PREFIXES)

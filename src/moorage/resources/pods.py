@@ -21,7 +21,7 @@ class QosClass(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    """The requests and limits of a container, or of a whole pod. A sidecar is an init container that stays."""
+    """The requests and limits of a container or a whole pod. A sidecar is an init container that stays."""
 
     requests: Resources = _NOTHING
     limits: Resources = _NOTHING

@@ -61,7 +61,7 @@ class Resources(Mapping[str, Quantity]):
 
     @classmethod
     def parse_reserve(cls, reserve: str | Mapping[str, Amount]) -> Resources:
-        """Read a reserve list such as `cpu=500m,memory=1Gi`: cpu, memory and ephemeral-storage, not negative."""
+        """Read a list such as `cpu=500m,memory=1Gi`. Only cpu, memory and ephemeral-storage are allowed."""
         if isinstance(reserve, str):
             entries = (entry.partition("=") for entry in reserve.split(",") if entry.strip())
             reserve = {name.strip(): amount for name, _, amount in entries}
@@ -118,7 +118,7 @@ class Resources(Mapping[str, Quantity]):
         return _vector({name: nanos for name, nanos in self._nanos.items() if nanos})
 
     def schedulable(self, ignored: Container[str] = ()) -> Resources:
-        """Only what nodes can offer: drops `count/*`, `requests.*`, `limits.*`, other bare names and `ignored`."""
+        """What nodes can offer: no `count/*`, `requests.*`, `limits.*`, other bare name or `ignored` one."""
         return _vector(
             {
                 name: nanos
@@ -199,7 +199,7 @@ class Resources(Mapping[str, Quantity]):
     def within_quota(
         self, quota: Resources, used: Resources | None = None, absent: Absent = "unlimited"
     ) -> bool:
-        """Whether `used` plus this request stays within `quota` in what the request asks for, `pods` aside."""
+        """Whether `used` plus this request is within `quota` in what the request asks for, `pods` aside."""
         after = self if used is None else self + used
         return (self.names() - {PODS}).isdisjoint(after.exceeding(quota, absent))
 

@@ -1,4 +1,4 @@
-"""The objects of the Kubernetes scheduler-plugins project: coscheduling's PodGroup and NodeResourceTopology."""
+"""The objects of Kubernetes' scheduler-plugins: coscheduling's PodGroup and NodeResourceTopology."""
 
 from typing import Any
 

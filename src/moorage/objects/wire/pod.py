@@ -36,6 +36,11 @@ class Container(Wire):
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
 
+    @property
+    def is_sidecar(self) -> bool:
+        """Of an init container: whether it keeps running beside the others."""
+        return self.restart_policy == "Always"
+
 
 class Toleration(Wire):
     key: str = ""
@@ -99,15 +104,10 @@ class Present(Wire):
     """A section that matters only by being there."""
 
 
-class InlineCsi(Wire):
-    driver: str = ""
-
-
 class Volume(Wire):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
-    csi: InlineCsi | None = None
     aws_elastic_block_store: Present | None = None
     azure_disk: Present | None = None
     cinder: Present | None = None
@@ -116,6 +116,12 @@ class Volume(Wire):
     portworx_volume: Present | None = None
     rbd: Present | None = None
     vsphere_volume: Present | None = None
+
+    @property
+    def is_inline_disk(self) -> bool:
+        """Such a disk has attach limits and conflicts of its own, which only a claim lets a scheduler see."""
+        clouds = self.aws_elastic_block_store or self.azure_disk or self.cinder or self.gce_persistent_disk
+        return bool(clouds or self.iscsi or self.portworx_volume or self.rbd or self.vsphere_volume)
 
 
 class PodSpec(Wire):

@@ -100,6 +100,8 @@ class CpuSet(Wire):
 
 class CpuDetail(Wire):
     numa: int = 0
+    socket: int = 0
+    core: int = 0
 
 
 class NumatopologySpec(Wire):

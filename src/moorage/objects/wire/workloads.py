@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from moorage.objects.wire.meta import Metadata, Object, ResourceList, Wire
+from moorage.objects.wire.meta import Metadata, Object, Wire
 
 
 class Workload(Object):
@@ -13,7 +13,6 @@ class SchedulingPolicy(Wire):
     min_available: int | None = None
     queue: str = ""
     priority_class: str = ""
-    min_resources: ResourceList = {}
 
 
 class RunPolicy(Wire):
@@ -39,6 +38,18 @@ class TrainingSpec(Wire):
     paddle_replica_specs: dict[str, Replicas] = {}
     mx_replica_specs: dict[str, Replicas] = {}
     mpi_replica_specs: dict[str, Replicas] = {}
+
+    @property
+    def replica_specs(self) -> dict[str, Replicas]:
+        return (
+            self.pytorch_replica_specs
+            or self.tf_replica_specs
+            or self.xgb_replica_specs
+            or self.jax_replica_specs
+            or self.paddle_replica_specs
+            or self.mx_replica_specs
+            or self.mpi_replica_specs
+        )
 
 
 class TrainingJob(Object):
@@ -95,14 +106,6 @@ class RayClusterSpec(Wire):
 
 class RayCluster(Object):
     spec: RayClusterSpec = field(default_factory=RayClusterSpec)
-
-
-class RayJobSpec(Wire):
-    ray_cluster_spec: RayClusterSpec | None = None
-
-
-class RayJob(Object):
-    spec: RayJobSpec = field(default_factory=RayJobSpec)
 
 
 class LeaderWorkerTemplate(Wire):

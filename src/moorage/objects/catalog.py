@@ -1,0 +1,193 @@
+"""Turns objects, in any order, into the engine's events."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from moorage.model import events
+from moorage.model.events import Event, Gone
+from moorage.model.reasons import Problem
+from moorage.objects import kinds, queues
+from moorage.objects.core import limits, nodes, pods, storage
+from moorage.objects.groups import read_coscheduling_group
+from moorage.objects.kai import groups as kai_groups
+from moorage.objects.keys import is_read_annotation
+from moorage.objects.kinds import Kind
+from moorage.objects.owners.inheritance import check_owner
+from moorage.objects.reading import Known, Reading, Source
+from moorage.objects.rivals import CONTESTED, Rivals
+from moorage.objects.topology import network, numa
+from moorage.objects.volcano import groups as volcano_groups
+from moorage.objects.volcano.reservations import read_reservation
+from moorage.objects.wire.meta import Object, Unreadable
+
+_READERS: dict[Kind, Callable[[Any, Reading], Sequence[events.Object]]] = {
+    kinds.POD: pods.read_pod,
+    kinds.NODE: nodes.read_node,
+    kinds.NAMESPACE: nodes.read_namespace,
+    kinds.DISRUPTION_BUDGET: limits.read_budget,
+    kinds.RESOURCE_QUOTA: limits.read_quota,
+    kinds.VOLUME: storage.read_volume,
+    kinds.CLAIM: storage.read_claim,
+    kinds.STORAGE_CLASS: storage.read_storage_class,
+    kinds.CSI_NODE: storage.read_attach_limits,
+    kinds.CSI_DRIVER: storage.read_driver,
+    kinds.STORAGE_CAPACITY: storage.read_capacity,
+    kinds.VOLCANO_GROUP: volcano_groups.read_group,
+    kinds.KAI_GROUP: kai_groups.read_group,
+    kinds.COSCHEDULING_GROUP: read_coscheduling_group,
+    kinds.VOLCANO_QUEUE: queues.read_volcano_queue,
+    kinds.KAI_QUEUE: queues.read_kai_queue,
+    kinds.RESERVATION: read_reservation,
+    kinds.RESOURCE_TOPOLOGY: numa.read_resource_topology,
+    kinds.NUMATOPOLOGY: numa.read_numatopology,
+    kinds.HYPERNODE: network.read_hypernode,
+    kinds.KAI_TOPOLOGY: network.read_topology,
+} | {kind: partial(check_owner, kind) for kind in kinds.OWNER_KINDS}
+
+
+class _Result(NamedTuple):
+    """What came of reading one object."""
+
+    outputs: Sequence[events.Object] = ()
+    sources: Sequence[Source] = ()
+
+
+_NO_RESULT = _Result()
+
+
+class Catalog:
+    """Keeps the last version of each object, and reads one again whenever something that it names changes.
+
+    With no `scheduler_names`, every pod is ours. With `wait_for_owners`, a pod whose owner has not been seen
+    waits for it; otherwise it has no gang. An object that is put here belongs to the catalog, which drops the
+    annotations that Moorage does not read.
+    """
+
+    def __init__(
+        self, scheduler_names: frozenset[str] | None = None, *, wait_for_owners: bool = False
+    ) -> None:
+        self._known = Known(scheduler_names, wait_for_owners)
+        self._results: dict[Kind, dict[str, _Result]] = {kind: {} for kind in kinds.KINDS}
+        self._damage: dict[Source, str] = {}
+        self._dependents: dict[Source, dict[tuple[Kind, str], None]] = {}
+        self._rivals = Rivals()
+        self._problems: dict[Source, list[Problem]] = {}
+        self._unreported: dict[Source, list[Problem]] = {}
+
+    def put(self, kind: Kind, wire: Object | Unreadable) -> list[Event]:
+        """An object is new or has changed. Gives the events for what that changes in the model."""
+        damage = None
+        if isinstance(wire, Unreadable):
+            wire, damage = wire.partial, wire.cause
+        key = _trim(kind, wire)
+        objects = self._known.objects[kind]
+        previous, objects[key] = objects.get(key), wire
+        if damage:
+            self._damage[kind, key] = damage
+        elif self._damage:
+            self._damage.pop((kind, key), None)
+        changes = self._read(kind, key)
+        if kind is not kinds.POD and wire != previous:
+            changes += self._read_dependents([(kind, key), (kind, None)])
+        return changes
+
+    def remove(self, kind: Kind, key: str) -> list[Event]:
+        """The object with this name, or namespace/name, is gone."""
+        if self._known.objects[kind].pop(key, None) is None:
+            return []
+        self._damage.pop((kind, key), None)
+        return self._read(kind, key) + self._read_dependents([(kind, key), (kind, None)])
+
+    def set_served(self, kind: Kind, served: bool) -> list[Event]:
+        """No pod waits for an owner of a kind that the cluster lacks, or does not let us read."""
+        unserved = self._known.unserved
+        if served == (kind not in unserved):
+            return []
+        unserved ^= {kind}
+        return self._read_dependents([source for source in self._dependents if source[0] is kind])
+
+    def get(self, kind: Kind, key: str) -> Any:
+        """The wire object as last put, or None."""
+        return self._known.objects[kind].get(key)
+
+    def objects(self, kind: Kind) -> Mapping[str, Any]:
+        """The wire objects of one kind, by key."""
+        return self._known.objects[kind]
+
+    def problems(self) -> list[Problem]:
+        """Every warning that holds now, sorted."""
+        found = {problem for problems in self._problems.values() for problem in problems}
+        return sorted(found.union(self._rivals.problems()), key=lambda each: (each.object, each.message))
+
+    def new_problems(self) -> list[Problem]:
+        """The warnings that have come up since the last call, and still hold."""
+        fresh = [problem for problems in self._unreported.values() for problem in problems]
+        self._unreported.clear()
+        return fresh + self._rivals.new_problems()
+
+    def _read_dependents(self, sources: Iterable[Source]) -> list[Event]:
+        dependents = {each: None for source in sources for each in self._dependents.get(source, ())}
+        return [change for kind, key in dependents for change in self._read(kind, key)]
+
+    def _read(self, kind: Kind, key: str) -> list[Event]:
+        results, wire = self._results[kind], self._known.objects[kind].get(key)
+        old, new = results.get(key, _NO_RESULT), _NO_RESULT
+        reading = Reading(self._known)
+        if wire is None:
+            del results[key]
+        else:
+            if self._damage and (damage := self._damage.get((kind, key))):
+                reading.refuse(damage)
+            outputs = _READERS[kind](wire, reading) if kind in _READERS else ()
+            results[key] = new = _Result(outputs, tuple(reading.sources))
+        if old.sources != new.sources:
+            self._link((kind, key), old.sources, new.sources)
+        if reading.warnings or self._problems:
+            self._note(kind, key, reading.warnings)
+        return self._changes(kind, old.outputs, new.outputs)
+
+    def _link(self, reader: tuple[Kind, str], old: Sequence[Source], new: Sequence[Source]) -> None:
+        for source in set(old) if old else ():
+            dependents = self._dependents[source]
+            del dependents[reader]
+            if not dependents:
+                del self._dependents[source]
+        for source in new:
+            self._dependents.setdefault(source, {})[reader] = None
+
+    def _note(self, kind: Kind, key: str, warnings: list[str]) -> None:
+        source = (kind, key)
+        reported = set(self._problems.pop(source, ())).difference(self._unreported.pop(source, ()))
+        if warnings:
+            self._problems[source] = problems = [Problem.about(kind.kind, key, text) for text in warnings]
+            self._unreported[source] = [problem for problem in problems if problem not in reported]
+
+    def _changes(self, kind: Kind, old: Sequence[events.Object], new: Sequence[events.Object]) -> list[Event]:
+        """An object keeps its key, so only a pod's implied group can give way to one with another key."""
+        changes: list[Event] = []
+        for output in new:
+            if type(output) in CONTESTED:
+                changes += self._rivals.enter(kind, output)
+            elif output not in old:
+                changes.append(output)
+        for output in old:
+            if type(output) in CONTESTED:
+                changes += self._rivals.leave(kind, output)
+            elif not new:
+                changes.append(Gone(type(output), output.key))
+        return changes
+
+
+def _trim(kind: Kind, wire: Object) -> str:
+    """Drops what is not worth keeping, and gives the object's key."""
+    metadata = wire.metadata
+    metadata.namespace = (metadata.namespace or "default") if kind.namespaced else ""
+    if metadata.annotations:
+        metadata.annotations = {
+            key: text for key, text in metadata.annotations.items() if is_read_annotation(key)
+        }
+    if kind.owner:
+        # An owner's status changes with each of its pods, which must not have them all read again.
+        metadata.resource_version, metadata.generation = "", 0
+    return metadata.key

@@ -1,0 +1,41 @@
+"""What the API server adds to a pod, for pods in files and for templates, which have not been through it."""
+
+from msgspec.structs import replace
+
+from moorage.objects.reading import Notes
+from moorage.objects.wire.cluster import RuntimeClass
+from moorage.objects.wire.pod import PodSpec, Toleration
+
+DEFAULT_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{state}", "Exists", effect="NoExecute", toleration_seconds=300)
+    for state in ("not-ready", "unreachable")
+)
+
+
+def admit(spec: PodSpec, runtime: RuntimeClass | None, notes: Notes) -> PodSpec:
+    spec = replace(spec, tolerations=with_default_tolerations(spec.tolerations))
+    if runtime is None:
+        return spec
+    scheduling = runtime.scheduling
+    for key, value in scheduling.node_selector.items():
+        if spec.node_selector.get(key, value) != value:
+            notes.refuse(f"nodeSelector: its {key} contradicts that of RuntimeClass/{runtime.metadata.name}")
+    return replace(
+        spec,
+        overhead=spec.overhead or runtime.overhead.pod_fixed,
+        node_selector=scheduling.node_selector | spec.node_selector,
+        tolerations=(
+            *spec.tolerations,
+            *(each for each in scheduling.tolerations if each not in spec.tolerations),
+        ),
+    )
+
+
+def with_default_tolerations(stated: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
+    """The stated ones in order, then each default that none of them speaks for, whatever its timeout."""
+    missing = (
+        default
+        for default in DEFAULT_TOLERATIONS
+        if not any(each.key in ("", default.key) and each.effect in ("", default.effect) for each in stated)
+    )
+    return (*stated, *missing)

@@ -1,0 +1,79 @@
+"""Nodes and namespaces."""
+
+from moorage.model.gpus import AMD_GPU, GPU, CardSet, Protocol
+from moorage.model.nodes import Effect, Namespace, Node, Taint
+from moorage.model.selectors import Labels
+from moorage.objects import keys
+from moorage.objects.amounts import usable_amounts
+from moorage.objects.cards import labelled_card_memory
+from moorage.objects.reading import Notes, Reading
+from moorage.objects.scalars import quoted
+from moorage.objects.volcano.shares import SHARE_RESOURCES, volcano_cards
+from moorage.objects.wire import cluster as wire
+from moorage.resources import Resources
+from moorage.resources.names import PODS
+
+_EFFECTS = {effect.value: effect for effect in Effect}
+
+
+def read_node(node: wire.Node, reading: Reading) -> tuple[Node]:
+    metadata, status = node.metadata, node.status
+    stated = status.allocatable or status.capacity
+    faults: list[str] = []
+    allocatable = usable_amounts(stated, faults).schedulable(ignored=SHARE_RESOURCES)
+    if PODS in stated and PODS not in allocatable:
+        allocatable = allocatable.replace(PODS, 0)
+    for fault in faults:
+        reading.warn(f"allocatable: {fault}; it counts as 0")
+    cards = _volcano_cards(node, reading)
+    if cards:
+        offered = usable_amounts(stated, []).get(cards.resource)
+        healthy = len(cards.indices)
+        allocatable = allocatable.replace(
+            cards.resource, healthy if offered is None else min(healthy, offered.units)
+        )
+    return (
+        Node(
+            metadata.name,
+            allocatable,
+            metadata.labels,
+            tuple(_taint(taint, reading) for taint in node.spec.taints),
+            # What could not be read may have been a taint.
+            cordoned=node.spec.unschedulable or reading.obstacle is not None,
+            ready=all(each.status == "True" for each in status.conditions if each.type == "Ready"),
+            cards=cards or _vendor_cards(allocatable, metadata.labels, reading),
+            revocable_zone=metadata.labels.get(keys.REVOCABLE_ZONE) or None,
+        ),
+    )
+
+
+def read_namespace(namespace: wire.Namespace, _: Reading) -> tuple[Namespace]:
+    metadata = namespace.metadata
+    return (Namespace(metadata.name, metadata.labels | {keys.NAMESPACE_NAME: metadata.name}),)
+
+
+def _taint(taint: wire.Taint, notes: Notes) -> Taint:
+    if taint.effect not in _EFFECTS:
+        notes.warn(
+            f"taint {quoted(taint.key)}: its unknown effect {quoted(taint.effect)} counts as NoSchedule"
+        )
+    return Taint(taint.key, _EFFECTS.get(taint.effect, Effect.NO_SCHEDULE), taint.value)
+
+
+def _volcano_cards(node: wire.Node, notes: Notes) -> CardSet | None:
+    stated = node.status.allocatable | node.status.capacity
+    capacity = {name: stated[name] for name in SHARE_RESOURCES if name in stated}
+    return volcano_cards(usable_amounts(capacity, []), node.metadata.annotations, notes) if capacity else None
+
+
+def _vendor_cards(allocatable: Resources, labels: Labels, notes: Notes) -> CardSet | None:
+    try:
+        memory = labelled_card_memory(labels)
+    except ValueError as error:
+        notes.warn(f"{error}; it takes no GPU memory requests")
+        memory = None
+    offered = [name for name in (GPU, AMD_GPU) if name in allocatable]
+    if not offered:
+        return None
+    resource = next((name for name in offered if not allocatable.is_zero(name)), offered[0])
+    return CardSet(Protocol.KAI, resource, memory, can_hand_out=resource == GPU)

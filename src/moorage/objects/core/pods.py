@@ -1,0 +1,192 @@
+"""Pods."""
+
+from msgspec.structs import replace
+
+from moorage.model.gpus import Protocol
+from moorage.model.groups import Group
+from moorage.model.needs import Needs
+from moorage.model.reasons import Reason, Verdict
+from moorage.model.storage import Mount
+from moorage.model.tasks import Phase, Task, Tenure
+from moorage.objects import keys
+from moorage.objects.core.needs import pod_needs
+from moorage.objects.core.priorities import is_critical, labelled_priority, pod_priority
+from moorage.objects.kai.shares import WHOLE_CARD, held_card, labelled_cards
+from moorage.objects.kinds import KAI_QUEUE, RUNTIME_CLASS
+from moorage.objects.owners.inheritance import NO_INHERITANCE, Inheritance, inheritance
+from moorage.objects.reading import Reading
+from moorage.objects.scalars import parse_int, parse_time, quoted
+from moorage.objects.tenure import inherit, read_tenure
+from moorage.objects.topology.numa import parse_decision
+from moorage.objects.volcano.shares import parse_card_indices
+from moorage.objects.wire.meta import Metadata
+from moorage.objects.wire.pod import Pod
+
+_PHASES = {"": Phase.PENDING, "Unknown": Phase.RUNNING} | {phase.value: phase for phase in Phase}
+_NEVER_ENDING_OWNERS = frozenset(
+    {"DaemonSet", "Deployment", "LeaderWorkerSet", "Node", "ReplicaSet", "StatefulSet"}
+)
+_ABOVE_ANY_PRIORITY = 2**33
+
+
+def read_pod(pod: Pod, reading: Reading) -> tuple[Task] | tuple[Group, Task]:
+    """Its task, after the group that its owner implies, if any."""
+    metadata, spec, status = pod.metadata, pod.spec, pod.status
+    labels, annotations, namespace = metadata.labels, metadata.annotations, metadata.namespace
+    ours = reading.is_ours(spec.scheduler_name)
+    needs = _needs(pod, reading)
+    group = group_name(metadata)
+    inherited = (
+        inheritance(pod, reading) if ours and not group and metadata.owner_references else NO_INHERITANCE
+    )
+    priority, preempts = pod_priority(spec, reading)
+    if class_name := inherited.priority_class or labels.get(keys.KAI_PRIORITY_CLASS):
+        priority, preempts = _with_label(class_name, priority, preempts, reading)
+    mounts = _mounts(pod, reading) if spec.volumes else ()
+    if not spec.node_name:
+        _check_waiting(pod, reading)
+    started = reading.time("startTime", status.start_time)
+    task = Task(
+        metadata.key,
+        metadata.uid,
+        namespace,
+        needs,
+        reading.created(pod) or started or 0.0,
+        labels,
+        ours=ours,
+        foreign=not ours,
+        priority=priority,
+        queue=inherited.queue or _queue(metadata, reading),
+        group=f"{namespace}/{group}" if group else inherited.group and inherited.group.key,
+        role=annotations.get(keys.TASK_SPEC) or labels.get(keys.TASK_SPEC, ""),
+        part=inherited.part or labels.get(keys.KAI_SUBGROUP, ""),
+        rank=_rank(metadata, priority + inherited.leads, reading),
+        tenure=_tenure(pod, preempts, inherited, reading),
+        mounts=mounts,
+        obstacle=None if spec.node_name else reading.obstacle,
+        nominated_node=status.nominated_node_name or None,
+        phase=_PHASES.get(status.phase, Phase.PENDING),
+        started=started,
+        deleted=reading.time("deletionTimestamp", metadata.deletion_timestamp),
+    )
+    if spec.node_name:
+        task = _bound(task, pod, reading)
+    if not ours and not spec.node_name:
+        reading.warnings.clear()  # it takes no room yet, so its faults are for its own scheduler to tell
+    return (inherited.group, task) if inherited.group else (task,)
+
+
+def group_name(metadata: Metadata) -> str | None:
+    """The PodGroup that a pod names, in any dialect."""
+    annotations = metadata.annotations
+    return (
+        annotations.get(keys.VOLCANO_GROUP)
+        or annotations.get(keys.KAI_GROUP)
+        or metadata.labels.get(keys.COSCHEDULING_GROUP)
+    )
+
+
+def _needs(pod: Pod, reading: Reading) -> Needs:
+    admitted = bool(pod.metadata.resource_version)
+    runtime, name = None, pod.spec.runtime_class_name
+    if name and not admitted:
+        runtime = reading.lookup(RUNTIME_CLASS, name)
+        if runtime is None and not pod.spec.overhead:
+            reading.warn(f"there is no RuntimeClass {quoted(name)}, so no overhead is counted")
+    return pod_needs(pod, admitted, runtime, reading)
+
+
+def _with_label(class_name: str, priority: int, preempts: bool, reading: Reading) -> tuple[int, bool]:
+    labelled = labelled_priority(class_name, reading)
+    return (labelled[0], preempts and labelled[1]) if labelled else (priority, preempts)
+
+
+def _queue(metadata: Metadata, reading: Reading) -> str | None:
+    if named := metadata.annotations.get(keys.VOLCANO_QUEUE) or metadata.labels.get(keys.KAI_QUEUE):
+        return named
+    # `project` is a common label, so it names a queue only where KAI has such a queue.
+    project = metadata.labels.get(keys.KAI_PROJECT)
+    return project if project and reading.lookup(KAI_QUEUE, project) else None
+
+
+def _rank(metadata: Metadata, otherwise: int, reading: Reading) -> int:
+    if keys.TASK_PRIORITY in metadata.annotations or keys.KAI_TASK_PRIORITY in metadata.labels:
+        if (rank := reading.value(metadata.annotations, keys.TASK_PRIORITY, _parse_rank)) is not None:
+            return rank
+        if (rank := reading.value(metadata.labels, keys.KAI_TASK_PRIORITY, _parse_rank)) is not None:
+            return _ABOVE_ANY_PRIORITY + rank
+    return otherwise
+
+
+def _parse_rank(text: str) -> int:
+    return parse_int(text, -(2**31), 2**31 - 1)
+
+
+def _tenure(pod: Pod, preempts: bool, inherited: Inheritance, reading: Reading) -> Tenure:
+    metadata, deadline = pod.metadata, pod.spec.active_deadline_seconds
+    tenure = inherit(read_tenure(metadata, reading), inherited.tenure)
+    critical = metadata.namespace == "kube-system" or is_critical(pod.spec)
+    permanent = keys.MIRROR_POD in metadata.annotations
+    for owner in metadata.owner_references:
+        permanent |= owner.kind in _NEVER_ENDING_OWNERS
+    if deadline is not None and 0 < deadline < 2**63:
+        tenure = replace(tenure, run_time=float(deadline))
+    elif deadline is not None:
+        reading.warn("activeDeadlineSeconds must be a positive 64-bit integer; it is ignored")
+    if critical or permanent or not preempts:
+        return replace(tenure, preempts=preempts, critical=critical, permanent=permanent)
+    return tenure
+
+
+def _mounts(pod: Pod, reading: Reading) -> tuple[Mount, ...]:
+    mounts = []
+    for volume in pod.spec.volumes:
+        if volume.persistent_volume_claim:
+            mounts.append(Mount(f"{pod.metadata.namespace}/{volume.persistent_volume_claim.claim_name}"))
+        elif volume.ephemeral:
+            mounts.append(Mount(f"{pod.metadata.key}-{volume.name}", ephemeral=True))
+        elif not pod.spec.node_name and volume.is_inline_disk:
+            message = (
+                f"volume {quoted(volume.name)}: an inline disk is not supported; use a PersistentVolumeClaim"
+            )
+            reading.refuse(message, Reason.UNSUPPORTED)
+    return tuple(dict.fromkeys(mounts)) if mounts else ()
+
+
+def _check_waiting(pod: Pod, reading: Reading) -> None:
+    if pod.spec.resource_claims:
+        reading.refuse("resourceClaims: Dynamic Resource Allocation is not supported", Reason.UNSUPPORTED)
+    if gates := pod.spec.scheduling_gates:
+        names = ", ".join(gate.name for gate in gates)
+        reading.block(Verdict(Reason.GATED, f"waits for its scheduling gates to be lifted: {names}"))
+
+
+def _bound(task: Task, pod: Pod, reading: Reading) -> Task:
+    """What is recorded at bind is trusted only from a bound pod."""
+    metadata, needs = pod.metadata, task.needs
+    ready, scheduled = False, None
+    for condition in pod.status.conditions:
+        if condition.type == "Ready":
+            ready = condition.status == "True"
+        elif condition.type == "PodScheduled" and condition.status == "True":
+            scheduled = reading.time("PodScheduled", condition.last_transition_time)
+    holds_card = held_card(metadata)
+    cards: tuple[str, ...] = ()
+    if needs.share and needs.share.protocol is Protocol.VOLCANO:
+        cards = reading.value(metadata.annotations, keys.GPU_INDEX, parse_card_indices) or ()
+    elif needs.share:
+        cards = labelled_cards(metadata.labels)
+    elif reading.obstacle and not holds_card and (cards := labelled_cards(metadata.labels)):
+        reading.warn("its GPU share cannot be read, so it is charged the whole of each card that it uses")
+        needs = replace(needs, share=replace(WHOLE_CARD, devices=len(cards)))
+    return replace(
+        task,
+        needs=needs,
+        node=pod.spec.node_name,
+        ready=ready,
+        scheduled=scheduled,
+        cards=cards,
+        zones=reading.value(metadata.annotations, keys.TOPOLOGY_DECISION, parse_decision),
+        promised_end=reading.value(metadata.annotations, keys.PROMISED_END, parse_time),
+        holds_card=holds_card,
+    )

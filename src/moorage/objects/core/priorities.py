@@ -1,0 +1,68 @@
+"""Priorities, from PriorityClasses."""
+
+from moorage.objects.kinds import PRIORITY_CLASS
+from moorage.objects.reading import Reading
+from moorage.objects.scalars import quoted
+from moorage.objects.wire.cluster import PriorityClass
+from moorage.objects.wire.pod import PodSpec
+
+_SYSTEM_PRIORITY = 2_000_000_000
+_SYSTEM_CLASSES = {
+    "system-cluster-critical": _SYSTEM_PRIORITY,
+    "system-node-critical": _SYSTEM_PRIORITY + 1000,
+}
+_NO_CLASS = PriorityClass()
+
+
+def pod_priority(spec: PodSpec, reading: Reading) -> tuple[int, bool]:
+    """The priority in a pod's own spec, and whether the pod may preempt."""
+    name, policy = spec.priority_class_name, spec.preemption_policy
+    if spec.priority is not None and (policy or not name):
+        return int32(spec.priority), policy != "Never"
+    if name in _SYSTEM_CLASSES:
+        return _SYSTEM_CLASSES[name], policy != "Never"
+    if spec.priority is None:
+        found = _class_or_default(name, reading)
+        return int32(found.value), "Never" not in (policy, found.preemption_policy)
+    return int32(spec.priority), (
+        reading.lookup(PRIORITY_CLASS, name) or _NO_CLASS
+    ).preemption_policy != "Never"
+
+
+def group_priority(name: str, reading: Reading) -> tuple[int | None, bool]:
+    """The same for a group. It cannot grant a system class: there, its pods' own priority counts."""
+    if name in _SYSTEM_CLASSES:
+        return None, True
+    found = _class_or_default(name, reading)
+    return int32(found.value), found.preemption_policy != "Never"
+
+
+def labelled_priority(name: str, reading: Reading) -> tuple[int, bool] | None:
+    """The same for a class that a label or an owner names, if there is such a class and it can be granted."""
+    if name in _SYSTEM_CLASSES:
+        reading.warn(f"only a pod's own spec can name the priority class {name}; it is ignored")
+        return None
+    found = _named_class(name, reading)
+    return None if found is None else (int32(found.value), found.preemption_policy != "Never")
+
+
+def is_critical(spec: PodSpec) -> bool:
+    return spec.priority_class_name in _SYSTEM_CLASSES or (spec.priority or 0) >= _SYSTEM_PRIORITY
+
+
+def int32(number: int) -> int:
+    return number if -(2**31) <= number < 2**31 else (2**31 - 1 if number > 0 else -(2**31))
+
+
+def _named_class(name: str, reading: Reading) -> PriorityClass | None:
+    found: PriorityClass | None = reading.lookup(PRIORITY_CLASS, name)
+    if found is None:
+        reading.warn(f"there is no PriorityClass {quoted(name)}; it is ignored")
+    return found
+
+
+def _class_or_default(name: str, reading: Reading) -> PriorityClass:
+    if name and (found := _named_class(name, reading)):
+        return found
+    defaults = [each for each in reading.every(PRIORITY_CLASS) if each.global_default]
+    return min(defaults, key=lambda each: (each.value, each.metadata.name)) if defaults else _NO_CLASS

@@ -1,0 +1,105 @@
+"""What the groups of every dialect have in common, and the plainest of them: coscheduling's PodGroup."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorage.model.groups import Dialect, Disruption, Group, Reference
+from moorage.objects import keys
+from moorage.objects.amounts import parse_amounts
+from moorage.objects.reading import Notes, Reading
+from moorage.objects.scalars import parse_int, parse_wait
+from moorage.objects.tenure import read_tenure
+from moorage.objects.volcano.shares import SHARE_RESOURCES
+from moorage.objects.wire import plugins
+from moorage.objects.wire.meta import Metadata, ResourceList
+from moorage.resources import Resources
+from moorage.resources.names import PODS
+
+MOST_MEMBERS = 2**31 - 1
+
+
+def plain_group(metadata: Metadata, dialect: Dialect, notes: Notes) -> Group:
+    """A group with all that its labels and annotations say."""
+    annotations = metadata.annotations
+    target = annotations.get(keys.TARGET_RESERVATION)
+    return Group(
+        metadata.key,
+        metadata.namespace,
+        dialect,
+        metadata.uid,
+        notes.time("creationTimestamp", metadata.creation_timestamp) or 0.0,
+        metadata.labels,
+        tuple(Reference(owner.kind, owner.name, owner.uid) for owner in metadata.owner_references),
+        tenure=read_tenure(metadata, notes),
+        preemption_delay=notes.value(annotations, keys.PREEMPTION_DELAY, parse_wait) or 0.0,
+        disruption=_disruption(annotations, notes),
+        reservation=f"{metadata.namespace}/{target}" if target else None,
+    )
+
+
+def named_queue(metadata: Metadata) -> str | None:
+    """The queue that a workload or a group names in its labels or annotations."""
+    labels = metadata.labels
+    return (
+        labels.get(keys.KAI_QUEUE)
+        or metadata.annotations.get(keys.VOLCANO_QUEUE)
+        or labels.get(keys.VOLCANO_QUEUE_LABEL)
+    )
+
+
+def count(where: str, number: int, notes: Notes) -> int:
+    if not 0 <= number <= MOST_MEMBERS:
+        notes.refuse(f"{where} must be a 32-bit integer and not negative")
+    return max(0, min(number, MOST_MEMBERS))
+
+
+def with_min_resources(group: Group, stated: ResourceList, notes: Notes) -> Group:
+    """`minResources` may use plain names, ResourceQuota's names, or both."""
+    amounts = notes.essential("minResources", parse_amounts, stated) if stated else None
+    if amounts is None:
+        return group
+    quota_style = {
+        PODS if name == "count/pods" else name.removeprefix("requests."): nanos
+        for name, nanos in amounts.nanos.items()
+    }
+    plain = Resources.from_nanos(quota_style | dict(amounts.nanos)).schedulable()
+    usage = {
+        "count/pods" if name == PODS else f"requests.{name}": nanos for name, nanos in plain.nanos.items()
+    }
+    return replace(
+        group,
+        min_resources=plain.without(SHARE_RESOURCES),
+        min_quota_usage=Resources.from_nanos({**plain.nanos, **usage, **amounts.nanos}),
+    )
+
+
+def is_admitted(status: Mapping[str, Any]) -> bool:
+    return status.get("phase") in ("Inqueue", "Running", "Unknown", "Completed")
+
+
+def read_coscheduling_group(wire: plugins.PodGroup, reading: Reading) -> tuple[Group]:
+    group = plain_group(wire.metadata, Dialect.COSCHEDULING, reading)
+    group = with_min_resources(group, wire.spec.min_resources, reading)
+    minimum = count("minMember", wire.spec.min_member, reading)
+    queue = named_queue(wire.metadata)
+    return (
+        replace(
+            group,
+            min_member=minimum,
+            queue=queue,
+            admitted=is_admitted(wire.status),
+            obstacle=reading.obstacle,
+        ),
+    )
+
+
+def _disruption(annotations: Mapping[str, str], notes: Notes) -> Disruption | None:
+    for key in (keys.JDB_MIN_AVAILABLE, keys.JDB_MAX_UNAVAILABLE):
+        amount = notes.value(
+            annotations, key, lambda text: parse_int(text.removesuffix("%"), 0, MOST_MEMBERS)
+        )
+        if amount is not None:
+            return Disruption(amount, annotations[key].endswith("%"), key == keys.JDB_MIN_AVAILABLE)
+    return None

@@ -1,0 +1,89 @@
+"""KAI's PodGroup."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from moorage.model.groups import Dialect, Group, Part
+from moorage.objects import keys
+from moorage.objects.core.priorities import group_priority
+from moorage.objects.groups import MOST_MEMBERS, count, plain_group
+from moorage.objects.reading import Notes, Reading
+from moorage.objects.scalars import parse_wait, quoted
+from moorage.objects.tenure import parse_preemptibility
+from moorage.objects.topology.network import kai_limit
+from moorage.objects.wire.kai import PodGroup, SubGroup
+
+_DEEPEST = 32
+
+
+def read_group(wire: PodGroup, reading: Reading) -> tuple[Group]:
+    spec = wire.spec
+    group = plain_group(wire.metadata, Dialect.KAI, reading)
+    priority, preempts = group_priority(spec.priority_class_name, reading)
+    tenure = replace(group.tenure, preempts=preempts)
+    if spec.preemptibility:
+        preemptible = reading.optional("preemptibility", parse_preemptibility, spec.preemptibility)
+        tenure = replace(tenure, kai_preemptible=preemptible)
+    if spec.preemption_delay:
+        delay = reading.optional("preemptionDelay", parse_wait, spec.preemption_delay)
+        group = replace(group, preemption_delay=delay or 0.0)
+    if spec.min_member is not None and spec.min_sub_group is not None:
+        reading.refuse("minMember and minSubGroup exclude each other")
+    parts = tuple(_part(sub_group, reading) for sub_group in spec.sub_groups)
+    min_parts = None if spec.min_sub_group is None else count("minSubGroup", spec.min_sub_group, reading)
+    for_parts = reading.essential("subGroups", fewest_members, parts, min_parts, reading)
+    stated = (
+        int(min_parts is None) if spec.min_member is None else count("minMember", spec.min_member, reading)
+    )
+    group = replace(
+        group,
+        priority=priority,
+        queue=spec.queue or wire.metadata.labels.get(keys.KAI_QUEUE) or None,
+        min_member=max(stated, for_parts or 0),
+        min_parts=min_parts,
+        parts=() if for_parts is None else parts,
+        network=reading.essential("topologyConstraint", kai_limit, spec.topology_constraint),
+        tenure=tenure,
+    )
+    return (replace(group, obstacle=reading.obstacle),)
+
+
+def fewest_members(parts: Sequence[Part], min_parts: int | None, notes: Notes) -> int:
+    """The fewest pods that can meet a tree of parts. Raises ValueError if they do not form a tree."""
+    children: dict[str | None, list[Part]] = defaultdict(list)
+    for part in parts:
+        children[part.parent].append(part)
+    names = {part.name for part in parts}
+    if len(names) < len(parts) or "" in names:
+        raise ValueError("each needs a name of its own")
+    if unknown := sorted(parent for parent in children if parent and parent not in names):
+        raise ValueError(f"the parent {quoted(unknown[0])} does not exist")
+
+    def fewest(name: str | None, wanted: int | None, depth: int) -> int:
+        if depth > _DEEPEST:
+            raise ValueError(f"they are nested more than {_DEEPEST} deep")
+        below = children[name]
+        names.difference_update(part.name for part in below)
+        if wanted and wanted > len(below):
+            notes.warn(f"minSubGroup is {wanted}, and there are only {len(below)} subgroups to meet it")
+        sizes = (max(part.min_member, fewest(part.name, part.min_parts, depth + 1)) for part in below)
+        return min(sum(sorted(sizes)[:wanted]), MOST_MEMBERS)
+
+    total = fewest(None, min_parts, 0)
+    if names:
+        raise ValueError(f"the parents of {quoted(min(names))} form a loop")
+    return total
+
+
+def _part(sub_group: SubGroup, notes: Notes) -> Part:
+    where = f"subGroup {quoted(sub_group.name)}"
+    min_parts = sub_group.min_sub_group
+    return Part(
+        sub_group.name,
+        sub_group.parent or None,
+        count(f"{where}: minMember", sub_group.min_member or 0, notes),
+        None if min_parts is None else count(f"{where}: minSubGroup", min_parts, notes),
+        notes.essential(where, kai_limit, sub_group.topology_constraint),
+    )

@@ -1,0 +1,1 @@
+"""Gangs, queues and priorities that pods take from their owners."""

@@ -1,0 +1,55 @@
+"""Finding the owners of a pod."""
+
+from typing import NamedTuple
+
+from moorage.model.reasons import Reason, Verdict
+from moorage.objects.kinds import OWNER_KINDS, Kind, kind_of
+from moorage.objects.owners.table import RULES
+from moorage.objects.reading import Reading
+from moorage.objects.wire.meta import Metadata, Object
+
+_LONGEST_CHAIN = 8
+_NAMED_BY_LABEL = {
+    rule.named_by: kind for kind in OWNER_KINDS if (rule := RULES.get(kind.kind)) and rule.named_by
+}
+
+
+class Owner(NamedTuple):
+    kind: Kind
+    wire: Object
+
+
+def owners_of(pod: Metadata, reading: Reading) -> list[Owner]:
+    """The owners that have been seen, nearest first. One that is still to come becomes an obstacle."""
+    chain: list[Owner] = []
+    owned = pod
+    while len(chain) < _LONGEST_CHAIN and (owner := _controller(owned, reading)):
+        chain.append(owner)
+        owned = owner.wire.metadata
+    for label, kind in _NAMED_BY_LABEL.items():
+        name = pod.labels.get(label)
+        unseen = name and all(each.kind is not kind for each in chain)
+        if unseen and (owner := _find(kind, pod.namespace, name or "", "", reading)):
+            chain.append(owner)
+    return chain
+
+
+def _controller(metadata: Metadata, reading: Reading) -> Owner | None:
+    if not metadata.owner_references:
+        return None
+    reference = metadata.owner_references[0]
+    if not reference.controller:
+        reference = next((each for each in metadata.owner_references if each.controller), reference)
+    kind = kind_of(reference.api_version, reference.kind)
+    if kind is None or not kind.owner:
+        return None
+    return _find(kind, metadata.namespace, reference.name, reference.uid, reading)
+
+
+def _find(kind: Kind, namespace: str, name: str, uid: str, reading: Reading) -> Owner | None:
+    wire: Object | None = reading.lookup(kind, f"{namespace}/{name}")
+    if wire is not None and (not uid or wire.metadata.uid in ("", uid)):
+        return Owner(kind, wire)
+    if reading.awaits(kind):
+        reading.block(Verdict(Reason.GROUP_MISSING, f"waits for its owner, {kind.kind}/{name}, to be seen"))
+    return None

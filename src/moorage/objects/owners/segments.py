@@ -1,0 +1,30 @@
+"""KAI's segments: a gang's workers cut into parts of a fixed size, each with its own network limit."""
+
+from collections.abc import Mapping
+
+from moorage.model.groups import Part
+from moorage.objects import keys
+from moorage.objects.groups import MOST_MEMBERS
+from moorage.objects.owners.table import MOST_PARTS, Gang
+from moorage.objects.scalars import parse_int
+from moorage.objects.topology.network import kai_limit
+from moorage.objects.wire.kai import TopologyConstraint
+
+
+def segmented(gang: Gang, annotations: Mapping[str, str]) -> tuple[Gang, int | None]:
+    """The gang with its segments, and their size if it has any. Raises ValueError."""
+    if gang.workers is None or not annotations.get(keys.SEGMENT_SIZE):
+        return gang, None
+    name, workers = gang.workers
+    size = parse_int(annotations[keys.SEGMENT_SIZE], 1, MOST_MEMBERS)
+    count = -(-workers // size)
+    if count > MOST_PARTS:
+        raise ValueError(f"it makes more than {MOST_PARTS} segments")
+    stated = (keys.KAI_TOPOLOGY, keys.SEGMENT_REQUIRED_PLACEMENT, keys.SEGMENT_PREFERRED_PLACEMENT)
+    network = kai_limit(TopologyConstraint(*(annotations.get(key, "") for key in stated)))
+    needed = sum(part.min_member for part in gang.parts if part.name == name)
+    others = (part for part in gang.parts if part.name != name)
+    segments = (
+        Part(f"{name}-{i}", name, max(0, min(size, needed - i * size)), network=network) for i in range(count)
+    )
+    return gang._replace(parts=(*others, Part(name), *segments)), size

@@ -1,0 +1,92 @@
+"""One model object from several sources: two dialects may use a name, and many pods imply one group."""
+
+from dataclasses import dataclass
+
+from moorage.model import events
+from moorage.model.events import Event, Gone
+from moorage.model.groups import Group
+from moorage.model.numa import NodeZones
+from moorage.model.queues import Queue
+from moorage.model.reasons import Problem
+from moorage.objects.kinds import KINDS, POD, Kind
+
+CONTESTED = frozenset({Group, Queue, NodeZones})
+
+
+@dataclass(slots=True, eq=False)
+class _Version:
+    kind: Kind
+    value: events.Object
+    sources: int = 1
+
+    def precedence(self) -> tuple[object, ...]:
+        """The kind listed first wins. Of implied groups the largest does: a minimum grows as pods appear."""
+        value = self.value
+        size = (
+            (-value.min_member, -len(value.parts), value.network is None) if isinstance(value, Group) else ()
+        )
+        return KINDS.index(self.kind), size, repr(value)
+
+
+class Rivals:
+    """Chooses among the versions of each contested object, whatever order they came in."""
+
+    def __init__(self) -> None:
+        self._versions: dict[tuple[type, str], list[_Version]] = {}  # the winner first
+        self._clashes: dict[tuple[type, str], list[Problem]] = {}
+        self._reported: set[Problem] = set()
+
+    def enter(self, kind: Kind, value: events.Object) -> list[Event]:
+        name = (type(value), value.key)
+        versions = self._versions.setdefault(name, [])
+        if version := _find(versions, kind, value):
+            version.sources += 1
+            return []
+        versions.append(_Version(kind, value))
+        if len(versions) > 1:
+            versions.sort(key=_Version.precedence)
+            self._check(name)
+        return [value] if versions[0].value is value else []
+
+    def leave(self, kind: Kind, value: events.Object) -> list[Event]:
+        name = (type(value), value.key)
+        versions = self._versions[name]
+        version = _find(versions, kind, value)
+        assert version is not None
+        version.sources -= 1
+        if version.sources:
+            return []
+        was_winner = version is versions[0]
+        versions.remove(version)
+        if not versions:
+            del self._versions[name]
+            return [Gone(type(value), value.key)]
+        self._check(name)
+        return [versions[0].value] if was_winner else []
+
+    def problems(self) -> list[Problem]:
+        return [problem for problems in self._clashes.values() for problem in problems]
+
+    def new_problems(self) -> list[Problem]:
+        before, self._reported = self._reported, set(self.problems())
+        return [problem for problem in self.problems() if problem not in before]
+
+    def _check(self, name: tuple[type, str]) -> None:
+        winner, *others = self._versions[name]
+        used = f"{winner.kind.api_version} {winner.kind.kind}"
+        self._clashes[name] = [
+            Problem.about(
+                kind.kind, name[1], f"this {kind.api_version} object is ignored: a {used} has its name"
+            )
+            for kind in (other.kind for other in others)
+            if kind not in (winner.kind, POD)
+        ]
+        if not self._clashes[name]:
+            del self._clashes[name]
+
+
+def _find(versions: list[_Version], kind: Kind, value: events.Object) -> _Version | None:
+    for version in versions:
+        if version.kind is kind and (version.value is value or version.value == value):
+            return version
+    return None

@@ -1,0 +1,1 @@
+"""NUMA zones and the network's tree."""

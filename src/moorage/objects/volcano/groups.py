@@ -1,0 +1,55 @@
+"""Volcano's PodGroup."""
+
+from msgspec.structs import replace
+
+from moorage.model.groups import Dialect, Group, PartPolicy
+from moorage.model.queues import DEFAULT_QUEUE
+from moorage.model.selectors import Selector
+from moorage.objects.core.priorities import group_priority
+from moorage.objects.core.selectors import optional_selector
+from moorage.objects.groups import count, is_admitted, plain_group, with_min_resources
+from moorage.objects.reading import Notes, Reading
+from moorage.objects.scalars import quoted
+from moorage.objects.topology.network import volcano_limit
+from moorage.objects.wire.volcano import PodGroup, SubGroupPolicy
+
+
+def read_group(wire: PodGroup, reading: Reading) -> tuple[Group]:
+    spec = wire.spec
+    group = with_min_resources(
+        plain_group(wire.metadata, Dialect.VOLCANO, reading), spec.min_resources, reading
+    )
+    priority, preempts = group_priority(spec.priority_class_name, reading)
+    minimum = count("minMember", spec.min_member, reading)
+    roles = {
+        role: count(f"minTaskMember.{role}", least, reading) for role, least in spec.min_task_member.items()
+    }
+    group = replace(
+        group,
+        priority=priority,
+        queue=spec.queue or DEFAULT_QUEUE,
+        min_member=minimum,
+        role_minimums={role: least for role, least in roles.items() if least}
+        if sum(roles.values()) <= minimum
+        else {},
+        part_policies=tuple(filter(None, (_policy(policy, reading) for policy in spec.sub_group_policy))),
+        network=reading.essential("networkTopology", volcano_limit, spec.network_topology),
+        tenure=replace(group.tenure, preempts=preempts),
+        admitted=is_admitted(wire.status),
+    )
+    return (replace(group, obstacle=reading.obstacle),)
+
+
+def _policy(policy: SubGroupPolicy, notes: Notes) -> PartPolicy | None:
+    where = f"subGroupPolicy {quoted(policy.name)}"
+    if not policy.match_label_keys:
+        notes.warn(f"{where} has no matchLabelKeys, so it matches no pod")
+        return None
+    return PartPolicy(
+        policy.name,
+        policy.match_label_keys,
+        notes.essential(where, optional_selector, policy.label_selector) or Selector(),
+        count(f"{where}: subGroupSize", policy.sub_group_size, notes) or 1,
+        count(f"{where}: minSubGroups", policy.min_sub_groups, notes),
+        notes.essential(where, volcano_limit, policy.network_topology),
+    )

@@ -1,0 +1,148 @@
+"""Reservations: their placeholders, their owners, and what their status remembers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorage.model.groups import Reference
+from moorage.model.reservations import Reservation, ReservationPhase
+from moorage.model.tasks import Task
+from moorage.objects import keys
+from moorage.objects.core.pods import read_pod
+from moorage.objects.core.priorities import group_priority
+from moorage.objects.core.selectors import label_selector
+from moorage.objects.groups import count
+from moorage.objects.reading import Notes, Reading
+from moorage.objects.scalars import parse_time, parse_wait, quoted
+from moorage.objects.wire import volcano
+from moorage.objects.wire.meta import Metadata
+from moorage.objects.wire.pod import Pod
+
+_MOST_PLACEHOLDERS = 20_000
+
+
+def read_reservation(wire: volcano.Reservation, reading: Reading) -> tuple[Reservation]:
+    """One that is unusable keeps its placeholders, with the fault as their obstacle, and so holds nothing."""
+    metadata, spec = wire.metadata, wire.spec
+    created = reading.created(wire)
+    stated_start = metadata.annotations.get(keys.START_TIME)
+    start = reading.essential(keys.START_TIME, parse_time, stated_start) if stated_start else None
+    expires = _expiry(spec, created, reading)
+    tasks = [
+        placeholder
+        for task in _usable_tasks(spec, reading)
+        for placeholder in _placeholders(wire, task, reading)
+    ]
+    minimum = count("minAvailable", spec.min_available, reading) or len(tasks)
+    if tasks and minimum > len(tasks):
+        reading.refuse(f"minAvailable is {minimum}, and its tasks have only {len(tasks)} replicas")
+    priority = group_priority(spec.priority_class_name, reading)[0] if spec.priority_class_name else None
+    ours = not spec.scheduler_name or reading.is_ours(spec.scheduler_name)
+    selectors = (
+        reading.optional("owners", label_selector, each.label_selector)
+        for each in spec.owners
+        if each.label_selector
+    )
+    reservation = Reservation(
+        metadata.key,
+        metadata.namespace,
+        metadata.uid,
+        (),
+        minimum,
+        created,
+        ours,
+        max((task.priority for task in tasks), default=0) if priority is None else priority,
+        spec.queue or None,
+        {task.name: task.reservation_node_names for task in spec.tasks if task.reservation_node_names},
+        _owner_references(wire, reading),
+        tuple(filter(None, selectors)),
+        start,
+        expires,
+    )
+    settled = tuple(
+        replace(task, group=reservation.group, ours=ours, foreign=not ours, obstacle=reading.obstacle)
+        for task in tasks
+    )
+    return (_with_status(replace(reservation, tasks=settled), wire.status),)
+
+
+def _expiry(spec: volcano.ReservationSpec, created: float, notes: Notes) -> float | None:
+    """The earlier of the two, if both are given. A ttl of 0 means never."""
+    ttl = notes.essential("ttl", parse_wait, str(spec.ttl)) if spec.ttl else None
+    expires = notes.essential("expires", parse_time, spec.expires) if spec.expires else None
+    return min((end for end in (created + ttl if ttl else None, expires) if end is not None), default=None)
+
+
+def _usable_tasks(spec: volcano.ReservationSpec, notes: Notes) -> tuple[volcano.ReservationTask, ...]:
+    total = sum(count(f"task {quoted(task.name)}: replicas", task.replicas, notes) for task in spec.tasks)
+    if not total:
+        notes.refuse("it has no task with any replicas")
+    elif total > _MOST_PLACEHOLDERS:
+        notes.refuse(f"it has more than {_MOST_PLACEHOLDERS} replicas")
+    elif len({task.name for task in spec.tasks}) < len(spec.tasks):
+        notes.refuse("each task needs a name of its own")
+    else:
+        return spec.tasks
+    return ()
+
+
+def _placeholders(wire: volcano.Reservation, task: volcano.ReservationTask, reading: Reading) -> list[Task]:
+    own, template = wire.metadata, task.template
+    annotations = (
+        {keys.NUMA_POLICY: task.topology_policy} if task.topology_policy else {}
+    ) | template.metadata.annotations
+    metadata = Metadata(
+        f"{own.name}-{task.name}",
+        own.namespace,
+        creation_timestamp=own.creation_timestamp,
+        labels=template.metadata.labels,
+        annotations=annotations,
+    )
+    spec = replace(template.spec, scheduler_name=wire.spec.scheduler_name, node_name="", scheduling_gates=())
+    aside = reading.aside()
+    model = read_pod(Pod(metadata, spec), aside)[-1]
+    assert isinstance(model, Task)
+    reading.adopt(aside, f"task {quoted(task.name)}: ")
+    # A generic ephemeral volume is made for a pod, so a placeholder never has one.
+    model = replace(
+        model, role=task.name, mounts=tuple(mount for mount in model.mounts if not mount.ephemeral)
+    )
+    return [
+        replace(model, key=f"{model.key}-{i}", uid=f"{own.uid}/{task.name}-{i}") for i in range(task.replicas)
+    ]
+
+
+def _owner_references(wire: volcano.Reservation, notes: Notes) -> tuple[Reference, ...]:
+    references = []
+    for owner in filter(None, (each.object for each in wire.spec.owners)):
+        if owner.namespace not in ("", wire.metadata.namespace):
+            notes.warn(f"owners: it cannot be claimed from the namespace {quoted(owner.namespace)}")
+        else:
+            references.append(Reference(owner.kind, owner.name, owner.uid))
+    return tuple(references)
+
+
+def _with_status(reservation: Reservation, status: Mapping[str, Any]) -> Reservation:
+    """Whatever in the status is not as Moorage writes it is passed over."""
+    phase = _text(status.get("state"), "phase")
+    owner = _text(status.get("currentOwner"), "name")
+    listed = status.get("placements")
+    known = {task.key for task in reservation.tasks}
+    placements = {
+        key: entry
+        for entry in (listed if isinstance(listed, list | tuple) else ())
+        if (key := f"{reservation.namespace}/{_text(entry, 'name')}") in known
+    }
+    return replace(
+        reservation,
+        phase=ReservationPhase(phase) if phase in tuple(ReservationPhase) else ReservationPhase.PENDING,
+        nodes={key: node for key, entry in placements.items() if (node := _text(entry, "node"))},
+        handed_over=frozenset(key for key, entry in placements.items() if entry.get("handedOver") is True),
+        current_owner=f"{reservation.namespace}/{owner}" if owner else None,
+    )
+
+
+def _text(holder: object, field: str) -> str:
+    value = holder.get(field) if isinstance(holder, dict) else None
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,55 @@
+"""GPU shares as Volcano's device plugin has them."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+
+from moorage.model.gpus import CardSet, Protocol, Share
+from moorage.objects import keys
+from moorage.objects.reading import Notes
+from moorage.objects.scalars import parse_int
+from moorage.resources import Resources
+
+SHARE_RESOURCES = (keys.VOLCANO_GPU_MEMORY, keys.VOLCANO_GPU_NUMBER)
+
+_MOST_CARDS = 1024
+
+
+def volcano_share(request: Resources) -> Share | None:
+    if keys.VOLCANO_GPU_MEMORY not in request and keys.VOLCANO_GPU_NUMBER not in request:
+        return None
+    memory, number = (request.amount(name) for name in SHARE_RESOURCES)
+    if memory and number:
+        raise ValueError(f"{keys.VOLCANO_GPU_MEMORY} and {keys.VOLCANO_GPU_NUMBER} exclude each other")
+    if number:
+        return Share(Protocol.VOLCANO, Fraction(1), devices=min(number.units, 2**31 - 1))
+    return Share(Protocol.VOLCANO, memory=memory.fraction) if memory else None
+
+
+def volcano_card_memory(capacity: Resources) -> Fraction | None:
+    """MiB of each card of a node that runs Volcano's device plugin."""
+    memory, number = (capacity.amount(name) for name in SHARE_RESOURCES)
+    return memory.fraction / number.units if memory and number else None
+
+
+def volcano_cards(capacity: Resources, annotations: Mapping[str, str], notes: Notes) -> CardSet | None:
+    number = capacity.amount(keys.VOLCANO_GPU_NUMBER).units
+    if number > _MOST_CARDS:
+        notes.warn(f"{keys.VOLCANO_GPU_NUMBER}: only the first {_MOST_CARDS} cards are used")
+    if not number:
+        if not capacity.is_zero(keys.VOLCANO_GPU_MEMORY):
+            notes.warn(
+                f"it has {keys.VOLCANO_GPU_MEMORY} and no {keys.VOLCANO_GPU_NUMBER}, so it has no cards"
+            )
+        return None
+    listed = (entry for entry in annotations.get(keys.UNHEALTHY_GPUS, "").split(",") if entry.strip())
+    unhealthy = {notes.optional(keys.UNHEALTHY_GPUS, _card_index, entry) for entry in listed}
+    healthy = tuple(index for index in range(min(number, _MOST_CARDS)) if index not in unhealthy)
+    return CardSet(Protocol.VOLCANO, keys.VOLCANO_GPU_NUMBER, volcano_card_memory(capacity), healthy)
+
+
+def parse_card_indices(text: str) -> tuple[str, ...]:
+    return tuple(str(index) for index in sorted({_card_index(entry) for entry in text.split(",")}))
+
+
+def _card_index(text: str) -> int:
+    return parse_int(text.strip(), 0, 2**31 - 1)
