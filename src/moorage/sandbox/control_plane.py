@@ -104,13 +104,15 @@ class ControlPlane:
             "--secure-port=0",
         )
 
-    def start_kube_scheduler(self, name: str = "default-scheduler") -> Process:
+    def start_kube_scheduler(self, name: str = "default-scheduler", **overrides: object) -> Process:
+        """`overrides` replace top-level fields of its KubeSchedulerConfiguration."""
         configuration = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
             "leaderElection": {"leaderElect": False},
             "profiles": [{"schedulerName": name}],
+            **overrides,
         }
         path = self.folder / "kube-scheduler.json"
         path.write_text(json.dumps(configuration))

@@ -10,6 +10,8 @@ LAYOUT_ANNOTATION = "sandbox.moorage.dev/numa"
 LOCAL_COST, REMOTE_COST = 10, 20
 MOST_ZONES = 8
 
+Policy = Literal["none", "best-effort", "restricted", "single-numa-node"]
+
 
 class Zone(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     id: Annotated[int, msgspec.Meta(ge=0, lt=64)]
@@ -28,7 +30,7 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     """The CPU manager is static. The memory manager is too, if the zones list memory."""
 
     zones: Annotated[tuple[Zone, ...], msgspec.Meta(min_length=1, max_length=MOST_ZONES)]
-    policy: Literal["none", "best-effort", "restricted", "single-numa-node"] = "single-numa-node"
+    policy: Policy = "single-numa-node"
     scope: Literal["container", "pod"] = "container"
     prefer_closest: bool = False
     lock_memory: bool = True

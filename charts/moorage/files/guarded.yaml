@@ -1,0 +1,35 @@
+# Labels and annotations that tenants cannot add, change or remove once their pod is bound.
+prefixes:
+  - moorage.dev/           # expected run time, promised end
+  - nvidia.com/container.  # a container's share
+  - runai-gpu-group        # its cards
+keys:
+  # Share
+  - gpu-fraction
+  - gpu-memory
+  - gpu-fraction-num-devices
+  - gpu-fraction-container-name
+  - received-resource-type
+  # Card and zones
+  - runai/shared-gpu-configmap
+  - volcano.sh/gpu-index
+  - volcano.sh/predicate-time
+  - volcano.sh/topology-decision
+  # Queue, directly or through a group
+  - kai.scheduler/queue
+  - scheduling.volcano.sh/queue-name
+  - volcano.sh/queue-name
+  - pod-group-name
+  - scheduling.k8s.io/group-name
+  - scheduling.x-k8s.io/pod-group
+  - kai.scheduler/subgroup-name
+  - kai.scheduler/skip-podgrouper
+  - volcano.sh/task-spec
+  # Preemptibility
+  - priorityClassName
+  - kai.scheduler/preemptibility
+  - kai.scheduler/task-priority
+  - volcano.sh/preemptable
+  - volcano.sh/task-priority
+  - volcano.sh/revocable-zone
+  - volcano.sh/cooldown-time

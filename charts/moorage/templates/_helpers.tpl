@@ -1,0 +1,71 @@
+{{- define "moorage.name" -}}
+{{ ternary .Release.Name (printf "%s-moorage" .Release.Name) (contains "moorage" .Release.Name) | trunc 48 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "moorage.image" -}}
+{{ required "Set image.repository to an image built from Moorage's Dockerfile" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* Not empty when the release takes part in sharing GPUs. */}}
+{{- define "moorage.shares" -}}
+{{ if and .Values.sharing.enabled (not .Values.dryRun) }}true{{ end }}
+{{- end }}
+
+{{- define "moorage.selector" -}}
+app.kubernetes.io/name: moorage
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "moorage.labels" -}}
+{{ include "moorage.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The part of a pod's spec that the scheduler and the webhook share. Takes the root and the pod's selector. */}}
+{{- define "moorage.pod" -}}
+{{- $values := .root.Values -}}
+priorityClassName: {{ $values.priorityClassName | quote }}
+imagePullSecrets: {{ toJson $values.imagePullSecrets }}
+nodeSelector: {{ toJson $values.nodeSelector }}
+tolerations: {{ toJson $values.tolerations }}
+enableServiceLinks: false
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- .selector | nindent 8 }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "moorage.container" -}}
+image: {{ include "moorage.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* Gives the scheduler's account a ClusterRole or, with a namespace, a Role. */}}
+{{- define "moorage.binding" -}}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ .role }}
+  {{- with .namespace }}
+  namespace: {{ . }}
+  {{- end }}
+  labels: {{- include "moorage.labels" .root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "moorage.name" .root }}, namespace: {{ .root.Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,54 @@
+{{- if and .Values.policy.enabled (not .Values.dryRun) }}
+{{- $name := printf "%s-bound-pods" (include "moorage.name" .) }}
+{{- $guarded := .Files.Get "files/guarded.yaml" | fromYaml }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "moorage.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods, pods/status]
+  matchConditions:
+    - name: bound-by-moorage
+      expression: >-
+        oldObject.spec.?nodeName.orValue("") != ""
+        && oldObject.spec.schedulerName in {{ toJson .Values.schedulerNames }}
+  variables:
+    {{- range $map := list "labels" "annotations" }}
+    - name: {{ $map }}Before
+      expression: oldObject.metadata.?{{ $map }}.orValue({})
+    - name: {{ $map }}After
+      expression: object.metadata.?{{ $map }}.orValue({})
+    - name: {{ $map }}Edited
+      expression: >-
+        variables.{{ $map }}After.filter(key, variables.{{ $map }}Before[?key] != variables.{{ $map }}After[?key])
+        + variables.{{ $map }}Before.filter(key, !(key in variables.{{ $map }}After))
+    {{- end }}
+    - name: guarded
+      expression: >-
+        (variables.labelsEdited + variables.annotationsEdited).filter(key,
+          key in {{ toJson $guarded.keys }}
+          || {{ toJson $guarded.prefixes }}.exists(prefix, key.startsWith(prefix)))
+  validations:
+    - expression: >-
+        size(variables.guarded) == 0
+        || request.userInfo.username in {{ toJson .Values.policy.exemptUsers }}
+        || authorizer.group("").resource("pods").subresource("binding").check("create").allowed()
+      messageExpression: variables.guarded[0] + " cannot be changed once the pod is bound"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "moorage.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}

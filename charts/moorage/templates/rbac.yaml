@@ -1,0 +1,68 @@
+{{- $name := include "moorage.name" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "moorage.labels" . | nindent 4 }}
+---
+# Also all that `moorage why`, `queues` and `snapshot` need: bind it to the people who may see every pod.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-read
+  labels: {{- include "moorage.labels" . | nindent 4 }}
+rules:
+  {{- range $group, $resources := .Files.Get "files/watched.yaml" | fromYaml }}
+  - apiGroups: [{{ quote $group }}]
+    resources: {{ toJson $resources }}
+    verbs: [list, watch]
+  {{- end }}
+---
+{{ include "moorage.binding" (dict "root" . "role" (printf "%s-read" $name)) }}
+{{- if not .Values.dryRun }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-schedule
+  labels: {{- include "moorage.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/binding, pods/eviction, events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status, persistentvolumes, persistentvolumeclaims]
+    verbs: [patch]
+  - apiGroups: [scheduling.volcano.sh]
+    # Volcano's PodGroup has no status subresource.
+    resources: [podgroups, queues/status, reservations/status]
+    verbs: [patch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues]
+    verbs: [create]
+  - apiGroups: [scheduling.run.ai]
+    resources: [podgroups/status, queues/status]
+    verbs: [patch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups/status]
+    verbs: [patch]
+---
+{{ include "moorage.binding" (dict "root" . "role" (printf "%s-schedule" $name)) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-lead
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "moorage.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update]
+---
+{{ include "moorage.binding" (dict "root" . "role" (printf "%s-lead" $name) "namespace" .Release.Namespace) }}
+{{- end }}

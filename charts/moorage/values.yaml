@@ -1,0 +1,58 @@
+image:
+  # Build it from the Dockerfile and push it to a registry of yours.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Moorage places the pods whose spec.schedulerName is one of these.
+schedulerNames: [moorage]
+# The content of the file given to --config. A change reaches the scheduler without a restart.
+settings: {}
+# Log decisions and write nothing. The account is then read-only, and no webhook or policy is installed.
+dryRun: false
+
+scheduler:
+  # For each shard: one leader, and the rest standing by.
+  replicas: 2
+  shards: 1
+  # A node label whose values are never split between shards.
+  shardBy: ""
+  extraArgs: []
+  resources:
+    requests: {cpu: "1", memory: 512Mi}
+    limits: {memory: 2Gi}
+
+# Fractions of a GPU by KAI's protocol: an admission webhook, and a holder pod for each shared card.
+sharing:
+  enabled: true
+  holderNamespace: kai-resource-reservation
+  webhook:
+    replicas: 2
+    # A kubernetes.io/tls Secret of yours. By default Helm makes a certificate and keeps it across upgrades.
+    existingSecret: ""
+    # With existingSecret: the authority's certificate in PEM, or annotations that have it injected.
+    caCertificate: ""
+    annotations: {}
+    resources:
+      requests: {cpu: 50m, memory: 96Mi}
+      limits: {memory: 256Mi}
+
+# Stops tenants from editing, on a bound pod, the labels and annotations that its charge rests on.
+policy:
+  enabled: true
+  # Whoever may bind pods in all namespaces is exempt too. These two put pods into groups.
+  exemptUsers:
+    - system:serviceaccount:volcano-system:volcano-controllers
+    - system:serviceaccount:kai-scheduler:pod-grouper
+
+metrics:
+  # Needs the Prometheus operator.
+  podMonitor: false
+
+# For the scheduler's and the webhook's pods.
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}

@@ -1,0 +1,45 @@
+"""The GPU nodes that a new sandbox starts with."""
+
+from collections.abc import Iterator
+
+from moorage.objects import keys
+from moorage.sandbox.api import Json
+from moorage.sandbox.kubelet.layout import Layout, Policy, Zone
+from moorage.sandbox.kubelet.machine import GPU
+
+RACK = "sandbox.moorage.dev/rack"
+ZONE = "topology.kubernetes.io/zone"
+NODES_PER_RACK = 2
+RACKS_PER_ZONE = 2
+CPUS, MEMORY, CARD_MEBIBYTES = 96, "768Gi", 81920
+
+
+def hardware(nodes: int, gpus: int, numa_policy: Policy | None) -> Iterator[Json]:
+    """The nodes, and the objects that a GPU cluster has beside them."""
+    yield _object("node.k8s.io/v1", "RuntimeClass", "nvidia", handler="nvidia")
+    levels = [{"nodeLabel": ZONE, "alias": "zone"}, {"nodeLabel": RACK, "alias": "rack"}]
+    yield _object("kai.scheduler/v1alpha1", "Topology", "sandbox", spec={"levels": levels})
+    for index in range(nodes):
+        yield _node(index, gpus, numa_policy)
+
+
+def _node(index: int, gpus: int, numa_policy: Policy | None) -> Json:
+    name, rack = f"gpu-{index}", index // NODES_PER_RACK
+    capacity = {"cpu": str(CPUS), "memory": MEMORY, "ephemeral-storage": "2Ti", "pods": "110", GPU: str(gpus)}
+    ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+    node = _object("v1", "Node", name, status={"capacity": capacity, "conditions": [ready]})
+    node["metadata"]["labels"] = {
+        keys.HOSTNAME: name,
+        "kubernetes.io/os": "linux",
+        ZONE: f"zone-{rack // RACKS_PER_ZONE}",
+        RACK: f"rack-{rack}",
+        keys.NVIDIA_MEMORY: str(CARD_MEBIBYTES),
+    }
+    if numa_policy:
+        zones = tuple(Zone(zone, {"cpu": CPUS // 2, GPU: (gpus + 1 - zone) // 2}) for zone in (0, 1))
+        node["metadata"]["annotations"] = Layout(zones, numa_policy).annotation()
+    return node
+
+
+def _object(api_version: str, kind: str, name: str, **fields: object) -> Json:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}

@@ -1,0 +1,59 @@
+"""The chart's files, and what Helm makes of them."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from moorage.objects.kinds import KINDS
+from moorage.sandbox.programs import program
+
+CHART = Path(__file__).parents[2] / "charts/moorage"
+
+
+def helm_template(*settings):
+    flags = [f"--set={setting}" for setting in ("image.repository=moorage", *settings)]
+    command = [program("helm"), "template", "moorage", CHART, "--kube-version=1.34.3", *flags]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def rendered(*settings):
+    result = helm_template(*settings)
+    assert result.returncode == 0, result.stderr
+    return [manifest for manifest in yaml.safe_load_all(result.stdout) if manifest]
+
+
+def test_the_account_may_watch_what_the_scheduler_reads_and_no_more():
+    watched = yaml.safe_load((CHART / "files/watched.yaml").read_text())
+    granted = {(group, resource) for group, resources in watched.items() for resource in resources}
+    needed = {(kind.group, kind.plural) for kind in KINDS}
+    assert granted == needed | {("apiextensions.k8s.io", "customresourcedefinitions")}
+
+
+def test_a_dry_run_can_change_nothing():
+    manifests = rendered("dryRun=true")
+    assert {verb for one in manifests for rule in one.get("rules", ()) for verb in rule["verbs"]} == {
+        "list",
+        "watch",
+    }
+    assert [one["kind"] for one in manifests if one["apiVersion"].startswith("admission")] == []
+
+
+def test_each_shard_has_its_own_deployment():
+    manifests = rendered("scheduler.shards=3", "sharing.enabled=false")
+    pods = [one["spec"]["template"]["spec"] for one in manifests if one["kind"] == "Deployment"]
+    names = [{entry["name"]: entry["value"] for entry in pod["containers"][0]["env"]} for pod in pods]
+    assert [(env["SCHEDULER_POD_NAME"], env["SCHEDULER_NUM"]) for env in names] == [
+        (f"moorage-scheduler-{shard}", "3") for shard in range(3)
+    ]
+
+
+@pytest.mark.parametrize(
+    "setting, named",
+    [("image.repository=", "image.repository"), ("scheduler.shards=0", "shards"), ("dryrun=true", "dryrun")],
+)
+def test_a_bad_value_is_named(setting, named):
+    result = helm_template(setting)
+    assert result.returncode != 0
+    assert named in result.stderr

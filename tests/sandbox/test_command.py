@@ -1,0 +1,53 @@
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from moorage.sandbox.scheduler import MOORAGE
+from tests.support.waiting import eventually
+
+EXAMPLES = Path(__file__).parents[2] / "examples/sandbox"
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    command = [*MOORAGE, "sandbox", "--numa", "best-effort"]
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=env, start_new_session=True
+    ) as process:
+        yield process
+        process.kill()
+
+
+def test_the_manuals_walk_through(sandbox, tmp_path):
+    printed = iter(sandbox.stdout.readline, "")
+    exports = next(line for line in printed if "export" in line) + next(printed)
+
+    def kubectl(arguments):
+        script = f"{exports}kubectl --cache-dir={tmp_path}/cache {arguments}"
+        return subprocess.check_output(script, shell=True, text=True, cwd=EXAMPLES)
+
+    kubectl("apply -f training.yaml -f notebook.yaml")
+    eventually(lambda: kubectl("get pods").count("Running") == 4)
+    kubectl("apply -f tuning.yaml")
+    eventually(lambda: kubectl("get pods -l job-name=tune -o yaml").count("InsufficientResources") == 2)
+    assert "sandbox.moorage.dev/devices: GPU-" in kubectl("get pod notebook -o yaml")
+
+    children = psutil.Process(sandbox.pid).children(recursive=True)
+    os.killpg(sandbox.pid, signal.SIGINT)
+    assert sandbox.wait(60) == 0
+    assert [child for child in children if child.is_running()] == []
+    assert list(tmp_path.glob("moorage-*")) == []
+
+
+def test_bad_settings_are_refused_before_anything_starts(tmp_path):
+    (tmp_path / "settings.yaml").write_text("polcy: spread")
+    result = subprocess.run(
+        [*MOORAGE, "sandbox", "--config", tmp_path / "settings.yaml"], capture_output=True
+    )
+    assert (result.returncode, result.stdout) == (2, b"")
+    assert b"polcy" in result.stderr
