@@ -16,9 +16,11 @@ from moorage.views.text import printable
 # Command NAME is the function, or the typer.Typer, called NAME in moorage.cli.NAME.
 COMMANDS = (
     "plan",
+    "run",
     "why",
     "queues",
     "snapshot",
+    "sandbox",
 )
 
 
