@@ -1,6 +1,6 @@
 """The network's tree, and limits on how far a gang may spread over it."""
 
-from moorage.model.selectors import Selector
+from moorage.model.selectors import Labels, Selector
 from moorage.model.value import Key, Value
 
 
@@ -20,6 +20,7 @@ class Domain(Value, frozen=True):
     tier: int  # lower is closer
     members: tuple[DomainMember, ...] = ()
     tier_name: str = ""
+    labels: Labels = {}
 
 
 class Level(Value, frozen=True):

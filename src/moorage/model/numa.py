@@ -50,6 +50,7 @@ class NodeZones(Value, frozen=True):
     max_zones: int = 8
     fingerprint: str | None = None
     fingerprints_exclusive_pods: bool = False  # else it covers all pods
+    lags: bool = False  # it may be older than the pods, as in a live cluster; else it shows every bound pod
 
 
 ZoneAmounts = Mapping[int, Resources]  # what a pod has of each zone

@@ -1,0 +1,1 @@
+"""Which pods of a job go together, and seating them together."""

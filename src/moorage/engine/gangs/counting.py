@@ -1,0 +1,107 @@
+"""How many of some pods each domain could hold at most, without placing any."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.engine.cluster import Cluster
+from moorage.engine.columns import CPU_COLUMN, GPU_COLUMN, Ints, Mask
+from moorage.engine.gangs.stuck import Stuck
+from moorage.engine.jobs import Member
+from moorage.engine.kernels import kernel
+from moorage.engine.network.tiers import Tier
+from moorage.engine.shapes import Shape
+
+Floats = NDArray[np.float64]  # for sums over rows, which could wrap as integers
+
+_SHAPES_COUNTED = 8  # leaving the smaller ones out only loosens the bound
+_ROUNDING = 1 + 1e-9
+
+
+@kernel
+def count_slots(free: Ints, ask: Ints, rows: Ints, room: Mask) -> Floats:
+    """How many pods with this request each of the rows could take."""
+    slots = np.zeros(len(rows), np.float64)
+    for i in range(len(rows)):
+        row = rows[i]
+        if room[row]:
+            most = 2.0**31
+            for column in range(len(ask)):
+                if ask[column] > 0:
+                    most = min(most, np.floor(free[row, column] / ask[column] * _ROUNDING))
+            slots[i] = most
+    return slots
+
+
+class Tally:
+    """Upper bounds, as of when it was made: rules between pods can only lower them."""
+
+    def __init__(self, cluster: Cluster, members: Sequence[Member], within: Mask | None) -> None:
+        columns = cluster.columns
+        self.rows: Ints = np.arange(columns.size) if within is None else np.flatnonzero(within)
+        alike: dict[Shape, list[Member]] = {}
+        for member in members:
+            alike.setdefault(member.shape, []).append(member)
+        self._alike = dict(islice(alike.items(), _SHAPES_COUNTED))
+        self._slots = [
+            count_slots.run(columns.free, shape.ask, self.rows, cluster.packer.room(shape))
+            for shape in self._alike
+        ]
+        self._free = columns.free.take(self.rows, axis=0)
+        self._usable = sum(self._slots) > 0
+        self._largest = members[0].shape
+
+    def room(self, tier: Tier) -> Floats:
+        """For each domain, how many of the largest pods it could take; for sharers, its free cards."""
+        return self._free_in(tier, GPU_COLUMN) if self._largest.share else self._sum(tier, self._slots[0])
+
+    def fitting(self, tier: Tier) -> Ints:
+        """The domains that might hold them all, tightest first."""
+        fits = np.logical_and.reduce(
+            [fit >= len(alike) for fit, alike in zip(self._fits(tier), self._alike.values(), strict=True)]
+        )
+        domains = np.flatnonzero(fits[1:]) + 1
+        if len(domains) > 1:
+            keys = self._free_in(tier, CPU_COLUMN), self._free_in(tier, GPU_COLUMN), self.room(tier)
+            domains = domains[np.lexsort([key[domains] for key in keys])]
+        return domains
+
+    def shortfall(self, tier: Tier, domain: int) -> Stuck | None:
+        """Where the domain would run out, if it would."""
+        placed = 0
+        for fits, alike in zip(self._fits(tier), self._alike.values(), strict=True):
+            fit = int(fits[domain]) if domain else 0
+            if fit < len(alike):
+                return Stuck(alike[fit], placed + fit, fit)
+            placed += fit
+        return None
+
+    def roomiest(self, tier: Tier) -> int:
+        """The domain that could hold the most of them, or 0 if the tier has none."""
+        held = np.sum(self._fits(tier), axis=0)[1:]
+        return int(held.argmax()) + 1 if len(held) else 0
+
+    def _fits(self, tier: Tier) -> list[Floats]:
+        """For each shape and domain, how many of the pods fit after those of the shapes before."""
+        fits = []
+        left: dict[int, Floats] = {}
+        for slots, (shape, alike) in zip(self._slots, self._alike.items(), strict=True):
+            fit = np.minimum(self._sum(tier, slots), len(alike))
+            if len(self._alike) > 1:
+                asked = {column: float(amount) for column, amount in enumerate(shape.ask) if amount}
+                for column, amount in asked.items():
+                    if column not in left:
+                        left[column] = self._free_in(tier, column) * _ROUNDING
+                    fit = np.minimum(fit, np.maximum(left[column] // amount, 0))
+                for column, amount in asked.items():
+                    left[column] -= fit * amount
+            fits.append(fit)
+        return fits
+
+    def _free_in(self, tier: Tier, column: int) -> Floats:
+        return self._sum(tier, self._free[:, column] * self._usable)
+
+    def _sum(self, tier: Tier, by_row: Floats | Ints) -> Floats:
+        return np.bincount(tier.of_row[self.rows], by_row, len(tier.names)).astype(np.float64, copy=False)

@@ -1,0 +1,126 @@
+"""A job's sub-gangs as one tree, whichever dialect declared them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from moorage.engine.jobs import Member
+from moorage.model.groups import Group, Part
+from moorage.model.network import NetworkLimit
+from moorage.model.tasks import Task
+
+MAX_DEPTH = 32
+
+
+class Line:
+    """The waiting pods of one unit that have one shape and role, in their order."""
+
+    __slots__ = ("cursor", "index", "members", "role", "shape")
+
+    def __init__(self, first: Member, index: int) -> None:
+        self.shape, self.role, self.index = first.shape, first.task.role, index
+        self.members: list[Member] = []
+        self.cursor = 0  # none before it is free to take
+
+
+class Unit:
+    """A job or a sub-gang. It is met with `min_pods` pods beneath it and `min_children` children met."""
+
+    def __init__(
+        self,
+        name: str,
+        parent: Unit | None,
+        min_pods: int = 0,
+        min_children: int = 0,
+        limit: NetworkLimit | None = None,
+    ) -> None:
+        self.name, self.parent = name, parent
+        self.min_pods, self.min_children = min_pods, min_children
+        self.limit = limit if is_limit(limit) else None
+        self.children: list[Unit] = []
+        self.lines: list[Line] = []  # largest pods first
+        self.roles: set[str] = set()  # of the waiting pods beneath it
+        self.index = 0  # among its parent's children
+        self.line_cursor = self.child_cursor = 0  # none before these has a pod to take
+
+        # Of the pods that count towards the minimum.
+        self.pods = 0
+        self.met_children = 0
+        self.rows: dict[int, int] = {}  # how many sit on each, if it has a limit
+        if parent:
+            self.index = len(parent.children)
+            parent.children.append(self)
+            parent.met_children += self.met
+
+    @property
+    def met(self) -> bool:
+        return self.pods >= self.min_pods and self.met_children >= self.min_children
+
+    def upwards(self) -> Iterator[Unit]:
+        unit: Unit | None = self
+        while unit:
+            yield unit
+            unit = unit.parent
+
+    def count(self, change: int) -> None:
+        """Counts a pod of this unit in, or with -1 out."""
+        unit: Unit | None = self
+        child_change = 0
+        while unit:
+            was_met = unit.met
+            unit.pods += change
+            unit.met_children += child_change
+            child_change = unit.met - was_met
+            unit = unit.parent
+
+
+class Tree:
+    """A Volcano policy is a unit with no pods of its own, whose children are its sub-gangs."""
+
+    def __init__(self, group: Group | None) -> None:
+        self.too_deep = False
+        self._policies = group.part_policies if group else ()
+        self._parts: dict[str, Unit] = {}
+        self._sub_gangs: dict[tuple[int, tuple[str, ...]], Unit] = {}
+        if group is None:
+            self.root = Unit("", None, 1)
+            return
+        children: dict[str | None, list[Part]] = {}
+        for part in group.parts:
+            children.setdefault(part.parent, []).append(part)
+        needed = _needed(group.min_parts, children.get(None, [])) + len(self._policies)
+        self.root = Unit("", None, group.min_member, needed, group.network)
+        self._policy_units = [Unit(policy.name, self.root, 0, policy.min_parts) for policy in self._policies]
+        self._grow(self.root, children.pop(None, []), children, 1)
+
+    def unit_of(self, task: Task) -> Unit:
+        for i, policy in enumerate(self._policies):
+            values = tuple(task.labels.get(key, "") for key in policy.keys)
+            if values and all(values) and policy.selector.matches(task.labels):
+                if (i, values) not in self._sub_gangs:
+                    name = "/".join((policy.name, *values))
+                    self._sub_gangs[i, values] = Unit(
+                        name, self._policy_units[i], policy.size, 0, policy.network
+                    )
+                return self._sub_gangs[i, values]
+        return self._parts.get(task.part, self.root)
+
+    def _grow(
+        self, parent: Unit, parts: list[Part], children: dict[str | None, list[Part]], depth: int
+    ) -> None:
+        if parts and depth > MAX_DEPTH:
+            self.too_deep = True
+            return
+        for part in parts:
+            below = children.pop(part.name, [])
+            unit = Unit(part.name, parent, part.min_member, _needed(part.min_parts, below), part.network)
+            self._parts[part.name] = unit
+            self._grow(unit, below, children, depth + 1)
+
+
+def is_limit(limit: NetworkLimit | None) -> bool:
+    return limit is not None and (limit.required is not None or limit.preferred is not None)
+
+
+def _needed(stated: int | None, parts: list[Part]) -> int:
+    return len(parts) if stated is None or not parts else stated

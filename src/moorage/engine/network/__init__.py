@@ -1,0 +1,1 @@
+"""The network as tiers of domains over the rows."""

@@ -1,0 +1,1 @@
+"""NUMA zones as the kubelet will see them."""

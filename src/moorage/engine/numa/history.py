@@ -1,0 +1,190 @@
+"""One node's last export, and the pods that have come and gone since the moment that it shows."""
+
+import math
+from itertools import count
+
+from moorage.engine.columns import Ints
+from moorage.engine.jobs import Seat, Tenancy
+from moorage.engine.numa.admission import FIRST_RESOURCE
+from moorage.engine.numa.layout import Layout
+from moorage.engine.numa.readings import read
+from moorage.engine.numa.replay import Replay, Step, bounds, distinct
+from moorage.engine.numa.states import MOST_OUTCOMES
+from moorage.engine.numa.tenants import Reading, Tenant
+from moorage.model.numa import NodeZones
+from moorage.model.tasks import Phase, Task
+
+_MOST_DEPARTED = 64  # remembered while no export comes
+
+
+class History:
+    def __init__(self, export: NodeZones, layout: Layout) -> None:
+        self.export, self.layout = export, layout
+        self.in_doubt = export.lags  # about which pods the export shows
+        self._moments = count(1)
+        self._received = next(self._moments)
+        self._tenants: dict[tuple[str, str], Tenant] = {}
+        self._departed: list[Tenant] = []
+        self._placeholders: dict[str, Tenant] = {}
+        self._readings = [Reading()]
+        self._replays: dict[Reading, Replay] = {}
+        self._is_read = not export.lags
+        self._is_ordered = False
+
+    def replace(self, export: NodeZones, layout: Layout) -> None:
+        """Takes a newer export, with the same zones and resources."""
+        if self._is_read:
+            self._remember_places()
+            self._accept_common()
+        self.export, self.layout = export, layout
+        self._received = next(self._moments)
+        self.in_doubt, self._is_read = export.lags, not export.lags
+        shown = frozenset(tenant for tenant in self._all() if tenant.bound and not export.lags)
+        self._readings = [Reading(shown, shown.intersection(self._departed))]
+        self._accept_common()
+
+    def review(self, now: float) -> float | None:
+        """Reads the export against the pods now known. Returns when to do so again, if time will help."""
+        if self._is_read:
+            self._remember_places()
+        elif not self._is_ordered:
+            self._order_by_binding()
+        findings = read(self.export, self.layout, self._all(), self._received, now)
+        self._readings, self._is_read = findings.readings, True
+        self._replays.clear()
+        self.in_doubt = not findings.proven or len(findings.readings) > 1
+        if not self.in_doubt:
+            self._accept_common()
+        return findings.review_at
+
+    def add(self, seat: Seat, lifted: Tenant | None) -> None:
+        """`lifted` is this pod's last decision on this node, if that has just been removed."""
+        task = seat.member.task
+        if seat.tenancy in (Tenancy.NOMINATED, Tenancy.RESERVED):
+            self._placeholders[task.key] = Tenant(seat, self.layout, next(self._moments), decided=True)
+            return
+        decided = seat.tenancy is Tenancy.DECIDED
+        tenant = self._tenants.get((task.key, task.uid))
+        if tenant is None and lifted and (lifted.seat is seat or not decided):
+            tenant = lifted
+        if tenant is None:
+            tenant = Tenant(seat, self.layout, next(self._moments), decided=decided)
+            if not decided and not self.export.lags:
+                tenant.arrived = None
+                self._replays.clear()
+        self._tenants[task.key, task.uid] = tenant
+        tenant.seat, tenant.task, tenant.left = seat, task, None
+        if not decided:
+            self._see_bound(tenant)
+
+    def remove(self, seat: Seat) -> Tenant | None:
+        """Returns the tenant of a mere decision, which leaves no trace here."""
+        task = seat.member.task
+        if seat.tenancy in (Tenancy.NOMINATED, Tenancy.RESERVED):
+            del self._placeholders[task.key]
+        elif self._tenants[task.key, task.uid].bound:
+            self._tenants[task.key, task.uid].left = next(self._moments)
+        else:
+            return self._tenants.pop((task.key, task.uid))
+        return None
+
+    def forget(self, task: Task) -> None:
+        tenant = self._tenants.pop((task.key, task.uid), None)
+        if tenant is None or tenant.released:
+            return
+        tenant.gone, tenant.left = True, next(self._moments)
+        tenant.leaving = tenant.leaving or tenant.left
+        self._departed.append(tenant)
+        if len(self._departed) > _MOST_DEPARTED:
+            del self._departed[0]
+            self._replays.clear()
+
+    def seats(self) -> list[Seat]:
+        return [t.seat for t in (*self._tenants.values(), *self._placeholders.values()) if t.left is None]
+
+    def outcomes(self, *, afresh: bool = False) -> list[Ints]:
+        """Every way that the zones may stand when the kubelet meets another pod, likeliest first."""
+        if afresh:
+            self._replays.clear()
+        aligned = [tenant for tenant in self._all() if tenant.ask.aligned]
+        frees = []
+        for reading in self._readings:
+            replay, steps = self._replay(reading, aligned), _steps(reading, aligned)
+            leaving = [t for t in aligned if t.leaving and t.left is None and t not in reading.departures]
+            worlds = replay.raced(replay.play(steps), leaving)
+            if promised := [Step(t, True) for _, t in sorted(self._placeholders.items()) if t.ask.aligned]:
+                worlds = worlds + replay.play(
+                    [*steps, *(Step(tenant, False) for tenant in leaving), *promised]
+                )
+            frees += [world.free for world in worlds]
+        frees = distinct(frees)
+        return frees if len(frees) <= MOST_OUTCOMES else bounds(frees)
+
+    def _all(self) -> list[Tenant]:
+        return self._departed + [tenant for tenant in self._tenants.values() if not tenant.released]
+
+    def _see_bound(self, tenant: Tenant) -> None:
+        task = tenant.task
+        if not tenant.bound and tenant.arrived is not None:
+            # The kubelet meets pods in the order in which we see them bound.
+            undecided = (t for t in self._tenants.values() if not t.bound and t.arrived and t is not tenant)
+            for later in (tenant, *sorted(undecided, key=lambda other: other.arrived or 0)):
+                later.arrived = next(self._moments)
+        tenant.bound = True
+        if tenant.started == math.inf and (task.started is not None or task.phase is not Phase.PENDING):
+            tenant.started = next(self._moments)
+        if tenant.seat.tenancy is not Tenancy.LEAVING:
+            tenant.leaving = None
+        elif tenant.leaving is None:
+            tenant.leaving, tenant.evicted = next(self._moments), task.deleted is None
+
+    def _order_by_binding(self) -> None:
+        """The pods found at the start came in the order of a list."""
+        found = [tenant for tenant in self._all() if tenant.bound and tenant.arrived]
+        moments = sorted(tenant.arrived or 0 for tenant in found)
+        found.sort(key=lambda tenant: (tenant.task.scheduled or tenant.task.created, tenant.task.key))
+        for tenant, moment in zip(found, moments, strict=True):
+            tenant.arrived = moment
+        self._is_ordered = True
+
+    def _replay(self, reading: Reading, aligned: list[Tenant]) -> Replay:
+        if reading not in self._replays:
+            shown = [tenant for tenant in aligned if reading.shows(tenant)]
+            free = self.layout.available(self.export)
+            for tenant in shown:
+                if tenant.places:  # no export says which sets of zones hold memory
+                    free[:, :FIRST_RESOURCE] -= tenant.places[0][:, :FIRST_RESOURCE]
+            self._replays[reading] = Replay(self.layout, free, len(shown))
+        return self._replays[reading]
+
+    def _remember_places(self) -> None:
+        """Once an export shows a pod it is played no more, so where it went must be kept."""
+        self.outcomes()
+        played = [self._replays[reading].places for reading in self._readings]
+        for tenant in self._all():
+            if all(tenant in places for places in played):
+                tenant.places = distinct([place for places in played for place in places[tenant]])
+
+    def _accept_common(self) -> None:
+        """What every reading shows needs no more watching."""
+        for tenant in frozenset.intersection(*(reading.arrivals for reading in self._readings)):
+            tenant.arrived = None
+        for tenant in frozenset.intersection(*(reading.departures for reading in self._readings)):
+            tenant.released = True
+        self._departed = [tenant for tenant in self._departed if not tenant.released]
+        self._readings = [Reading()]
+        self._replays.clear()
+
+
+def _steps(reading: Reading, aligned: list[Tenant]) -> list[Step]:
+    if reading.departures:
+        aligned = [tenant for tenant in aligned if tenant not in reading.departures]
+    leaving = [tenant for tenant in aligned if tenant.leaving]
+    steps = {}
+    for tenant in aligned:
+        if tenant.arrived is not None and tenant not in reading.arrivals:
+            racing = tuple(other for other in leaving if other.may_precede(tenant)) if leaving else ()
+            steps[tenant.arrived] = Step(tenant, True, racing)
+        if tenant.left is not None:
+            steps[tenant.left] = Step(tenant, False)
+    return [steps[moment] for moment in sorted(steps)]

@@ -1,0 +1,210 @@
+"""Which nodes' kubelets would admit a pod, and in which zones."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from weakref import WeakValueDictionary
+
+import numpy as np
+from msgspec.structs import replace
+
+from moorage.engine.columns import Bar, Columns, Mask
+from moorage.engine.jobs import Member, Seat, Tenancy
+from moorage.engine.numa import admission
+from moorage.engine.numa.history import History
+from moorage.engine.numa.layout import MOST_ZONES, Layout, ask_of
+from moorage.engine.numa.states import States
+from moorage.engine.numa.tenants import Tenant
+from moorage.engine.shapes import Shape
+from moorage.model.numa import NodeZones, NumaPolicy, ZoneAmounts
+from moorage.model.reasons import Problem, Rule
+from moorage.model.settings import NumaScoring, Settings
+from moorage.model.tasks import Task
+
+_SCORINGS = {
+    NumaScoring.LEAST_NUMA_NODES: admission.LEAST_ZONES,
+    NumaScoring.LEAST_ALLOCATED: admission.LEAST_ALLOCATED,
+    NumaScoring.MOST_ALLOCATED: admission.MOST_ALLOCATED,
+    NumaScoring.BALANCED_ALLOCATION: admission.BALANCED,
+}
+_MOST_LIFTED = 4096
+
+
+class Numa:
+    def __init__(self, columns: Columns, settings: Settings) -> None:
+        self.active = False  # some node has zones
+        self.wake_at: float | None = None  # when `settle` has work though nothing has changed
+        self._columns = columns
+        self._settings = settings
+        self._exports: dict[str, NodeZones] = {}
+        self._seats: dict[int, dict[Member, Seat]] = defaultdict(dict)
+        self._histories: dict[int, History] = {}  # of the rows with both a node and an export
+        self._layouts: WeakValueDictionary[object, Layout] = WeakValueDictionary()
+        self._lifted: dict[tuple[History, str, str], Tenant] = {}  # decisions that may come back, bound
+        self._states: States | None = None
+        self._stale: set[int] = set()  # rows that `_states` has wrong
+        self._to_review: set[int] = set()
+        self._review_at: dict[int, float] = {}
+        self._policy_masks: dict[NumaPolicy, Mask] = {}
+
+    def configure(self, settings: Settings) -> None:
+        before, self._settings, self._states = self._settings, settings, None
+        if before.ignored_resources != settings.ignored_resources:
+            for row, history in list(self._histories.items()):
+                self._attach(row, history.export)
+
+    def put(self, export: NodeZones) -> bool:
+        """Whether anything but the fingerprint is new; what that alone reveals, `settle` reports."""
+        before = self._exports.get(export.key)
+        if before == export:
+            return False
+        self._exports[export.key] = export
+        row = self._columns.rows.get(export.key)
+        if row is not None and self._columns.nodes[row]:
+            self._attach(row, export)
+        return before is None or replace(before, fingerprint=export.fingerprint) != export
+
+    def drop(self, key: str) -> None:
+        if self._exports.pop(key, None) and key in self._columns.rows:
+            self.node_changed(self._columns.rows[key])
+
+    def node_changed(self, row: int) -> None:
+        node = self._columns.nodes[row]
+        export = self._exports.get(node.key) if node else None
+        if export and row not in self._histories:
+            self._attach(row, export)
+        elif not export and self._histories.pop(row, None):
+            self.active = bool(self._histories)
+            self._stale.add(row)
+            self._policy_masks.clear()
+
+    def add(self, seat: Seat) -> None:
+        self._seats[seat.row][seat.member] = seat
+        if history := self._histories.get(seat.row):
+            task = seat.member.task
+            history.add(seat, self._lifted.pop((history, task.key, task.uid), None))
+            self._stale.add(seat.row)
+            if history.in_doubt and seat.tenancy in (Tenancy.BOUND, Tenancy.LEAVING):
+                self._to_review.add(seat.row)
+
+    def remove(self, seat: Seat) -> None:
+        del self._seats[seat.row][seat.member]
+        if history := self._histories.get(seat.row):
+            self._stale.add(seat.row)
+            if lifted := history.remove(seat):
+                self._lifted[history, lifted.task.key, lifted.task.uid] = lifted
+                if len(self._lifted) > 2 * _MOST_LIFTED:
+                    self._lifted = dict(list(self._lifted.items())[_MOST_LIFTED:])
+
+    def forget(self, task: Task) -> None:
+        """A bound pod whose seat has been removed is really gone, or has finished."""
+        row = self._columns.rows.get(task.node or "", -1)
+        if history := self._histories.get(row):
+            history.forget(task)
+            self._stale.add(row)
+            if history.in_doubt:
+                self._to_review.add(row)
+
+    def settle(self, now: float) -> bool:
+        """Matches late exports to the pods; call it outside trials. Returns whether that changed any zones."""
+        if self.wake_at is not None and self.wake_at <= now:
+            self._to_review.update(row for row, time in self._review_at.items() if time <= now)
+        if not self._to_review:
+            return False
+        changed = False
+        while self._to_review:
+            row = self._to_review.pop()
+            self._review_at.pop(row, None)
+            history = self._histories.get(row)
+            if history and history.in_doubt:
+                if (again := history.review(now)) is not None:
+                    self._review_at[row] = again
+                self._stale.add(row)
+                states = self._states
+                known = states and row < states.rows and states.holds(row, history.layout, history.outcomes())
+                changed = changed or not known
+        self.wake_at = min(self._review_at.values(), default=None)
+        return changed
+
+    def policy_bar(self, shape: Shape) -> Bar:
+        """A pod that names a policy other than `none` needs it on the node, with the static CPU manager."""
+        policy = shape.needs.numa_policy or NumaPolicy.NONE
+        mask = self._policy_masks.get(policy)
+        if mask is None or len(mask) != self._columns.size:
+            layouts = ((row, history.layout) for row, history in self._histories.items())
+            mask = self._columns.mask_of(
+                r for r, one in layouts if one.policy is policy and one.static_cpu_manager
+            )
+            mask = self._policy_masks[policy] = mask | (policy is NumaPolicy.NONE)
+        return Bar(Rule.NUMA_POLICY, mask, policy)
+
+    def admitted(self, shape: Shape, candidates: Mask) -> Mask:
+        scores = self._scores(shape, candidates)
+        return candidates if scores is None else scores >= 0
+
+    def preferred(self, shape: Shape, candidates: Mask) -> Mask:
+        """Those of the admitted candidates that score best."""
+        scores = self._scores(shape, candidates)
+        return candidates if scores is None else np.equal(scores, max(scores.max(), 0))
+
+    def zones_for(self, shape: Shape, row: int) -> ZoneAmounts | None:
+        history = self._histories.get(row)
+        if history is None or history.layout.policy is NumaPolicy.NONE:
+            return None
+        layout = history.layout
+        ask = ask_of(shape.needs.numa, layout.names)
+        return layout.record(*layout.take(history.outcomes()[0], ask)) if ask.aligned else None
+
+    def ordered(self, seat: Seat) -> bool:
+        """Even equal pods would swap zones, and then each one's record would be the other's."""
+        return bool(seat.zones)
+
+    def problems(self) -> list[Problem]:
+        message = f"only its first {MOST_ZONES} zones with resources are used"
+        return [
+            Problem(f"NodeResourceTopology/{key}", message)
+            for key in sorted(
+                history.export.key for history in self._histories.values() if history.layout.too_wide
+            )
+        ]
+
+    def validate(self, seats: Iterable[Seat]) -> None:
+        """Checks what was kept up step by step against a replay from each export."""
+        assert set(seats) == {seat for some in self._seats.values() for seat in some.values()}
+        states = self._current_states()
+        for row, history in self._histories.items():
+            assert set(history.seats()) == set(self._seats[row].values()), history.export.key
+            assert states.holds(row, history.layout, history.outcomes(afresh=True)), history.export.key
+
+    def _attach(self, row: int, export: NodeZones) -> None:
+        layout = Layout(export, self._settings.ignored_resources)
+        layout = self._layouts.setdefault(layout.key, layout)
+        history = self._histories.get(row)
+        if history is None or history.layout is not layout:
+            self._policy_masks.clear()
+        if history and (history.layout.names, history.layout.ids) == (layout.names, layout.ids):
+            history.replace(export, layout)
+        else:
+            history = self._histories[row] = History(export, layout)
+            for seat in self._seats[row].values():
+                history.add(seat, None)
+        self.active = True
+        self._stale.add(row)
+        if history.in_doubt:
+            self._to_review.add(row)
+
+    def _scores(self, shape: Shape, candidates: Mask) -> admission.Scores | None:
+        needs = shape.needs.numa
+        return self._current_states().scores(needs, candidates) if needs and self.active else None
+
+    def _current_states(self) -> States:
+        states = self._states
+        if states is None or states.rows != self._columns.size or states.crowded:
+            states = self._states = States(self._columns.size, _SCORINGS[self._settings.numa_scoring])
+            self._stale = set(self._histories)
+        while self._stale:
+            row = self._stale.pop()
+            if history := self._histories.get(row):
+                states.set_row(row, history.layout, history.outcomes())
+            else:
+                states.clear_row(row)
+        return states
