@@ -2,20 +2,15 @@
 
 from moorage.objects import keys, kinds
 from moorage.objects.scalars import format_time
-from moorage.objects.wire import cluster, pod, storage
-from moorage.objects.wire.meta import Metadata, Object
+from moorage.objects.wire import pod, storage
+from moorage.objects.wire.meta import Object
 from moorage.offline.inventory import Inventory
-
-_NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 
 
 def apply_defaults(inventory: Inventory, now: float) -> None:
-    namespaces = set()
     for each in inventory.each(kinds.POD, pod.Pod):
         each.metadata.creation_timestamp = each.metadata.creation_timestamp or each.status.start_time
-        namespaces.add(each.metadata.namespace)
     _default_storage_class(inventory)
-    _name_namespaces(inventory, namespaces)
     present = format_time(now)
     for kind in kinds.KINDS:
         for held in inventory.objects[kind].values():
@@ -38,12 +33,3 @@ def _default_storage_class(inventory: Inventory) -> None:
             and keys.BETA_STORAGE_CLASS not in claim.metadata.annotations
         ):
             claim.spec.storage_class_name = chosen.name
-
-
-def _name_namespaces(inventory: Inventory, in_use: set[str]) -> None:
-    """Namespace selectors can match a namespace's name, whether or not its manifest is there."""
-    held = inventory.objects[kinds.NAMESPACE]
-    for name in sorted(in_use - held.keys()):
-        held[name] = cluster.Namespace(Metadata(name=name))
-    for name, namespace in held.items():
-        namespace.metadata.labels = namespace.metadata.labels | {_NAMESPACE_LABEL: name}
