@@ -43,7 +43,13 @@ _READERS: dict[Kind, Callable[[Any, Reading], Sequence[events.Object]]] = {
     kinds.NUMATOPOLOGY: numa.read_numatopology,
     kinds.HYPERNODE: network.read_hypernode,
     kinds.KAI_TOPOLOGY: network.read_topology,
-} | {kind: partial(check_owner, kind) for kind in kinds.OWNER_KINDS}
+    **{kind: partial(check_owner, kind) for kind in kinds.OWNER_KINDS},
+}
+
+# Readers look into objects of these kinds. Of any other they only ask whether it exists.
+_CONSULTED = frozenset({kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS, *kinds.OWNER_KINDS})
+
+READER_FAULT = "Moorage failed to read it"
 
 
 class _Result(NamedTuple):
@@ -79,16 +85,19 @@ class Catalog:
         """An object is new or has changed. Gives the events for what that changes in the model."""
         damage = None
         if isinstance(wire, Unreadable):
-            wire, damage = wire.partial, wire.cause
+            damage, wire = wire.cause, wire.partial
         key = _trim(kind, wire)
         objects = self._known.objects[kind]
-        previous, objects[key] = objects.get(key), wire
+        previous = objects.get(key)
+        matters = previous is None or (kind in _CONSULTED and wire != previous)
+        if matters or not kind.owner:
+            objects[key] = wire
         if damage:
             self._damage[kind, key] = damage
         elif self._damage:
             self._damage.pop((kind, key), None)
         changes = self._read(kind, key)
-        if kind is not kinds.POD and wire != previous:
+        if matters and kind is not kinds.POD:
             changes += self._read_dependents([(kind, key), (kind, None)])
         return changes
 
@@ -139,7 +148,13 @@ class Catalog:
         else:
             if self._damage and (damage := self._damage.get((kind, key))):
                 reading.refuse(damage)
-            outputs = _READERS[kind](wire, reading) if kind in _READERS else ()
+            try:
+                outputs = _READERS[kind](wire, reading) if kind in _READERS else ()
+            except Exception as error:  # a fault in a reader must not stop the scheduling of everything else
+                reading.warn(
+                    f"{READER_FAULT} ({type(error).__name__}: {error}); its last readable version counts"
+                )
+                outputs = old.outputs
             results[key] = new = _Result(outputs, tuple(reading.sources))
         if old.sources != new.sources:
             self._link((kind, key), old.sources, new.sources)

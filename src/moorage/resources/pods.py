@@ -30,6 +30,8 @@ class Demand:
     @property
     def effective(self) -> Resources:
         """The requests, where a missing one equals its limit."""
+        if self.limits.nanos.keys() <= self.requests.nanos.keys():
+            return self.requests
         return Resources.from_nanos({**self.limits.nanos, **self.requests.nanos})
 
 
@@ -55,6 +57,12 @@ class PodDemand:
 
     def request(self, init_containers: bool = True) -> Resources:
         """Without `init_containers`, what the pod needs once started: sidecars still count."""
+        request = self._containers_request(init_containers)
+        if pod_level := self._pod_level_requests(request):
+            request = Resources.from_nanos({**request.nanos, **pod_level})
+        return request + self.overhead if self.overhead else request
+
+    def _containers_request(self, init_containers: bool = True) -> Resources:
         sidecars = peak = _NOTHING
         for container in self.init_containers:
             if container.sidecar:
@@ -62,13 +70,12 @@ class PodDemand:
             elif init_containers:
                 peak = peak.maximum(sidecars + container.effective)
         running = Resources.total([sidecars, *(container.effective for container in self.containers)])
-        request = running.maximum(peak)
-        return Resources.from_nanos({**request.nanos, **self._pod_level_requests(request)}) + self.overhead
+        return running.maximum(peak) if peak else running
 
     def qos_class(self) -> QosClass:
         demands = [*self.containers, *self.init_containers]
         if self.has_pod_level():
-            containers = PodDemand(self.containers, self.init_containers).request()
+            containers = self._containers_request()
             requests = Resources.from_nanos({**containers.nanos, **self._pod_level_requests(containers)})
             demands = [Demand(requests, self.pod_level.limits)]
         amounts = [

@@ -198,4 +198,5 @@ def _ceiling(digits: str, shift: int, multiplier: int = 1) -> int:
         digits = digits[:_KEPT_DIGITS] + ("1" if digits[_KEPT_DIGITS:].strip("0") else "0")
         shift = magnitude - len(digits)
     number = int(digits) * multiplier
-    return int(number * 10**shift if shift >= 0 else -(-number // 10**-shift))
+    scale: int = 10 ** abs(shift)
+    return number * scale if shift >= 0 else -(-number // scale)

@@ -11,7 +11,7 @@ from moorage.model.tasks import Phase, Task, Tenure
 from moorage.objects import keys
 from moorage.objects.core.needs import pod_needs
 from moorage.objects.core.priorities import is_critical, labelled_priority, pod_priority
-from moorage.objects.kai.shares import WHOLE_CARD, held_card, labelled_cards
+from moorage.objects.kai.shares import WHOLE_CARD, held_card, labelled_cards, share_annotations
 from moorage.objects.kinds import KAI_QUEUE, RUNTIME_CLASS
 from moorage.objects.owners.inheritance import NO_INHERITANCE, Inheritance, inheritance
 from moorage.objects.reading import Reading
@@ -57,7 +57,7 @@ def read_pod(pod: Pod, reading: Reading) -> tuple[Task] | tuple[Group, Task]:
         foreign=not ours,
         priority=priority,
         queue=inherited.queue or _queue(metadata, reading),
-        group=f"{namespace}/{group}" if group else inherited.group and inherited.group.key,
+        group=f"{namespace}/{group}" if group else inherited.group.key if inherited.group else None,
         role=annotations.get(keys.TASK_SPEC) or labels.get(keys.TASK_SPEC, ""),
         part=inherited.part or labels.get(keys.KAI_SUBGROUP, ""),
         rank=_rank(metadata, priority + inherited.leads, reading),
@@ -170,13 +170,16 @@ def _bound(task: Task, pod: Pod, reading: Reading) -> Task:
             ready = condition.status == "True"
         elif condition.type == "PodScheduled" and condition.status == "True":
             scheduled = reading.time("PodScheduled", condition.last_transition_time)
-    holds_card = held_card(metadata)
     cards: tuple[str, ...] = ()
     if needs.share and needs.share.protocol is Protocol.VOLCANO:
         cards = reading.value(metadata.annotations, keys.GPU_INDEX, parse_card_indices) or ()
     elif needs.share:
         cards = labelled_cards(metadata.labels)
-    elif reading.obstacle and not holds_card and (cards := labelled_cards(metadata.labels)):
+    elif (
+        reading.obstacle
+        and share_annotations(metadata.annotations)
+        and (cards := labelled_cards(metadata.labels))
+    ):
         reading.warn("its GPU share cannot be read, so it is charged the whole of each card that it uses")
         needs = replace(needs, share=replace(WHOLE_CARD, devices=len(cards)))
     return replace(
@@ -188,5 +191,5 @@ def _bound(task: Task, pod: Pod, reading: Reading) -> Task:
         cards=cards,
         zones=reading.value(metadata.annotations, keys.TOPOLOGY_DECISION, parse_decision),
         promised_end=reading.value(metadata.annotations, keys.PROMISED_END, parse_time),
-        holds_card=holds_card,
+        holds_card=held_card(metadata),
     )

@@ -27,10 +27,11 @@ def owners_of(pod: Metadata, reading: Reading) -> list[Owner]:
         chain.append(owner)
         owned = owner.wire.metadata
     for label, kind in _NAMED_BY_LABEL.items():
+        # A label outlives an owner that orphaned its pods, so nothing waits on the strength of one.
         name = pod.labels.get(label)
         unseen = name and all(each.kind is not kind for each in chain)
-        if unseen and (owner := _find(kind, pod.namespace, name or "", "", reading)):
-            chain.append(owner)
+        if unseen and (wire := reading.lookup(kind, f"{pod.namespace}/{name}")):
+            chain.append(Owner(kind, wire))
     return chain
 
 
@@ -43,11 +44,8 @@ def _controller(metadata: Metadata, reading: Reading) -> Owner | None:
     kind = kind_of(reference.api_version, reference.kind)
     if kind is None or not kind.owner:
         return None
-    return _find(kind, metadata.namespace, reference.name, reference.uid, reading)
-
-
-def _find(kind: Kind, namespace: str, name: str, uid: str, reading: Reading) -> Owner | None:
-    wire: Object | None = reading.lookup(kind, f"{namespace}/{name}")
+    name, uid = reference.name, reference.uid
+    wire: Object | None = reading.lookup(kind, f"{metadata.namespace}/{name}")
     if wire is not None and (not uid or wire.metadata.uid in ("", uid)):
         return Owner(kind, wire)
     if reading.awaits(kind):

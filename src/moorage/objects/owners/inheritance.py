@@ -73,8 +73,8 @@ def inheritance(pod: Pod, reading: Reading) -> Inheritance:
     part = role.part
     if not part:
         return shared.inheritance
-    if shared.segment_size and role.index is not None:
-        part = f"{part}-{role.index // shared.segment_size}"
+    if shared.segment_size and role.worker is not None:
+        part = f"{part}-{role.worker // shared.segment_size}"
     return shared.inheritance._replace(part=part if part in shared.parts else "", leads=role.leads)
 
 

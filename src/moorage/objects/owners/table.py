@@ -22,7 +22,7 @@ class Role(NamedTuple):
     """A pod's place in its owner's gang."""
 
     part: str = ""
-    index: int | None = None  # among the workers, which can be cut into segments
+    worker: int | None = None  # its index among the workers, which can be cut into segments
     leads: bool = False  # it goes first
     replica: str = ""  # which of its owner's gangs it is in
     late: bool = False  # it shows that the pods which its operator holds back at first now count

@@ -85,7 +85,12 @@ def read_numatopology(export: volcano.Numatopology, reading: Reading) -> tuple[N
         for counted in (cpus, usable, set(usable) & (free or set()))
     )
     zones = tuple(
-        Zone(zone, *(Resources({CPU: counts[zone]}) for counts in (capacity, allocatable, available)))
+        Zone(
+            zone,
+            Resources(cpu=capacity[zone]),
+            Resources(cpu=allocatable[zone]),
+            Resources(cpu=available[zone]),
+        )
         for zone in sorted(capacity)
     )
     policy = reading.value(spec.policies, "TopologyManagerPolicy", _parse_policy) or NumaPolicy.NONE

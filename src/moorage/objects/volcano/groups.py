@@ -6,7 +6,7 @@ from moorage.model.groups import Dialect, Group, PartPolicy
 from moorage.model.queues import DEFAULT_QUEUE
 from moorage.model.selectors import Selector
 from moorage.objects.core.priorities import group_priority
-from moorage.objects.core.selectors import optional_selector
+from moorage.objects.core.selectors import label_selector
 from moorage.objects.groups import count, is_admitted, plain_group, with_min_resources
 from moorage.objects.reading import Notes, Reading
 from moorage.objects.scalars import quoted
@@ -45,10 +45,13 @@ def _policy(policy: SubGroupPolicy, notes: Notes) -> PartPolicy | None:
     if not policy.match_label_keys:
         notes.warn(f"{where} has no matchLabelKeys, so it matches no pod")
         return None
+    selector = (
+        notes.essential(where, label_selector, policy.label_selector) if policy.label_selector else None
+    )
     return PartPolicy(
         policy.name,
         policy.match_label_keys,
-        notes.essential(where, optional_selector, policy.label_selector) or Selector(),
+        selector or Selector(),
         count(f"{where}: subGroupSize", policy.sub_group_size, notes) or 1,
         count(f"{where}: minSubGroups", policy.min_sub_groups, notes),
         notes.essential(where, volcano_limit, policy.network_topology),
