@@ -69,6 +69,7 @@ class Cluster:
         member.seat = None
         del self._seats[row][member]
         member.job.seated.pop(member.task.key, None)
+        member.job.vacated += 1
         self.columns.take(row, member.shape.amounts, -1)
         if member.shape.share or member.task.holds_card:
             self.cards.remove(seat)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from moorage.engine.shapes import Charge, Shape
 from moorage.model.groups import Group
 from moorage.model.numa import ZoneAmounts
+from moorage.model.reasons import Verdict
 from moorage.model.reservations import Reservation
 from moorage.model.storage import VolumeChoice
 from moorage.model.tasks import Task
@@ -55,6 +56,7 @@ class Member:
         "shape",
         "shunned",
         "task",
+        "told",
         "wanted",
     )
 
@@ -66,14 +68,25 @@ class Member:
         self.preemptible = False  # it opted in; protections come on top
         self.revocable = False
         self.run_time: float | None = None
-        self.demand: Charge = shape.charge  # what its queue would pay, estimated where that depends on the card
+        self.demand: Charge = (
+            shape.charge
+        )  # what its queue would pay, estimated where that depends on the card
         self.wanted = False  # `demand` is counted in its queue's
         self.shunned = _NO_NODES  # where its bind has just failed
+        self.told: Verdict | None = None  # the last that was given out as a change
 
     def start_time(self, now: float) -> float:
         """When it started or, failing that, was bound; a pod that has done neither is taken to start now."""
         task = self.task
         return task.started if task.started is not None else now if task.scheduled is None else task.scheduled
+
+    def bind_time(self, now: float) -> float:
+        return self.start_time(now) if self.task.scheduled is None else self.task.scheduled
+
+    @property
+    def cooldown(self) -> float:
+        own, group = self.task.tenure.cooldown, self.job.group
+        return (group.tenure.cooldown if own is None and group else own) or 0.0
 
     def end_time(self, now: float) -> float:
         """Infinity where it states no run time."""
@@ -100,6 +113,7 @@ class Job:
         "revision",
         "seated",
         "succeeded",
+        "vacated",
     )
 
     def __init__(self, key: str, namespace: str, *, is_gang: bool) -> None:
@@ -115,6 +129,7 @@ class Job:
         self.eligible = False  # nothing but room and limits keeps its pending members waiting
         self.line: Line | None = None  # where it waits its turn
         self.revision = 0  # moves when its group or members change, but not when a pending member is placed
+        self.vacated = 0  # moves when it loses a seat, in a trial too
 
         # Each by the pod's key.
         self.members: dict[str, Member] = {}
@@ -125,3 +140,10 @@ class Job:
     @property
     def order(self) -> tuple[int, float, str]:
         return -self.priority, self.created, self.key
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.members) or self.group is not None
+
+    def waiting_since(self) -> float:
+        return min(member.task.created for member in self.pending.values())

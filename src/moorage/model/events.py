@@ -38,11 +38,13 @@ class BindFailed(Value, frozen=True):
     key: str
     uid: str
     node_at_fault: bool = False  # keep it off that node for a while
+    retry_after: float = 0.0  # its job is not tried for this long
 
 
 class EvictionRefused(Value, frozen=True):
     key: str
     uid: str
+    at_fault: bool = True  # False: it was spared because another victim was refused
 
 
 Event = Object | Gone | BindFailed | EvictionRefused | Settings

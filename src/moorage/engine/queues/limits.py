@@ -41,8 +41,8 @@ class Breach(NamedTuple):
 class Ask(NamedTuple):
     amounts: Tally
     firm: Tally  # the part that is not preemptible
-    charged: Tally = {}  # what the tallies already hold of it, or should be taken not to hold
-    charged_firm: Tally = {}
+    charged: Tally  # what the tallies already hold of it, or should be taken not to hold
+    charged_firm: Tally
 
 
 def breach(queues: Queues, job: Job, members: Sequence[Member], *, later: bool = False) -> Breach | None:
@@ -93,7 +93,9 @@ def _firm_quota(queues: Queues, account: Account) -> Mapping[str, Amount]:
     if account.is_kai:
         names: Sequence[str] = (GPU, CPU, MEMORY)
     elif queues.settings.borrowing is Borrowing.PREEMPTIBLE and account is not queues.root:
-        names = [name for name, amount in (*queue.quota.nanos.items(), *queue.guarantee.nanos.items()) if amount]
+        names = [
+            name for name, amount in (*queue.quota.nanos.items(), *queue.guarantee.nanos.items()) if amount
+        ]
     else:
         return {}
     return {
@@ -111,7 +113,10 @@ def _withheld(queues: Queues, account: Account, ask: Ask, resource: str, later: 
         used = _used(level, ask, later).get(resource, 0)
         others = sum(_unused(child, resource, later) for child in level.children if child not in account.path)
         most = level.queue.limit.nanos.get(resource)
-        ceilings = [*([] if most is None else [most]), *([queues.pool.get(resource, 0)] * (level is queues.root))]
+        ceilings = [
+            *([] if most is None else [most]),
+            *([queues.pool.get(resource, 0)] * (level is queues.root)),
+        ]
         # Past a ceiling outright, it is the limit or the nodes that refuse, and not the guarantees.
         if ceilings and max(own_guarantee, min(ceilings) - used - others) < asked <= min(ceilings) - used:
             yield Breach(Bound.GUARANTEES, level, resource, asked, min(ceilings) - used - others)

@@ -8,6 +8,8 @@ from moorage.engine.shapes import Amount
 from moorage.model.gpus import GPU
 from moorage.resources.names import PODS
 
+Standing = tuple[bool, int, float, str]
+
 
 def divide(root: Account, pool: Tally, accounts: Iterable[Account]) -> None:
     """Sets every account's `usable_demand` and `share`."""
@@ -22,7 +24,7 @@ def divide(root: Account, pool: Tally, accounts: Iterable[Account]) -> None:
     _hand_down(root)
 
 
-def standing(account: Account, pool: Tally) -> tuple[bool, int, float, str]:
+def standing(account: Account, pool: Tally) -> Standing:
     """Sorts siblings: those below their share, then by priority, then the least full. Needs fresh shares."""
     fullest, reached = 0.0, False
     staying = account.staying()
@@ -98,7 +100,9 @@ def _split(amount: Amount, children: list[Account], resource: str) -> Mapping[Ac
     hungry = [child for child in children if weights[child] and shares[child] < wants[child]]
     hungry.sort(key=lambda child: (wants[child] - shares[child]) / weights[child], reverse=True)
     weight = sum((weights[child] for child in hungry), Fraction(0))
-    while hungry and (lack := wants[hungry[-1]] - shares[hungry[-1]]) * weight <= surplus * weights[hungry[-1]]:
+    while (
+        hungry and (lack := wants[hungry[-1]] - shares[hungry[-1]]) * weight <= surplus * weights[hungry[-1]]
+    ):
         sated = hungry.pop()
         shares[sated] += lack
         surplus -= lack

@@ -25,7 +25,7 @@ class Queues:
         self._numbers = count()
         self.root = Account(ROOT_QUEUE, next(self._numbers))
         self.accounts: dict[str, Account] = {}
-        self.pool: Tally = {}  # usable nodes, less what is charged to no queue, plus what queues use elsewhere
+        self.pool: Tally = {}  # usable nodes, less what no queue pays for, plus what queues use elsewhere
         self.capacity: Tally = {}  # of usable nodes
         self.demand_revision = 0  # moves when the shares may have
         self._definitions: dict[str, Queue] = {}

@@ -1,0 +1,99 @@
+"""Tries to seat a job's next step in the room that is free now."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from moorage.engine.columns import Mask
+from moorage.engine.gangs.gangs import Gangs
+from moorage.engine.jobs import Job, Member, Seat
+from moorage.engine.placer import Placer
+from moorage.engine.queues.accounts import total
+from moorage.engine.queues.limits import Breach, breach
+from moorage.engine.shapes import Shape
+
+
+class Failure(NamedTuple):
+    members: Sequence[Member]
+    breach: Breach | None = None  # None: it found no room
+
+
+class Outcome(NamedTuple):
+    seats: Sequence[Seat]  # occupied; none if it failed
+    failures: Sequence[Failure] = ()  # each set of pods that was tried, the largest first
+
+
+class Attempts:
+    def __init__(self, placer: Placer, gangs: Gangs) -> None:
+        self._placer = placer
+        self._cluster = placer.cluster
+        self._gangs = gangs
+
+    def attempt(self, job: Job) -> Outcome:
+        if (
+            not job.is_gang
+            and job.account
+            and not (job.account.restricted or self._cluster.queues.root.guarantee)
+        ):
+            (member,) = job.pending.values()
+            seat = self._placer.place(member)
+            return Outcome((seat,)) if seat else Outcome((), (Failure((member,)),))
+        caps: dict[Shape, int] = {}
+        skipped: set[str] = set()
+        failures: list[Failure] = []
+        while members := self._gangs.select(job, caps, skipped):
+            if failure := self._try(job, members, caps, skipped):
+                failures.append(failure)
+            else:
+                return Outcome(seats_of(members))
+        return Outcome((), failures)
+
+    def _try(
+        self, job: Job, members: list[Member], caps: dict[Shape, int], skipped: set[str]
+    ) -> Failure | None:
+        """On failure, lowers a cap or skips a sub-gang, so that the next set differs."""
+        queues = self._cluster.queues
+        passed = breach(queues, job, members)
+        within: Mask | None = None
+        while passed is None or within is not None:
+            with self._cluster.trial() as trial:
+                if stuck := self._gangs.place(job, members, within):
+                    if passed:
+                        break
+                    if stuck.part and stuck.part not in skipped:
+                        skipped.add(stuck.part)
+                    else:
+                        alike = sum(member.shape is stuck.member.shape for member in members)
+                        caps[stuck.member.shape] = min(stuck.placed_alike, alike - 1)
+                    return Failure(members)
+                within = self._larger_cards(members)
+                if within is None or (passed := breach(queues, job, members)) is None:
+                    trial.keep()
+                    return None
+        costly = next(m for m in members if passed.resource in passed.account.counted(total([m.demand])))
+        caps[costly.shape] = sum(member.shape is costly.shape for member in members) - 1
+        return Failure(members, passed)
+
+    def _larger_cards(self, members: list[Member]) -> Mask | None:
+        """Where these seated pods would cost their queue less, if some cost more than was estimated."""
+        nodes = self._cluster.columns.nodes
+        sizes = [
+            node.cards.memory
+            for seat in seats_of(members)
+            if seat.charge != seat.member.demand
+            and (node := nodes[seat.row])
+            and node.cards
+            and node.cards.memory
+        ]
+        if not sizes:
+            return None
+        smallest = min(sizes)
+        rows = (
+            row
+            for row, node in enumerate(nodes)
+            if node and node.cards and (node.cards.memory or 0) > smallest
+        )
+        return self._cluster.columns.mask_of(rows)
+
+
+def seats_of(members: Sequence[Member]) -> list[Seat]:
+    return [member.seat for member in members if member.seat is not None]

@@ -1,0 +1,128 @@
+"""Whose turn it is. A line that failed sleeps until something happens that could help it."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from heapq import heappop, heappush
+from itertools import count
+
+from moorage.engine.jobs import Job
+from moorage.engine.lines import Entry, Line, Stage, likeness
+from moorage.engine.queues.accounts import Account
+from moorage.engine.queues.tree import Queues
+from moorage.engine.queues.turns import Turns
+
+
+class Backlog:
+    def __init__(self, queues: Queues) -> None:
+        self._queues = queues
+        self._turns = Turns(queues)
+        self._lines: dict[Hashable, Line] = {}
+        self._heads: dict[Account, list[Entry]] = {}  # of awake lines; stale entries are skipped
+        self._serials = count()
+        self.asleep: dict[Line, None] = {}
+        self.alarm = math.inf  # no sleeping line is to be retried before this
+
+    def __bool__(self) -> bool:
+        """Whether some line is awake."""
+        return len(self._lines) > len(self.asleep)
+
+    @property
+    def queues_awake(self) -> int:
+        return len(self._heads)
+
+    def lines(self) -> Iterator[Line]:
+        return iter(self._lines.values())
+
+    def file(self, job: Job, account: Account, stage: Stage, *, personal: bool = False) -> Line:
+        if job.line is not None:
+            self.remove(job)
+        key = likeness(job, stage, personal=personal)
+        line = self._lines.get(key)
+        if line is None:
+            line = self._lines[key] = Line(key, account)
+        entry = -job.priority, stage, job.created, job.key, job.is_gang, next(self._serials), job, line
+        line.add(entry)
+        job.line = line
+        if self._queues.settings.strict_order:
+            self.wake(line)
+        if line.head is entry:
+            self._offer(line)
+        return line
+
+    def remove(self, job: Job) -> None:
+        line = job.line
+        if line is None:
+            return
+        job.line = None
+        was_head = line.head[6] is job
+        line.remove(job)
+        if not len(line):
+            del self._lines[line.key]
+            self.asleep.pop(line, None)
+            line.awake = False
+        elif was_head:
+            self._offer(line)
+        if was_head and self._queues.settings.strict_order:
+            self.wake_queue(line.account)
+
+    def next(self) -> Job | None:
+        """The job to try now. It stays the next until it is filed again, removed, or its line sleeps."""
+        while heads := self._heads:
+            account = next(iter(heads)) if len(heads) == 1 else self._turns.first(heads)
+            heap = heads[account]
+            while heap:
+                entry = heap[0]
+                if entry[7].awake and entry[7].head is entry:
+                    return entry[6]
+                heappop(heap)
+            del heads[account]
+        return None
+
+    def served(self, account: Account) -> None:
+        """Call when a queue has been given something."""
+        self._turns.changed(account)
+
+    def sleep(self, line: Line, retry_at: float) -> None:
+        line.awake, line.retry_at, line.verdicts_stale = False, retry_at, True
+        self.asleep[line] = None
+        self.alarm = min(self.alarm, retry_at)
+
+    def awake_in(self, account: Account) -> list[Line]:
+        return [line for line in self._lines.values() if line.awake and line.account is account]
+
+    def wake(self, line: Line) -> None:
+        if self._queues.settings.strict_order:
+            self.wake_queue(line.account)
+        elif not line.awake:
+            self._offer(line)
+
+    def wake_where(self, helped: Callable[[Line], bool]) -> None:
+        for line in list(filter(helped, self.asleep)):
+            if not line.awake:
+                self.wake(line)
+
+    def retry_by(self, line: Line, time: float) -> None:
+        line.retry_at = min(line.retry_at, time)
+        self.alarm = min(self.alarm, time)
+
+    def ring(self, now: float) -> None:
+        if self.alarm <= now:
+            self.wake_where(lambda line: line.retry_at <= now)
+            self.alarm = min((line.retry_at for line in self.asleep), default=math.inf)
+
+    def wake_queue(self, account: Account) -> None:
+        for line in [line for line in self.asleep if line.account is account]:
+            self._offer(line)
+
+    def _offer(self, line: Line) -> None:
+        """Wakes the line, with its present head. A new head may differ in age, which holds depend on."""
+        if not line.awake:
+            line.awake = True
+            del self.asleep[line]
+        heap = self._heads.get(line.account)
+        if heap is None:
+            self._heads[line.account] = [line.head]
+        elif len(heap) > 4 * len(self._lines) + 64:
+            heap[:] = sorted(each.head for each in self.awake_in(line.account))
+        else:
+            heappush(heap, line.head)

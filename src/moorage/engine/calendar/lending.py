@@ -1,0 +1,107 @@
+"""Who may use held room in the meantime, and whom its holder may evict."""
+
+import math
+
+import numpy as np
+
+from moorage.engine.calendar.forecast import NEVER
+from moorage.engine.cluster import Cluster
+from moorage.engine.columns import Mask
+from moorage.engine.eviction.solver import Solver
+from moorage.engine.jobs import Job, Member, Tenancy
+from moorage.engine.queues.accounts import Account, total
+from moorage.engine.seat_table import Floats
+from moorage.engine.terms import may_preempt
+from moorage.resources.names import PODS
+
+
+class Holder:
+    """A job for which room is or might be held, as of when this was made."""
+
+    def __init__(self, job: Job, cluster: Cluster, solver: Solver) -> None:
+        self.job = job
+        self._cluster = cluster
+        self._solver = solver
+        self._preempts = may_preempt(job)
+        self.booked = job.reservation.start if job.reservation else None
+        self.began = job.created if self.booked else job.waiting_since() + cluster.settings.hold_after
+        self.seniority = self.booked is None, self.began, job.order
+
+    def is_behind(self, member: Member) -> bool:
+        """A later job of its queue, or another queue's job that takes that queue above its share."""
+        job = member.job
+        if self.booked is not None:
+            return True
+        if job.account is None or job.account is self.job.account:
+            return job.order > self.job.order
+        return self._above_share(job.account, member)
+
+    def can_evict(self, member: Member, at: float) -> bool:
+        """Whether a pod, running or about to, could be evicted for it at that time."""
+        job, mine = member.job, self.job
+        if not (member.preemptible and member.task.ours and self._preempts):
+            return False
+        outranked = (
+            job.account is mine.account and job.priority < mine.priority and self._cluster.settings.preempt
+        )
+        return (outranked or self._is_guest(member)) and self._solver.could_evict(member, mine, at)
+
+    def guests(self) -> Mask | None:
+        """The running pods that it may evict as `Reserved`, by slot; None if there is none."""
+        table, now = self._cluster.table(), self._cluster.now
+        facts = table.facts
+        outran = facts["promised_end"] <= now
+        if self.booked is not None:
+            outran |= (facts["ends"] <= min(now, self.booked)) & (facts["started"] >= self.began)
+        guests = facts["occupied"] & facts["ours"] & (facts["tenancy"] == Tenancy.BOUND.value)
+        guests &= facts["preemptible"] | outran
+        if self.booked is None:
+            guests &= (facts["created"] > self.job.created) & (facts["started"] >= self.began)
+            for slot in np.flatnonzero(guests).tolist():
+                guests[slot] = (seat := table.seats[slot]) is not None and self.is_behind(seat.member)
+        return guests if guests.any() else None
+
+    def leaving_times(self) -> Floats:
+        """By slot: when it can count on each seat's room. A booking counts only on what is free on time."""
+        cluster, job = self._cluster, self.job
+        table, now = cluster.table(), cluster.now
+        facts = table.facts
+        times: Floats = np.where(facts["ends"] > now, facts["ends"], math.inf)
+        reserved = facts["tenancy"] == Tenancy.RESERVED.value
+        times[facts["permanent"] & np.isinf(times)] = NEVER
+        times[facts["tenancy"] == Tenancy.LEAVING.value] = now
+        evictable = facts["preemptible"] & facts["occupied"]
+        if self.booked is None:
+            times[reserved] = NEVER
+            outranked = (facts["priority"] < job.priority) & (
+                facts["account"] == (job.account and job.account.number)
+            )
+            evictable &= outranked | ((facts["created"] > job.created) & (facts["started"] >= self.began))
+        at = max(now, self.booked or now)
+        for slot in np.flatnonzero(evictable).tolist():
+            if (seat := table.seats[slot]) and self.can_evict(seat.member, at):
+                times[slot] = now
+        if at > now:
+            times = np.where(times <= at, now, NEVER)
+        times[[table.slot_of(seat.member) for seat in job.seated.values()]] = NEVER
+        times[~facts["occupied"]] = NEVER
+        return times
+
+    def _is_guest(self, member: Member) -> bool:
+        if self.booked is not None:
+            return True
+        came_after = (
+            member.job.created > self.job.created and member.start_time(self._cluster.now) >= self.began
+        )
+        return came_after and self.is_behind(member)
+
+    def _above_share(self, account: Account, member: Member) -> bool:
+        job = member.job
+        lacking = (job.group.min_member if job.group else 1) - len(job.seated) - len(job.succeeded)
+        unseated = 0 if member.seat else max(lacking, 1)
+        share, staying = self._cluster.queues.share(account), account.staying()
+        return any(
+            staying.get(name, 0) + amount * unseated > share.get(name, 0)
+            for name, amount in account.counted(total([member.demand])).items()
+            if name != PODS
+        )

@@ -1,0 +1,108 @@
+"""Events in, decisions out."""
+
+import math
+from collections.abc import Sequence
+
+from moorage.engine.intake import Intake
+from moorage.engine.jobs import Tenancy
+from moorage.engine.kernels import compile_kernels
+from moorage.engine.parts import Parts
+from moorage.engine.recount import recount
+from moorage.engine.scheduler import Scheduler
+from moorage.engine.telling.nodes import gpu_totals, node_statuses
+from moorage.engine.telling.teller import Teller
+from moorage.engine.upkeep import Upkeep
+from moorage.model.decisions import Decision
+from moorage.model.events import Event
+from moorage.model.settings import Settings
+from moorage.model.statuses import GpuTotals, NodeStatus, Report, Status
+
+_WORTH_COMPILING = 20_000  # rows times events so far; below it, loading Numba takes longer than the work
+
+
+class Engine:
+    def __init__(self, settings: Settings) -> None:
+        self._parts = parts = Parts(settings)
+        self._upkeep = Upkeep(parts)
+        self._intake = Intake(parts, self._upkeep)
+        self._scheduler = Scheduler(parts, self._upkeep)
+        self._teller = Teller(parts)
+        self._events_seen = 0
+        self._zones_change_at = math.inf
+
+    def step(self, events: Sequence[Event], now: float, limit: int | None = None) -> list[Decision]:
+        """Applies the events, then decides all that it can, or about `limit` pods' worth.
+
+        With a limit of 0 it decides nothing, as a standby must not.
+        """
+        parts, cluster = self._parts, self._parts.cluster
+        cluster.now = now
+        self._intake.apply(events)
+        self._events_seen += len(events)
+        if self._events_seen * cluster.columns.size > _WORTH_COMPILING:
+            compile_kernels()
+        self._upkeep.ring()
+        if cluster.numa.settle(now) or self._zones_change_at <= now:
+            parts.news.everything = True
+        if limit == 0:
+            self._upkeep.settle_jobs()
+            parts.news.everything |= bool(events)
+            self._teller.note_change()
+            return []
+        active = bool(events) or self.busy or (self.wake_at or math.inf) <= now
+        decisions = self._scheduler.run(limit)
+        self._zones_change_at = parts.timeshare.next_change() if parts.timeshare.active else math.inf
+        if active:
+            self._teller.note_change()
+        return decisions
+
+    @property
+    def busy(self) -> bool:
+        """Whether another step, with no events, has something to try."""
+        return self._scheduler.busy
+
+    @property
+    def wake_at(self) -> float | None:
+        """When time alone will next call for a step."""
+        parts = self._parts
+        alarms = (parts.waker, parts.nominations, parts.calendar, self._upkeep, self._teller)
+        soonest = min(
+            self._zones_change_at, parts.cluster.numa.wake_at or math.inf, *(each.alarm for each in alarms)
+        )
+        return soonest if soonest < math.inf else None
+
+    @property
+    def has_changes(self) -> bool:
+        return self._teller.has_changes
+
+    def changes(self, limit: int | None = None) -> list[Status]:
+        """About `limit` of the statuses that differ from when they were last given out."""
+        return self._teller.changes(limit)
+
+    def report(self) -> Report:
+        return self._teller.report()
+
+    def nodes(self) -> list[NodeStatus]:
+        return node_statuses(self._parts.cluster)
+
+    def gpu_totals(self) -> GpuTotals:
+        return gpu_totals(self._parts.cluster)
+
+    def overcommits(self, key: str) -> bool:
+        """Whether the pod's node has given out more than it has, of something that this pod takes."""
+        cluster, member = self._parts.cluster, self._parts.roster.members.get(key)
+        seat = member.seat if member else None
+        if seat is None or cluster.columns.nodes[seat.row] is None:
+            return False
+        with cluster.trial():
+            for other in cluster.seats_on(seat.row):
+                if other is not seat and other.tenancy in (Tenancy.NOMINATED, Tenancy.RESERVED):
+                    cluster.vacate(other)
+            short = any(
+                cluster.columns.exact_free(seat.row, name) < 0 for name, _ in seat.member.shape.amounts
+            )
+            return short or (seat.member.shape.share is not None and cluster.cards.overfull(seat))
+
+    def validate(self) -> None:
+        """Raises if anything kept up by increments differs from a recount."""
+        recount(self._parts)

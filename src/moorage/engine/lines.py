@@ -1,0 +1,134 @@
+"""Waiting jobs that are alike stand in one line: when its head does not fit, none of them does."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable
+from enum import IntEnum
+from heapq import heapify, heappop, heappush
+
+from moorage.engine.jobs import Job, Member
+from moorage.engine.queues.accounts import Account
+from moorage.engine.shapes import Shape
+from moorage.model.reasons import Verdict
+
+Verdicts = dict[Shape | None, Verdict]  # under None, the one for every pod of a minimum
+
+# Priority negated, stage, creation time and name set the order; the rest keeps entries distinct.
+Entry = tuple[int, int, float, str, bool, int, Job, "Line"]
+
+
+class Stage(IntEnum):
+    """Which of a priority's jobs go first."""
+
+    REPAIR = 0  # it runs below its minimum
+    MINIMUM = 1
+    EXTRA = 2
+
+
+class Line:
+    __slots__ = (
+        "_entries",
+        "_heap",
+        "account",
+        "awake",
+        "key",
+        "least",
+        "might_evict",
+        "reads_neighbours",
+        "retry_at",
+        "verdicts",
+        "verdicts_at",
+        "verdicts_stale",
+        "waits_for_queue",
+    )
+
+    def __init__(self, key: Hashable, account: Account) -> None:
+        self.key = key
+        self.account = account
+        self.awake = True
+        self._entries: dict[Job, Entry] = {}
+        self._heap: list[Entry] = []
+
+        # While it sleeps: what could help it.
+        self.least: list[int] = []  # room on a node, of at least this in every column
+        self.waits_for_queue = False
+        self.reads_neighbours = False
+        self.might_evict = False
+        self.retry_at = math.inf
+
+        # Why it waits, worked out only when someone asks.
+        self.verdicts: Verdicts = {}
+        self.verdicts_at = -math.inf
+        self.verdicts_stale = True
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def jobs(self) -> list[Job]:
+        return list(self._entries)
+
+    def first(self, count: int) -> list[Job]:
+        """Up to `count` of its first jobs, in no order, without sorting them all."""
+        found: list[Job] = []
+        frontier = [(self._heap[0], 0)] if self._heap else []
+        while frontier and len(found) < count:
+            entry, position = heappop(frontier)
+            if self._entries.get(entry[6]) is entry:
+                found.append(entry[6])
+            for child in range(2 * position + 1, min(2 * position + 3, len(self._heap))):
+                heappush(frontier, (self._heap[child], child))
+        return found
+
+    @property
+    def head(self) -> Entry:
+        return self._heap[0]
+
+    def add(self, entry: Entry) -> None:
+        self._entries[entry[6]] = entry
+        heappush(self._heap, entry)
+
+    def entry_of(self, job: Job) -> Entry:
+        return self._entries[job]
+
+    def remove(self, job: Job) -> None:
+        entries, heap = self._entries, self._heap
+        del entries[job]
+        if len(heap) > 2 * len(entries) + 16:
+            heap[:] = entries.values()
+            heapify(heap)
+        while heap and entries.get(heap[0][6]) is not heap[0]:
+            heappop(heap)
+
+
+def likeness(job: Job, stage: Stage, *, personal: bool) -> Hashable:
+    """Equal for jobs that fit or fail together. `personal` jobs met a rule that reads their labels."""
+    group = job.group
+    if group is None:
+        for member in job.pending.values():
+            return job.account, job.priority, _member_likeness(member, personal)
+    elif not (job.seated or job.succeeded or group.parts or group.part_policies or group.reservation):
+        kinds = Counter(
+            (_member_likeness(member, personal), member.task.role) for member in job.pending.values()
+        )
+        minimums = group.min_member, frozenset(group.role_minimums.items())
+        if job.reservation is None and not group.preemption_delay:
+            return (
+                job.account,
+                job.priority,
+                stage,
+                frozenset(kinds.items()),
+                minimums,
+                group.network,
+                group.tenure,
+            )
+    return job
+
+
+def _member_likeness(member: Member, personal: bool) -> Hashable:
+    task = member.task
+    kind = member.shape, member.preemptible, member.revocable, member.run_time, task.tenure, member.shunned
+    if personal or task.mounts or task.needs.peers:
+        return kind, task.namespace, frozenset(task.labels.items()), task.mounts
+    return kind

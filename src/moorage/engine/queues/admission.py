@@ -1,0 +1,120 @@
+"""Admits groups that lack pods, since some controllers create none until then."""
+
+from moorage.engine.gangs.gangs import Gangs
+from moorage.engine.jobs import Job, Tenancy
+from moorage.engine.queues.accounts import Account, Tally, add, less, total
+from moorage.engine.queues.limits import Ask, breaches
+from moorage.engine.queues.tree import Queues
+from moorage.model.queues import NamespaceQuota
+from moorage.model.reasons import Reason, Verdict
+
+
+class Admission:
+    def __init__(self, queues: Queues, gangs: Gangs) -> None:
+        self._queues = queues
+        self._gangs = gangs
+        self._admitted: set[Job] = set()
+        self._short: set[Job] = set()  # gangs below their minimum
+        self.quotas: dict[str, NamespaceQuota] = {}
+        self.refusals: dict[Job, Verdict] = {}
+
+    def is_admitted(self, job: Job) -> bool:
+        return job in self._admitted or (job.group is not None and job.group.admitted)
+
+    def follow(self, job: Job) -> None:
+        if job.group is None or job.reservation is not None:
+            self.forget(job)
+        elif job.members and self._gangs.satisfied(job):
+            self._short.discard(job)
+            self.refusals.pop(job, None)
+            self._admitted.add(job)
+        else:
+            self._short.add(job)
+
+    def forget(self, job: Job) -> None:
+        self._admitted.discard(job)
+        self._short.discard(job)
+        self.refusals.pop(job, None)
+
+    def review(self) -> list[Job]:
+        """Admits what the limits now allow, in the jobs' order. Returns those whose answer changed."""
+        asking = [
+            job
+            for job in self._short
+            if not self.is_admitted(job) and (not job.members or self._gangs.incomplete(job))
+        ]
+        if not asking:
+            return []
+        by_account: dict[Account, Tally] = {}
+        by_namespace: dict[str, Tally] = {}
+        for job in filter(self.is_admitted, self._short):
+            _promise(job, by_account, by_namespace)
+        changed = []
+        for job in sorted(asking, key=lambda job: job.order):
+            refusal = self._refusal(job, by_account) or self._over_quota(
+                job, by_namespace.get(job.namespace, {})
+            )
+            if refusal is None or refusal != self.refusals.get(job):
+                changed.append(job)
+            if refusal is None:
+                self.refusals.pop(job, None)
+                self._admitted.add(job)
+                _promise(job, by_account, by_namespace)
+            else:
+                self.refusals[job] = refusal
+        return changed
+
+    def _refusal(self, job: Job, promised: dict[Account, Tally]) -> Verdict | None:
+        if job.group is not None and job.group.obstacle:
+            return job.group.obstacle
+        account, unavailable = job.account, self._queues.unavailability(job)
+        if account is None or unavailable:
+            return Verdict(Reason.QUEUE_UNAVAILABLE, unavailable or "")
+        if not (account.restricted or self._queues.root.guarantee):
+            return None
+        wanted, yielding = _still_wanted(job), self._yielding(job, account)
+        firm = {} if job.group and job.group.tenure.preemptible else wanted
+        for level in account.path:
+            ask = Ask(wanted, firm, less(yielding, promised.get(level, {})), {})
+            for breach in breaches(self._queues, account, ask, later=True):
+                if breach.account is level:
+                    return Verdict(Reason.QUEUE_LIMIT, f"not admitted: it {breach}")
+        return None
+
+    def _yielding(self, job: Job, account: Account) -> Tally:
+        """What it could preempt: without pods it would never get the chance."""
+        if not (account.preemptible and self._queues.settings.preempt):
+            return {}
+        return total(
+            seat.charge
+            for other in account.jobs
+            if other.priority < job.priority
+            for seat in other.seated.values()
+            if seat.member.preemptible and seat.tenancy is Tenancy.BOUND
+        )
+
+    def _over_quota(self, job: Job, promised: Tally) -> Verdict | None:
+        usage = job.group.min_quota_usage if job.group and not job.members else None
+        for key, quota in sorted(self.quotas.items()) if usage else ():
+            for name, most in sorted(quota.hard.nanos.items()) if quota.namespace == job.namespace else ():
+                asked = usage.nanos.get(name, 0) if usage else 0
+                if asked and asked + quota.used.nanos.get(name, 0) + promised.get(name, 0) > most:
+                    message = f"not admitted: ResourceQuota {key} has too little {name} left"
+                    return Verdict(Reason.QUEUE_LIMIT, message)
+        return None
+
+
+def _still_wanted(job: Job) -> Tally:
+    wanted = job.group.min_resources if job.group else None
+    lacking = less(wanted.nanos, total(seat.charge for seat in job.seated.values())) if wanted else {}
+    return {name: amount for name, amount in lacking.items() if amount > 0}
+
+
+def _promise(job: Job, by_account: dict[Account, Tally], by_namespace: dict[str, Tally]) -> None:
+    wanted = _still_wanted(job).items()
+    for level in job.account.path if job.account else ():
+        add(by_account.setdefault(level, {}), wanted)
+    if (
+        job.group and job.group.min_quota_usage and not job.members
+    ):  # pods that exist are in the quota's status
+        add(by_namespace.setdefault(job.namespace, {}), job.group.min_quota_usage.nanos.items())

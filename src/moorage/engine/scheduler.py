@@ -1,0 +1,252 @@
+"""The loop: gives each waiting job its turn, and turns what comes of it into decisions."""
+
+import math
+from collections.abc import Sequence
+
+from moorage.engine.attempts import Failure, seats_of
+from moorage.engine.columns import Mask
+from moorage.engine.eviction.solver import Plan
+from moorage.engine.jobs import Job, Member, Seat, Tenancy
+from moorage.engine.parts import Parts
+from moorage.engine.upkeep import Upkeep
+from moorage.model.decisions import Decision, Evict, Nominate, Placement, Start
+from moorage.model.reasons import EvictionReason
+
+# What things cost towards a step's limit, where placing one pod costs 1.
+_FAILURE_COST = 4
+_SEARCH_COST = 200
+_MOST_SETS_SEARCHED = 3
+
+
+class Scheduler:
+    def __init__(self, parts: Parts, upkeep: Upkeep) -> None:
+        self._parts = parts
+        self._cluster = parts.cluster
+        self._upkeep = upkeep
+        self._decisions: list[Decision] = []
+        self._spent = 0
+        self._hold_seekers: list[Job] = []
+        self._placed_since_drained = False
+        self._holds_disturbed = False
+
+    @property
+    def busy(self) -> bool:
+        parts = self._parts
+        return bool(
+            parts.backlog or parts.news or self._placed_since_drained or parts.calendar.waiting.given_up
+        )
+
+    def run(self, limit: int | None) -> list[Decision]:
+        parts, backlog = self._parts, self._parts.backlog
+        self._decisions, self._spent = [], 0
+        self._review()
+        while limit is None or self._spent < limit:
+            if parts.news.jobs or self._holds_disturbed or parts.calendar.waiting.given_up:
+                self._follow_up()
+            if self._hold_seekers:
+                self._seek_hold(self._hold_seekers.pop())
+            elif job := backlog.next():
+                self._serve(job)
+            elif self._placed_since_drained:
+                self._placed_since_drained = False
+                parts.waker.neighbours_changed()
+            else:
+                break
+        return self._decisions
+
+    def _review(self) -> None:
+        """All that comes before the waiting jobs' turns, as it concerns room that is already spoken for."""
+        parts, calendar = self._parts, self._parts.calendar
+        urgent = calendar.restore()
+        calendar.reservations.keep_time()
+        changed = bool(parts.news) or parts.nominations.alarm <= self._cluster.now
+        self._upkeep.settle_jobs()
+        if changed:
+            self._review_nominations()
+        for job in self._upkeep.take_nominated():
+            if not (job.eligible and parts.nominations.recover(job)):
+                self._decisions += (
+                    Nominate(m.task, None) for m in job.pending.values() if m.task.nominated_node
+                )
+            self._upkeep.refile(job)
+        if parts.timeshare.active:
+            self._evict([(seat, EvictionReason.ZONE_CLOSED) for seat in parts.timeshare.victims()], None)
+        urgent += calendar.review_bookings()
+        self._follow_up()
+        for job in sorted(set(urgent), key=lambda job: job.order):
+            while job.line is not None and job.line.awake:
+                self._serve(job)
+        self._hold_seekers = self._find_hold_seekers()
+
+    def _follow_up(self) -> None:
+        parts, waiting = self._parts, self._parts.calendar.waiting
+        self._upkeep.settle_jobs()
+        waiting.review(parts.news)
+        self._holds_disturbed = False
+        parts.waker.hear(parts.news, self._cluster.now)
+        parts.news.clear()
+        while waiting.given_up:
+            hold = waiting.given_up.pop()
+            parts.waker.room_freed(hold.seats)
+            if hold.account is not None and hold.account not in waiting.by_account:
+                parts.backlog.wake_queue(hold.account)  # for the next in line to have its hold
+
+    def _review_nominations(self) -> None:
+        parts = self._parts
+        for job, members, starts in parts.nominations.review():
+            if starts:
+                self._start(job, seats_of(members))
+                continue
+            for member in members:
+                if member.seat is not None and member.seat.tenancy is Tenancy.NOMINATED:
+                    parts.roster.unseat(member)
+                    if job.reservation is None:
+                        self._decisions.append(Nominate(member.task, None))
+            self._upkeep.forget_nominated(job)
+
+    def _find_hold_seekers(self) -> list[Job]:
+        """A hold must stand before another queue's job, which may be behind it, gets its turn."""
+        parts = self._parts
+        if parts.backlog.queues_awake < 2:
+            return []
+        heads = (line.head[6] for line in parts.backlog.lines() if line.awake)
+        return sorted(filter(parts.calendar.waiting.is_next, heads), key=lambda job: job.order, reverse=True)
+
+    def _seek_hold(self, job: Job) -> None:
+        parts = self._parts
+        if job.line is None or not job.eligible or not parts.calendar.waiting.is_next(job):
+            return
+        with self._cluster.trial():
+            failures = parts.attempts.attempt(job).failures
+        self._spent += _FAILURE_COST
+        self._hold(job, failures)
+
+    def _serve(self, job: Job) -> None:
+        parts, calendar = self._parts, self._parts.calendar
+        seats: Sequence[Seat] = ()
+        failures: Sequence[Failure] = ()
+        if job.is_gang and calendar.reservations.entries:
+            if calendar.reservations.is_early(job):
+                return self._book(job)
+            seats = calendar.seat_specially(job)
+        claimed = bool(seats)
+        if not seats:
+            seats, failures = parts.attempts.attempt(job)
+        if not seats:
+            return self._make_room(job, failures)
+        self._spent += len(seats)
+        if job in parts.nominations.by_job:  # its minimum has not started yet
+            return self._nominate(job, seats, ())
+        for seat in seats:
+            parts.roster.commit(seat, Tenancy.DECIDED)
+        return self._start(job, seats, claimed=claimed)
+
+    def _start(self, job: Job, seats: Sequence[Seat], *, claimed: bool = False) -> None:
+        parts, cluster, calendar = self._parts, self._cluster, self._parts.calendar
+        holds, names = calendar.holds, cluster.columns.names
+        calendar.release(job)
+        if job.reservation is not None:
+            for seat in seats:
+                parts.roster.set_tenancy(seat.member, Tenancy.RESERVED)
+            calendar.reservations.note_nodes(job)
+            parts.news.everything = True  # its owners may be waiting
+        else:
+            placements = (
+                Placement(
+                    seat.member.task,
+                    names[seat.row],
+                    seat.cards,
+                    seat.zones,
+                    seat.volumes,
+                    holds.promised_end(seat) if holds.by_job else None,
+                    cluster.numa.active and cluster.numa.ordered(seat),
+                )
+                for seat in seats
+            )
+            self._decisions.append(Start(job.key, tuple(placements)))
+            if job.is_gang and not claimed and (entry := calendar.reservations.target_of(job)):
+                calendar.claims.fulfil(job, entry, seats)
+        self._after_seating(job, seats)
+
+    def _nominate(self, job: Job, seats: Sequence[Seat], awaited: Sequence[Member]) -> None:
+        parts, names = self._parts, self._cluster.columns.names
+        parts.nominations.add(job, seats, awaited)
+        parts.calendar.release(job)
+        if job.reservation is None:
+            self._decisions += (Nominate(seat.member.task, names[seat.row]) for seat in seats)
+        else:
+            parts.calendar.reservations.note_nodes(job)
+        self._after_seating(job, seats)
+
+    def _after_seating(self, job: Job, seats: Sequence[Seat]) -> None:
+        parts, holds = self._parts, self._parts.calendar.holds
+        self._placed_since_drained = True
+        if holds.by_job and any(holds.on_row(seat.row) for seat in seats):
+            self._holds_disturbed = True
+        if job.account is not None:
+            parts.backlog.served(job.account)
+        self._upkeep.refile(job)
+
+    def _book(self, job: Job) -> None:
+        parts, entry = self._parts, self._parts.calendar.reservations.entry_of(job)
+        self._spent += _SEARCH_COST
+        if entry is not None and parts.calendar.booking.book(entry):
+            self._holds_disturbed = True
+            self._upkeep.refile(job)
+        else:
+            self._upkeep.put_to_sleep(job, (), might_evict=False, retry_at=math.inf)
+
+    def _make_room(self, job: Job, failures: Sequence[Failure]) -> None:
+        """By waiting for leaving pods, by evicting, or with a hold."""
+        calendar, solver = self._parts.calendar, self._parts.solver
+        self._spent += _FAILURE_COST
+        might_evict, retry_at = False, math.inf
+        for with_guests in (False, True):
+            if with_guests:
+                self._hold(job, failures)
+            guests = calendar.guests_of(job) if with_guests or job.reservation else None
+            if with_guests and (guests is None or job.reservation):
+                break
+            for members, within in self._sets_to_search(job, failures):
+                if plan := solver.plan(job, list(members), guests=guests, within=within):
+                    return self._carry_out(job, plan)
+                might_evict |= solver.had_candidates
+                retry_at = min(retry_at, solver.retry_at)
+                self._spent += _SEARCH_COST * solver.had_candidates
+        hold = calendar.holds.by_job.get(job)
+        turning_points = (retry_at, calendar.waiting.due_at(job), hold.start if hold else math.inf)
+        retry_at = min((time for time in turning_points if time > self._cluster.now), default=math.inf)
+        return self._upkeep.put_to_sleep(job, failures, might_evict=might_evict, retry_at=retry_at)
+
+    def _sets_to_search(
+        self, job: Job, failures: Sequence[Failure]
+    ) -> list[tuple[Sequence[Member], Mask | None]]:
+        sets = [failure.members for failure in failures]
+        sets = sets[: _MOST_SETS_SEARCHED - 1] + sets[_MOST_SETS_SEARCHED - 1 :][-1:]
+        calendar = self._parts.calendar
+        entry = calendar.reservations.entry_of(job)
+        booked = calendar.booking.booked_rows(entry) if entry else None
+        return [
+            (members, within) for within in ([None] if booked is None else [booked, None]) for members in sets
+        ]
+
+    def _hold(self, job: Job, failures: Sequence[Failure]) -> None:
+        parts, waiting = self._parts, self._parts.calendar.waiting
+        roomless = [failure for failure in failures if failure.breach is None]
+        booking = job.reservation is not None and job.reservation.start is not None
+        if roomless and not booking and waiting.is_next(job) and not parts.gangs.satisfied(job):
+            self._spent += _SEARCH_COST
+            waiting.grant(job, roomless[-1].members)
+
+    def _carry_out(self, job: Job, plan: Plan) -> None:
+        self._spent += _SEARCH_COST
+        self._evict(plan.victims, job.reservation.key if job.reservation else job.key)
+        for seat in plan.seats:
+            self._cluster.occupy(seat)
+        self._nominate(job, plan.seats, [*plan.awaited, *(seat.member for seat, _ in plan.victims)])
+
+    def _evict(self, victims: Sequence[tuple[Seat, EvictionReason]], beneficiary: str | None) -> None:
+        for seat, reason in victims:
+            self._parts.roster.set_tenancy(seat.member, Tenancy.LEAVING)
+            self._parts.solver.evicting(seat.member)
+            self._decisions.append(Evict(seat.member.task, reason, beneficiary))

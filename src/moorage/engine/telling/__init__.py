@@ -1,0 +1,1 @@
+"""What the engine says about its state. All of it is worked out only when asked for."""

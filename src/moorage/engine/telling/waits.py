@@ -1,0 +1,90 @@
+"""A verdict for every pod that waits."""
+
+from collections.abc import Iterator
+from heapq import nsmallest
+
+from msgspec.structs import replace
+
+from moorage.engine.calendar.estimates import Estimate
+from moorage.engine.jobs import Job, Member, Tenancy
+from moorage.engine.lines import Line, Verdicts
+from moorage.engine.obstacles import obstacle_of
+from moorage.engine.parts import Parts
+from moorage.engine.telling.diagnosis import Diagnosis
+from moorage.engine.telling.words import counted
+from moorage.model.reasons import Reason, Verdict
+
+IN_TURN: Verdicts = {None: Verdict(Reason.RESERVED, "it would fit, and waits for its turn")}
+_WORTH_ESTIMATING = (
+    Reason.INSUFFICIENT_RESOURCES,
+    Reason.TOPOLOGY_UNSATISFIED,
+    Reason.RESERVED,
+    Reason.NUMA_MISALIGNED,
+)
+
+
+class Waits:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self.diagnosis = Diagnosis(parts)
+        self.estimates: dict[Job, Estimate] = {}
+
+    def diagnose(self, line: Line) -> Verdicts:
+        line.verdicts_stale = False
+        return self.diagnosis.of(line.head[6])
+
+    def estimate(self) -> list[Job]:
+        """Estimates afresh, for lines that are diagnosed. Returns the jobs whose estimate changed."""
+        estimator, before = self._parts.calendar.estimator, self.estimates
+        lines = [
+            line
+            for line in self._parts.backlog.asleep
+            if any(verdict.reason in _WORTH_ESTIMATING for verdict in line.verdicts.values())
+        ]
+        count = estimator.affordable() if lines else 0
+        first = nsmallest(count, lines, key=lambda line: line.head)
+        entries = nsmallest(count, (line.entry_of(job) for line in first for job in line.first(count)))
+        self.estimates = estimator.estimate([entry[6] for entry in entries])
+        return [job for job in {*before, *self.estimates} if before.get(job) != self.estimates.get(job)]
+
+    def of(self, job: Job) -> Iterator[tuple[Member, Verdict]]:
+        """Leaves out pods whose line has not been diagnosed."""
+        parts = self._parts
+        obstacle = obstacle_of(job, parts.gangs, parts.cluster.queues) if job.pending else None
+        verdicts = job.line.verdicts if job.line else {}
+        if job.line is None and job.pending and obstacle is None:
+            verdicts = self.diagnosis.of(job) or IN_TURN
+        estimate = self.estimates.get(job)
+        if estimate is not None:
+            verdicts = {
+                shape: replace(verdict, estimated_start=estimate.start, never_fits=estimate.never_fits)
+                for shape, verdict in verdicts.items()
+            }
+        for key, member in job.members.items():
+            task, seat = member.task, member.seat
+            if key in job.pending:
+                verdict = (
+                    obstacle
+                    or verdicts.get(None)
+                    or self._stranded(job, member)
+                    or verdicts.get(member.shape)
+                )
+            elif seat is not None:
+                verdict = self._nominated(job, member) if seat.tenancy is Tenancy.NOMINATED else None
+            else:
+                verdict = task.obstacle if task.ours and task.deleted is None and not task.finished else None
+            if verdict is not None:
+                yield member, verdict
+
+    def _stranded(self, job: Job, member: Member) -> Verdict | None:
+        lack = self._parts.gangs.stranded(job, member)
+        return Verdict(Reason.GANG_INCOMPLETE, lack) if lack else None
+
+    def _nominated(self, job: Job, member: Member) -> Verdict:
+        awaited = {
+            each for nomination in self._parts.nominations.by_job.get(job, ()) for each in nomination.awaited
+        }
+        ends = [each.task.deleted for each in awaited if each.task.deleted is not None]
+        node = self._parts.cluster.columns.names[member.seat.row] if member.seat else ""
+        message = f"its room on node {node} is kept for it while {counted(len(awaited), 'pod')} leave"
+        return Verdict(Reason.INSUFFICIENT_RESOURCES, message, estimated_start=max(ends, default=None))
