@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.engine.columns import Columns
-from moorage.engine.jobs import Member, Seat
+from moorage.engine.jobs import Job, Member, Seat
 from moorage.model.gpus import GPU
 from moorage.resources import NANO
 
 Floats = NDArray[np.float64]
 
 SLACK = 1e-9  # relative; amounts here are floats, so they narrow a search and a trial decides it
+UNKNOWN = -1
 
 _FACTS = np.dtype(
     [
@@ -28,8 +29,20 @@ _FACTS = np.dtype(
         ("started", np.float64),
         ("ends", np.float64),  # infinity where unknown; it may have passed
         ("promised_end", np.float64),  # infinity where there is none
+        ("critical", np.bool_),
+        ("bound", np.float64),
+        ("cooldown", np.float64),  # as stated, from `bound`
+        ("gang", np.int64),  # its job's place in `gangs`; 0 for a lone pod, and in a free slot
+        ("budget", np.int64),  # UNKNOWN until its disruption budget is looked up
     ]
 )
+
+
+def cooldown_of(member: Member, now: float) -> tuple[float, float]:
+    """When it was bound, and the cool-down that it or its group states."""
+    task, group = member.task, member.job.group
+    stated = group.tenure.cooldown if task.tenure.cooldown is None and group else task.tenure.cooldown
+    return member.start_time(now) if task.scheduled is None else task.scheduled, stated or 0.0
 
 
 class SeatTable:
@@ -45,6 +58,9 @@ class SeatTable:
         self._changed: dict[Member, None] = {}
         self._layout = -1
         self._card_columns = np.zeros(0, np.int64)
+        self._gang_seats: dict[Job, list[int]] = {}  # each gang's number, and how many slots it has
+        self._free_numbers: list[int] = []
+        self.gangs: list[Job | None] = [None]
         self.seats: list[Seat | None] = []
         self.facts = np.zeros(0, _FACTS)
         self.asks: Floats = np.zeros((0, len(columns.index) + 1))
@@ -74,6 +90,9 @@ class SeatTable:
 
     def slot_of(self, member: Member) -> int:
         return self._slots[member]
+
+    def gang_number(self, job: Job) -> int:
+        return self._gang_seats[job][0] if job in self._gang_seats else 0
 
     def ask_of(self, member: Member) -> Floats:
         """The least that a pod not yet seated takes of a row."""
@@ -117,6 +136,10 @@ class SeatTable:
             member.start_time(now),
             member.end_time(now),
             math.inf if task.promised_end is None else task.promised_end,
+            task.tenure.critical,
+            *cooldown_of(member, now),
+            self._count_gang(job, 1) if job.is_gang else 0,
+            UNKNOWN,
         )
         self.asks[slot] = self.taken_by(seat)
         self._settle(seat.row, -self.asks[slot])
@@ -128,6 +151,22 @@ class SeatTable:
         self.facts["occupied"][slot] = False
         self.asks[slot] = 0
         self._free_slots.append(slot)
+        if member.job.is_gang:
+            self.facts["gang"][slot] = 0
+            self._count_gang(member.job, -1)
+
+    def _count_gang(self, job: Job, change: int) -> int:
+        if job not in self._gang_seats:
+            if not self._free_numbers:
+                self._free_numbers.append(len(self.gangs))
+                self.gangs.append(None)
+            self._gang_seats[job] = [self._free_numbers.pop(), 0]
+        entry = self._gang_seats[job]
+        entry[1] += change
+        self.gangs[entry[0]] = job if entry[1] else None
+        if not entry[1]:
+            self._free_numbers.append(self._gang_seats.pop(job)[0])
+        return entry[0]
 
     def _settle(self, row: int, change: Floats) -> None:
         self.free[row] += change
@@ -146,7 +185,10 @@ class SeatTable:
         columns = self._columns
         self._layout = columns.layout
         card_columns = np.array(
-            [columns.index.get(node.cards.resource, -1) if node and node.cards else -1 for node in columns.nodes]
+            [
+                columns.index.get(node.cards.resource, -1) if node and node.cards else -1
+                for node in columns.nodes
+            ]
         )
         stale = card_columns != np.pad(self._card_columns, (0, columns.size - len(self._card_columns)))
         self._card_columns = card_columns

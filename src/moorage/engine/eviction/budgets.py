@@ -1,0 +1,127 @@
+"""PodDisruptionBudgets: which one covers a pod, and how many evictions each has left."""
+
+import math
+
+import numpy as np
+from msgspec.structs import replace
+
+from moorage.engine.cluster import Cluster
+from moorage.engine.columns import Ints, Mask
+from moorage.engine.jobs import Member
+from moorage.engine.seat_table import UNKNOWN, SeatTable
+from moorage.model.queues import Budget
+from moorage.model.tasks import Phase, Task
+
+_STATUS_LAG = 120.0  # by this long after a victim is gone, its budget's status counts it, changed or not
+_NONE, _SEVERAL = 0, 1  # the places of two allowances that stand for no budget
+
+
+class Allowance:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.unseen: dict[Member, float] = {}  # victims that its status does not count yet, and until when
+
+    def left(self, now: float) -> int:
+        if self.unseen:
+            self.unseen = {member: until for member, until in self.unseen.items() if until > now}
+        return (self.budget.allowed or 0) - len(self.unseen)
+
+    def charges(self, task: Task) -> bool:
+        """The API lets a pod that has not started go freely, and an unready one if the budget says so."""
+        if self.budget.allowed is None:
+            return True
+        return task.phase is not Phase.PENDING and (task.ready or not self.budget.always_allows_unready)
+
+
+class Budgets:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._by_namespace: dict[str, dict[str, Allowance]] = {}
+        self._nothing = Allowance(Budget("", "", None))
+        self._charged: dict[Member, Allowance] = {}
+        self._places: dict[Allowance, int] = {}  # as the seat table's facts name them
+        self._rematch = True
+
+    def put(self, budget: Budget) -> None:
+        allowances = self._by_namespace.setdefault(budget.namespace, {})
+        allowance = allowances.get(budget.key)
+        if allowance is None or _reach(allowance.budget) != _reach(budget):
+            self._rematch = True
+        if allowance is None:
+            allowance = allowances[budget.key] = Allowance(budget)
+        allowance.budget = budget
+        # The API server charges the budget before it deletes the pod.
+        allowance.unseen = {
+            member: until
+            for member, until in allowance.unseen.items()
+            if member.task.name not in budget.disrupted and member.task.deleted is None and until == math.inf
+        }
+
+    def drop(self, key: str) -> None:
+        namespace = key.partition("/")[0]
+        allowances = self._by_namespace.get(namespace, {})
+        self._rematch |= allowances.pop(key, None) is not None
+        if not allowances:
+            self._by_namespace.pop(namespace, None)
+
+    def covering(self, task: Task) -> Allowance | None:
+        """The allowance that evicting the pod uses up. Under two budgets, one that allows nothing."""
+        if task.namespace not in self._by_namespace:
+            return None
+        found = [
+            allowance
+            for allowance in self._by_namespace[task.namespace].values()
+            if allowance.budget.selector and allowance.budget.selector.matches(task.labels)
+        ]
+        if len(found) > 1:
+            return self._nothing
+        return found[0] if found and found[0].charges(task) else None
+
+    def guards(self, member: Member) -> bool:
+        """Whether a budget may forbid its eviction: any that covers a new pod, or a running pod's if spent."""
+        task = member.task
+        if task.namespace not in self._by_namespace:
+            return False
+        if task.node is None:
+            return self.covering(replace(task, phase=Phase.RUNNING, ready=True)) is not None
+        allowance = self.covering(task)
+        return allowance is not None and allowance.left(self._cluster.now) <= 0
+
+    def charge(self, member: Member) -> None:
+        if allowance := self.covering(member.task):
+            allowance.unseen[member] = math.inf
+            self._charged[member] = allowance
+
+    def refund(self, member: Member) -> None:
+        if allowance := self._charged.pop(member, None):
+            allowance.unseen.pop(member, None)
+
+    def forget(self, member: Member) -> None:
+        allowance = self._charged.pop(member, None)
+        if allowance and member in allowance.unseen:
+            allowance.unseen[member] = self._cluster.now + _STATUS_LAG
+
+    def next_release(self) -> float:
+        """When a charge that no status has confirmed lapses."""
+        times = (until for allowance in self._places for until in allowance.unseen.values())
+        return min((until for until in times if until > self._cluster.now), default=math.inf)
+
+    def spent(self, table: SeatTable, slots: Ints) -> Mask:
+        """For each of these slots, whether its budget allows no eviction now."""
+        if not self._by_namespace:
+            return np.zeros(len(slots), np.bool_)
+        places = table.facts["budget"]
+        if self._rematch:
+            places[:], self._rematch = UNKNOWN, False
+            everyone = (each for allowances in self._by_namespace.values() for each in allowances.values())
+            self._places = {each: place for place, each in enumerate((self._nothing, *everyone), _SEVERAL)}
+        for slot in slots[places[slots] == UNKNOWN].tolist():
+            allowance = (seat := table.seats[slot]) and self.covering(seat.member.task)
+            places[slot] = self._places[allowance] if allowance else _NONE
+        now = self._cluster.now
+        spent: Mask = np.array([False, *(each.left(now) <= 0 for each in self._places)])[places[slots]]
+        return spent
+
+
+def _reach(budget: Budget) -> tuple[object, ...]:
+    return budget.selector, budget.always_allows_unready, budget.allowed is None

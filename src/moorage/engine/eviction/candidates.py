@@ -1,0 +1,188 @@
+"""The pods that one job may evict, narrowed with arrays and then grouped into what can go together."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.engine.cluster import Cluster
+from moorage.engine.columns import Ints, Mask
+from moorage.engine.eviction.budgets import Budgets
+from moorage.engine.eviction.departures import Departures
+from moorage.engine.eviction.protections import matured_at, min_runtime
+from moorage.engine.jobs import Job, Seat, Tenancy
+from moorage.engine.seat_table import Floats, SeatTable
+from moorage.model.reasons import EvictionReason
+
+REASONS = (None, EvictionReason.RECLAIMED, EvictionReason.RESERVED, EvictionReason.PREEMPTED)
+Grounds = np.ndarray[tuple[int], np.dtype[np.int8]]  # by slot, a place in REASONS
+
+
+class Unit(NamedTuple):
+    """One pod, or a whole gang."""
+
+    seats: tuple[Seat, ...]
+    started: float  # the earliest of them
+
+
+class Candidates:
+    """Its arrays go by position, and are copies: a trial may refresh the seat table."""
+
+    def __init__(
+        self, cluster: Cluster, budgets: Budgets, departures: Departures, job: Job, grounds: Grounds
+    ) -> None:
+        self._cluster = cluster
+        self._claimant = job.account
+        self.retry_at = math.inf  # when a protection ends
+        table = cluster.table()
+        self._gangs = _GangFacts(table)
+        slots = self._unprotected(table, np.flatnonzero(grounds), budgets, departures)
+        facts, gangs = table.facts, self._gangs
+        self.gang: Ints = facts["gang"][slots]  # 0 for a lone pod
+        self.rigid: Ints = self.gang * gangs.rigid[self.gang]  # the gang, if it can only go whole
+        self.rows: Ints = facts["row"][slots]
+        self.priority: Ints = facts["priority"][slots]
+        self.account: Ints = facts["account"][slots]
+        self.asks: Floats = table.asks[slots]
+        self.weight: Ints = np.where(self.rigid, gangs.size[self.gang], 1)  # how many pods go with it
+        self.started: Floats = np.where(self.rigid, gangs.earliest[self.gang], facts["started"][slots])
+        self.by_row: Ints = np.argsort(
+            self.rows.astype(np.min_scalar_type(cluster.columns.size)), kind="stable"
+        )
+        self.first: Ints = np.append(0, np.cumsum(np.bincount(self.rows, minlength=cluster.columns.size)))
+        self.reasons: dict[Seat, EvictionReason | None] = {}  # of the seats handed out so far
+        self._grounds, self._slots, self._seats = grounds[slots], slots, table.seats.copy()
+        self._positions: dict[Seat, int] = {}
+        self._wholes: dict[Job, Unit | None] = {}
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def seat(self, position: int) -> Seat:
+        seat: Seat | None = self._seats[self._slots.item(position)]
+        assert seat
+        return seat
+
+    def position_of(self, seat: Seat) -> int:
+        return self._positions[seat]
+
+    def on_row(self, row: int) -> Ints:
+        return self.by_row[self.first[row] : self.first[row + 1]]
+
+    def may_go_whole(self, job: Job) -> bool:
+        return not job.is_gang or self._wholes.get(job) is not None
+
+    def units(self, positions: Iterable[int]) -> list[Unit]:
+        """The ways to evict those of these pods that are still seated, the latest started first."""
+        found: list[Unit] = []
+        gangs: dict[Job, Unit | None] = {}
+        for position in positions:
+            seat = self._hand_out(position)
+            member, job = seat.member, seat.member.job
+            if member.seat is not seat:
+                continue
+            if job.is_gang and job not in gangs:
+                gangs[job] = self._whole(job, self.gang.item(position))
+            if not job.is_gang or (len(job.seated) > 1 and _elastic_pods(job) > 0):
+                found.append(Unit((seat,), member.start_time(self._cluster.now)))
+        for whole in gangs.values():
+            if whole:
+                found.append(
+                    Unit(tuple(seat for seat in whole.seats if seat.member.seat is seat), whole.started)
+                )
+        found.sort(key=lambda unit: unit.seats[0].member.task.key, reverse=True)
+        found.sort(
+            key=lambda unit: (
+                -unit.started,
+                unit.seats[0].member.job.priority,
+                unit.seats[0].member.task.rank,
+            )
+        )
+        return found
+
+    def _hand_out(self, position: int) -> Seat:
+        seat = self.seat(position)
+        self._positions[seat] = position
+        self.reasons[seat] = REASONS[self._grounds.item(position)]
+        return seat
+
+    def _whole(self, job: Job, gang: int) -> Unit | None:
+        if job not in self._wholes:
+            now = self._cluster.now
+            seats = [self._hand_out(position) for position in np.flatnonzero(self.gang == gang).tolist()]
+            seats.sort(key=lambda seat: seat.member.task.key)
+            matured = matured_at(job, self._claimant, now)
+            if matured > now:
+                self.retry_at = min(self.retry_at, matured)
+            free = matured <= now and len(seats) == len(job.seated)
+            self._wholes[job] = Unit(tuple(seats), self._gangs.earliest.item(gang)) if free else None
+        return self._wholes[job]
+
+    def _unprotected(self, table: SeatTable, slots: Ints, budgets: Budgets, departures: Departures) -> Ints:
+        cluster, facts, gangs = self._cluster, table.facts, self._gangs
+        until = np.full(len(facts), -math.inf)
+        for member, time in departures.respites().items():
+            if member.seat:
+                until[table.slot_of(member)] = time
+        until = until[slots]
+        cooldown = np.minimum(facts["cooldown"][slots], cluster.settings.max_protection)
+        if cooldown.any():
+            until = np.where(cooldown > 0, np.maximum(until, facts["bound"][slots] + cooldown), until)
+        gang = facts["gang"][slots]
+        if (runtime := self._min_runtimes(facts["account"][slots])) is not None:
+            started = np.where(gang, gangs.latest[gang], facts["started"][slots])
+            applies = (runtime > 0) & ((gang == 0) | gangs.rigid[gang])
+            until = np.where(applies, np.maximum(until, started + runtime), until)
+        protected = until > cluster.now
+        self.retry_at = float(until[protected].min(initial=math.inf))
+        spent = budgets.spent(table, slots)
+        if spent.any():
+            self.retry_at = min(self.retry_at, budgets.next_release())
+        free = ~(protected | spent | gangs.waits[gang])
+        free &= ~cluster.columns.mask_of(departures.jammed_rows(departures.stuck()))[facts["row"][slots]]
+        complete = np.bincount(gang[free], minlength=len(gangs.size)) == gangs.size
+        kept: Ints = slots[free & (complete | ~gangs.rigid)[gang]]
+        return kept
+
+    def _min_runtimes(self, numbers: Ints) -> Floats | None:
+        accounts = self._cluster.queues.accounts.values()
+        if not any(each.queue.preempt_min_runtime or each.queue.reclaim_min_runtime for each in accounts):
+            return None
+        by_number = np.zeros(max(account.number for account in accounts) + 2)
+        for account in accounts:
+            by_number[account.number] = min_runtime(account, self._claimant)
+        return by_number[numbers]
+
+
+class _GangFacts:
+    """By the gang's number in the seat table. Number 0 stands for every lone pod."""
+
+    def __init__(self, table: SeatTable) -> None:
+        facts, count = table.facts, len(table.gangs)
+        self.rigid: Mask = np.array([job is not None and _elastic_pods(job) <= 0 for job in table.gangs])
+        slots = np.flatnonzero(facts["gang"])
+        slots = slots[facts["tenancy"][slots] != Tenancy.LEAVING.value]
+        gang, started = facts["gang"][slots], facts["started"][slots]
+        self.size: Ints = np.bincount(gang, minlength=count)
+        # Until its nominated pods start, it cannot be told which of a gang's others are elastic.
+        nominated = gang[facts["tenancy"][slots] == Tenancy.NOMINATED.value]
+        self.waits: Mask = np.bincount(nominated, minlength=count) > 0
+        self.earliest: Floats = np.full(count, math.inf)
+        self.latest: Floats = np.full(count, -math.inf)
+        np.minimum.at(self.earliest, gang, started)
+        np.maximum.at(self.latest, gang, started)
+
+
+def seats_in(units: Iterable[Unit]) -> list[Seat]:
+    return list(dict.fromkeys(seat for unit in units for seat in unit.seats))
+
+
+def cost_of(seats: Sequence[Seat], now: float) -> tuple[int, list[float]]:
+    """Sorts sets of victims: the fewest, then the latest started."""
+    return len(seats), [-start for start in sorted(seat.member.start_time(now) for seat in seats)]
+
+
+def _elastic_pods(job: Job) -> int:
+    """At most: roles and sub-gangs may need some of them."""
+    return len(job.seated) + len(job.succeeded) - (job.group.min_member if job.group else 1)

@@ -1,0 +1,101 @@
+"""What a job's share lets it take back from other queues."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from moorage.engine.cluster import Cluster
+from moorage.engine.eviction.protections import apart
+from moorage.engine.jobs import Member, Seat
+from moorage.engine.queues.accounts import Account, Tally, total
+from moorage.engine.queues.limits import Ask, breaches
+from moorage.engine.shapes import Amount
+from moorage.model.gpus import GPU
+
+
+class Entitlement:
+    """Shares and free room as they were before the trial; usage as it is in the trial."""
+
+    def __init__(self, cluster: Cluster, account: Account, members: Sequence[Member]) -> None:
+        self._cluster = cluster
+        self._account = account
+        self._free = cluster.columns.free.copy()
+        self._shares: dict[Account, Mapping[str, Amount]] = {}
+        self.asked = total(member.demand for member in members)
+        firm = total(member.demand for member in members if not member.preemptible)
+        self.breaches = list(breaches(cluster.queues, account, Ask(self.asked, firm), later=True))
+        self.overshoot: Tally = {}  # how far the job would take its queue above its share
+
+    def find_borrowers(self) -> list[Account]:
+        """The queues that are above their share in something that the job asks for."""
+        queues, own = self._cluster.queues, self._account
+        share, staying = queues.share(own), own.staying()
+        self.overshoot = {
+            name: excess
+            for name, amount in own.counted(self.asked).items()
+            if (excess := staying.get(name, 0) + amount - share.get(name, 0)) > 0
+        }
+        if not self.is_within_share([own.preemptible.items()]):
+            return []
+        for account in queues.accounts.values():
+            if account is not own and account.jobs and account.allocated:
+                staying, share = account.staying(), account.share
+                if any(staying.get(name, 0) > share.get(name, 0) for name in account.counted(self.asked)):
+                    self._shares[account] = share
+        return list(self._shares)
+
+    def is_within_share(self, given_up: Iterable[Iterable[tuple[str, Amount]]]) -> bool:
+        """Whether the job leaves its queue within its share, once the queue has given up these charges."""
+        if not self.overshoot:
+            return True
+        freed = self._account.counted(total(given_up))
+        return all(freed.get(name, 0) >= excess for name, excess in self.overshoot.items())
+
+    def shield_of(self, borrower: Account) -> Account | None:
+        """The queue, from the borrower up, that is not reclaimable."""
+        return next((level for level in apart(borrower, self._account) if not level.queue.reclaimable), None)
+
+    def broken_guarantee(self, borrower: Account, taken: Collection[str]) -> Account | None:
+        """The queue, from the borrower up, that is now below its guarantee in one of these resources."""
+        for level in apart(borrower, self._account):
+            if guarantee := level.queue.guarantee.nanos:
+                staying = level.staying()
+                if any(staying.get(name, 0) < guarantee.get(name, 0) for name in taken):
+                    return level
+        return None
+
+    def was_above_share(self, borrower: Account, losses: Iterable[Tally], lacked: Collection[str]) -> bool:
+        """Whether one of its losses, taken last, found it above its share. The earlier ones then did too."""
+        staying, share = borrower.staying(), self._shares[borrower]
+        names = borrower.counted(dict.fromkeys(lacked, 1))
+        return any(
+            staying.get(name, 0) + loss.get(name, 0) > share.get(name, 0)
+            for loss in map(borrower.counted, losses)
+            for name in names
+        )
+
+    def lacked(self, seats: Iterable[Seat]) -> set[str]:
+        """What was short where the job now sits, or under its queue's bounds."""
+        by_row: dict[int, list[Seat]] = {}
+        for seat in seats:
+            by_row.setdefault(seat.row, []).append(seat)
+        lacked = {breach.resource for breach in self.breaches}
+        for row, some in by_row.items():
+            lacked |= self._short_on(row, some) or _aligned(some)
+        return lacked
+
+    def _short_on(self, row: int, seats: list[Seat]) -> set[str]:
+        index, card = self._cluster.columns.index, self._cluster.cards.kind_on(row).resource
+        wanted: Counter[str] = Counter()
+        for seat in seats:
+            shape = seat.member.shape
+            wanted.update(dict(shape.amounts))
+            if shape.share:
+                wanted[card] += shape.share.devices
+        short = {
+            name for name, amount in wanted.items() if name in index and amount > self._free[row, index[name]]
+        }
+        return short | {GPU} if card in short and any(seat.cards for seat in seats) else short
+
+
+def _aligned(seats: list[Seat]) -> set[str]:
+    return {name for seat in seats for amounts in (seat.zones or {}).values() for name in amounts.nanos}

@@ -1,0 +1,63 @@
+"""The times before which a pod may not be evicted, or a job may not evict."""
+
+import math
+from collections.abc import Iterable
+
+from moorage.engine.eviction.departures import Departures
+from moorage.engine.jobs import Job, Member
+from moorage.engine.queues.accounts import Account
+from moorage.engine.seat_table import cooldown_of
+from moorage.model.settings import Settings
+
+
+def cooled_at(member: Member, settings: Settings, now: float) -> float:
+    bound, stated = cooldown_of(member, now)
+    cooldown = min(stated, settings.max_protection)
+    return bound + cooldown if cooldown > 0 else -math.inf
+
+
+def min_runtime(victim: Account | None, claimant: Account | None) -> float:
+    """Inside a queue, the nearest value upwards. Between queues, from where their paths part."""
+    if victim is None:
+        return 0.0
+    preempt = _first(level.queue.preempt_min_runtime for level in victim.path)
+    if claimant is victim:
+        return preempt
+    if claimant is None:
+        return max(preempt, _first(level.queue.reclaim_min_runtime for level in victim.path))
+    parted = max(len(apart(victim, claimant)) - 1, 0)
+    return _first(level.queue.reclaim_min_runtime for level in victim.path[parted:])
+
+
+def apart(account: Account, other: Account) -> list[Account]:
+    """The levels of its path that the other's does not share."""
+    return [level for level in account.path if level not in other.path]
+
+
+def matured_at(job: Job, claimant: Account | None, now: float) -> float:
+    """When the job as a whole has had its minimum run time, counted from when its minimum had started."""
+    runtime = min_runtime(job.account, claimant)
+    if runtime <= 0:
+        return -math.inf
+    starts = sorted(seat.member.start_time(now) for seat in job.seated.values())
+    needed = (job.group.min_member if job.group else 1) - len(job.succeeded)
+    return (starts[min(max(needed, 1), len(starts)) - 1] if starts else now) + runtime
+
+
+def stale_at(job: Job, departures: Departures, settings: Settings, now: float) -> float:
+    """When a gang that is below its minimum will have been so for `hold_after`."""
+    if job.succeeded:
+        return math.inf
+    signs = [departures.last_loss(job), *(seat.member.start_time(now) for seat in job.seated.values())]
+    return max([*signs, job.waiting_since()] if job.pending else signs) + settings.hold_after
+
+
+def delay_ends_at(job: Job, departures: Departures) -> float:
+    """A preemption delay runs from the group's creation, and again from each time that it is evicted."""
+    if job.group is None or job.group.preemption_delay <= 0:
+        return -math.inf
+    return max(job.created, departures.last_eviction(job)) + job.group.preemption_delay
+
+
+def _first(values: Iterable[float | None]) -> float:
+    return next((value for value in values if value is not None), 0.0)

@@ -1,0 +1,160 @@
+"""The one door to preemption, reclaim and the eviction of guests."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from moorage.engine.columns import Mask
+from moorage.engine.eviction.budgets import Budgets
+from moorage.engine.eviction.candidates import Candidates, Grounds
+from moorage.engine.eviction.case import Case
+from moorage.engine.eviction.clearing import Clearing
+from moorage.engine.eviction.departures import Departures
+from moorage.engine.eviction.entitlement import Entitlement
+from moorage.engine.eviction.grounds import Claims
+from moorage.engine.eviction.loans import loan_problems
+from moorage.engine.eviction.protections import cooled_at, delay_ends_at, min_runtime
+from moorage.engine.eviction.search import Found, Search
+from moorage.engine.gangs.gangs import Gangs
+from moorage.engine.jobs import Job, Member, Seat, Tenancy
+from moorage.engine.placer import Placer
+from moorage.engine.queues.limits import Bound, breach
+from moorage.engine.terms import may_preempt
+from moorage.model.queues import Budget
+from moorage.model.reasons import EvictionReason, Problem
+
+
+class Plan(NamedTuple):
+    seats: list[Seat]  # not occupied
+    victims: list[tuple[Seat, EvictionReason]]
+    awaited: list[Member]  # leaving already, or the holder pod of a card that will be emptied
+
+
+class Solver:
+    def __init__(self, placer: Placer, gangs: Gangs) -> None:
+        self._placer = placer
+        self._cluster = placer.cluster
+        self._gangs = gangs
+        self.budgets = Budgets(placer.cluster)
+        self.departures = Departures(placer.cluster)
+        # Both say how the last plan, if it failed, might come to succeed.
+        self.retry_at = math.inf  # a protection or a delay ends
+        self.had_candidates = False  # shares or budgets change, or a decided pod is seen bound
+
+    def plan(
+        self, job: Job, members: Sequence[Member], *, guests: Mask | None = None, within: Mask | None = None
+    ) -> Plan | None:
+        """Seats for all of these pending members, and who must go first. It leaves no trace."""
+        cluster, departures = self._cluster, self.departures
+        self.retry_at, self.had_candidates = math.inf, False
+        if job.account is None or not (
+            departures.leaving or cluster.queues.root.preemptible or guests is not None
+        ):
+            return None
+        stuck = departures.stuck()
+        evicts = self._may_evict(job, stuck)
+        leaving = [
+            m.seat for m in departures.leaving.keys() - stuck if m.seat and m.seat.tenancy is Tenancy.LEAVING
+        ]
+        if not (evicts or leaving):
+            return None
+        entitlement = Entitlement(cluster, job.account, members)
+        if guests is None and any(each.bound is Bound.QUOTA for each in entitlement.breaches):
+            return None
+        grounds = (
+            self._grounds(job, entitlement, guests)
+            if evicts
+            else np.zeros(len(cluster.table().facts), np.int8)
+        )
+        if not (leaving or grounds.any()):
+            return None
+        leaving.sort(key=lambda seat: seat.member.task.key)
+        candidates = Candidates(cluster, self.budgets, departures, job, grounds)
+        clearing = Clearing(cluster, self._gangs, self.budgets, job, candidates, entitlement)
+        case = Case(self._placer, self._gangs, job, members, candidates, clearing, leaving)
+        with cluster.trial():
+            for seat in [member.seat for member in stuck if member.seat]:  # they count under limits again
+                cluster.vacate(seat)
+                cluster.occupy(replace(seat, tenancy=Tenancy.BOUND))
+            found = Search(case, entitlement.breaches, within).run()
+            plan = found and self._as_plan(case, found)
+        self.retry_at = min(self.retry_at, candidates.retry_at)
+        return plan
+
+    def put(self, budget: Budget) -> None:
+        self.budgets.put(budget)
+
+    def drop(self, key: str) -> None:
+        self.budgets.drop(key)
+
+    def evicting(self, member: Member, beneficiary: Job | None = None) -> None:
+        self.departures.note_eviction(member, beneficiary)
+        self.budgets.charge(member)
+
+    def refused(self, member: Member, *, at_fault: bool = True) -> None:
+        """Without fault, it was never tried, and may be chosen again at once."""
+        self.departures.note_refusal(member, at_fault=at_fault)
+        self.budgets.refund(member)
+
+    def leaving(self, member: Member) -> None:
+        self.departures.note_leaving(member)
+
+    def forget(self, member: Member) -> None:
+        """It is gone, or has finished."""
+        self.departures.forget(member)
+        self.budgets.forget(member)
+
+    def stuck_at(self, member: Member) -> float:
+        return self.departures.stuck_at(member)
+
+    def could_evict(self, member: Member, by: Job, at: float) -> bool:
+        """Whether a pod, running or placed now, is unprotected then; for infinity, from the start."""
+        now, job, task = self._cluster.now, member.job, member.task
+        if at == math.inf:
+            at = now
+        if task.tenure.critical or cooled_at(member, self._cluster.settings, now) > at:
+            return False
+        runtime = min_runtime(job.account, by.account)
+        if runtime > 0 and member.start_time(now) + runtime > at:
+            return False
+        return delay_ends_at(by, self.departures) <= at and not self.budgets.guards(member)
+
+    def problems(self) -> list[Problem]:
+        return loan_problems(self._cluster, self._gangs, self.budgets)
+
+    def _may_evict(self, job: Job, stuck: list[Member]) -> bool:
+        if not may_preempt(job) or self.departures.has_swept_enough(job, stuck):
+            return False
+        delayed = delay_ends_at(job, self.departures)
+        if delayed > self._cluster.now:
+            self.retry_at = delayed
+        return delayed <= self._cluster.now
+
+    def _grounds(self, job: Job, entitlement: Entitlement, guests: Mask | None) -> Grounds:
+        claims = Claims(self._cluster, self._gangs, self.departures, job)
+        grounds = claims.grounds(entitlement, guests)
+        self.retry_at, self.had_candidates = claims.retry_at, claims.possible
+        return grounds
+
+    def _as_plan(self, case: Case, found: Found) -> Plan:
+        """It awaits the leaving pods that it found in its way, and those that keep its queue at a bound."""
+        cluster, reasons = self._cluster, case.candidates.reasons
+        awaited = dict.fromkeys(found.awaited)
+        if case.leaving:
+            with cluster.trial():
+                for seat in (*found.victims, *found.awaited):
+                    cluster.vacate(seat)
+                if passed := breach(cluster.queues, case.job, case.members):
+                    below = (
+                        s for s in case.leaving if (a := s.member.job.account) and passed.account in a.path
+                    )
+                    awaited |= dict.fromkeys(below)
+        victims = sorted(found.victims, key=lambda seat: seat.member.task.key)
+        return Plan(
+            found.seats,
+            [(seat, reason) for seat in victims if (reason := reasons[seat])],
+            [seat.member for seat in awaited],
+        )

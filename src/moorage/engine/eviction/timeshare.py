@@ -1,0 +1,153 @@
+"""Time-shared nodes: who may use them and when, and who leaves once they close."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
+
+from moorage.engine.columns import Bar, Mask
+from moorage.engine.eviction.budgets import Allowance
+from moorage.engine.eviction.protections import cooled_at, matured_at
+from moorage.engine.eviction.solver import Solver
+from moorage.engine.gangs.gangs import Gangs
+from moorage.engine.jobs import Job, Member, Seat, Tenancy
+from moorage.engine.placer import Placer
+from moorage.model.reasons import Rule
+from moorage.model.settings import Window
+from moorage.model.tasks import Phase
+
+_DAY = 24 * 60
+_HORIZON = 3600.0  # the clocks may be put back or forward meanwhile, so a far edge is looked for again
+
+
+def is_open(window: Window, minute: float) -> bool:
+    if window.opens < window.closes:
+        return window.opens <= minute <= window.closes
+    return minute >= window.opens or minute <= window.closes
+
+
+class TimeShare:
+    def __init__(self, placer: Placer, gangs: Gangs, solver: Solver) -> None:
+        self._cluster = placer.cluster
+        self._gangs = gangs
+        self._solver = solver
+        self._zones: dict[int, str] = {}
+        self._rounds: dict[str, float] = {}  # when each job last lost pods, by its key
+        self._masks: tuple[object, Mask, Mask] | None = None
+
+    @property
+    def active(self) -> bool:
+        return bool(self._zones)
+
+    def node_changed(self, row: int) -> None:
+        node = self._cluster.columns.nodes[row]
+        if node and node.revocable_zone:
+            self._zones[row] = node.revocable_zone
+        else:
+            self._zones.pop(row, None)
+        self._masks = None
+
+    def bars(self, member: Member) -> Sequence[Bar]:
+        columns, open_zones = self._cluster.columns, self._open_zones()
+        key = columns.size, open_zones
+        if self._masks is None or self._masks[0] != key:
+            closed = (row for row, zone in self._zones.items() if zone not in open_zones)
+            self._masks = key, ~columns.mask_of(self._zones), ~columns.mask_of(closed)
+        return [Bar(Rule.REVOCABLE_ZONE, self._masks[2 if member.revocable else 1])]
+
+    def admits(self, seat: Seat) -> bool:
+        return True
+
+    def next_change(self) -> float:
+        """The next opening, closing or round of evictions."""
+        if not self._zones:
+            return math.inf
+        cluster, minute, in_use = self._cluster, self._minute(), set(self._zones.values())
+        waits = [
+            min((edge - minute) % _DAY * 60 or _DAY * 60, _HORIZON)
+            for zone, window in cluster.settings.revocable_zones.items()
+            if zone in in_use
+            for edge in (window.opens, window.closes + 1 / 60)
+        ]
+        if self._overstaying():
+            waits.append(cluster.settings.zone_eviction_period)
+        rounds = (time + cluster.settings.zone_eviction_period for time in self._rounds.values())
+        times = [*(cluster.now + max(wait, 1e-3) for wait in waits), *(t for t in rounds if t > cluster.now)]
+        return min(times, default=math.inf)
+
+    def victims(self) -> list[Seat]:
+        """The pods to evict now. Each job that loses some is then left alone for a period."""
+        cluster = self._cluster
+        period = cluster.settings.zone_eviction_period
+        self._rounds = {key: time for key, time in self._rounds.items() if time + period > cluster.now}
+        by_job: dict[Job, list[Seat]] = {}
+        for seat in self._overstaying():
+            if seat.member.job.key not in self._rounds:
+                by_job.setdefault(seat.member.job, []).append(seat)
+        victims: list[Seat] = []
+        charged: Counter[Allowance] = Counter()
+        for job in sorted(by_job, key=lambda job: job.order, reverse=True):
+            if taken := self._take(job, by_job[job], charged):
+                self._rounds[job.key] = cluster.now
+                victims += taken
+        return victims
+
+    def _take(self, job: Job, seats: list[Seat], charged: Counter[Allowance]) -> list[Seat]:
+        cluster, now = self._cluster, self._cluster.now
+        respites = self._solver.departures.respites()
+        matured, most = matured_at(job, None, now) <= now, _allowed_per_round(job)
+        seats.sort(key=lambda seat: (seat.member.start_time(now), seat.member.task.key), reverse=True)
+        taken: list[Seat] = []
+        with cluster.trial():
+            for seat in seats:
+                member = seat.member
+                allowance = self._solver.budgets.covering(member.task)
+                if len(taken) >= most or member in respites or cooled_at(member, cluster.settings, now) > now:
+                    continue
+                if allowance and charged[allowance] >= allowance.left(now):
+                    continue
+                with cluster.trial() as trial:
+                    cluster.vacate(seat)
+                    if matured or (job.seated and self._gangs.satisfied(job)):
+                        trial.keep()
+                        taken.append(seat)
+                        charged.update(filter(None, (allowance,)))
+        return taken
+
+    def _overstaying(self) -> list[Seat]:
+        open_zones = self._open_zones()
+        return [
+            seat
+            for row, zone in self._zones.items()
+            if zone not in open_zones
+            for seat in self._cluster.seats_on(row)
+            if seat.member.preemptible and seat.tenancy is Tenancy.BOUND and seat.member.task.ours
+        ]
+
+    def _open_zones(self) -> list[str]:
+        minute = self._minute()
+        return [
+            zone for zone, window in self._cluster.settings.revocable_zones.items() if is_open(window, minute)
+        ]
+
+    def _minute(self) -> float:
+        """After local midnight, in whole seconds."""
+        name = self._cluster.settings.time_zone
+        zone: tzinfo = UTC if name == "UTC" else ZoneInfo(name)
+        local = datetime.fromtimestamp(self._cluster.now, zone)
+        return local.hour * 60 + local.minute + local.second / 60
+
+
+def _allowed_per_round(job: Job) -> int:
+    disruption = job.group.disruption if job.group else None
+    if disruption is None:
+        return 1
+    amount = -(-disruption.amount * len(job.members) // 100) if disruption.percent else disruption.amount
+    running = sum(
+        seat.tenancy is Tenancy.BOUND and seat.member.task.phase is Phase.RUNNING
+        for seat in job.seated.values()
+    )
+    if disruption.is_min_available:
+        return running - amount
+    return amount - (sum(not member.task.finished for member in job.members.values()) - running)
