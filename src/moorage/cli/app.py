@@ -17,6 +17,7 @@ from moorage.views.text import printable
 COMMANDS = (
     "plan",
     "run",
+    "simulate",
     "why",
     "queues",
     "snapshot",

@@ -65,7 +65,7 @@ def find_subject(inventory: Inventory, name: Name) -> Subject:
     if chosen or (name.may_be("Reservation") and name.key in inventory.objects[kinds.RESERVATION]):
         named = {group_name(pod.metadata) for pod in chosen}
         return Subject(name.key, chosen, [group for key, group in groups.items() if key in named])
-    raise InputError(_not_found(inventory, name, [*groups, *(pod.metadata.name for pod in pods)]))
+    raise InputError(_not_found(inventory, name))
 
 
 def _descends(inventory: Inventory, metadata: Metadata, name: Name) -> bool:
@@ -86,15 +86,15 @@ def _owners(inventory: Inventory, metadata: Metadata) -> Iterator[tuple[str, str
                 references += held.metadata.owner_references
 
 
-def _not_found(inventory: Inventory, name: Name, nearby: list[str]) -> str:
+def _not_found(inventory: Inventory, name: Name) -> str:
     message = f"the namespace {name.namespace} has no pod, group or workload with pods named {name.name!r}"
-    elsewhere = sorted(
-        held.metadata.namespace
-        for kind in (kinds.POD, *_GROUP_KINDS, *kinds.OWNER_KINDS)
+    known = [
+        held.metadata
+        for kind in (*_GROUP_KINDS, *kinds.OWNER_KINDS, kinds.POD)
         for held in inventory.objects[kind].values()
-        if held.metadata.name == name.name and held.metadata.namespace != name.namespace
-    )
-    if elsewhere:
-        return f"{message}; try -n {elsewhere[0]}"
+    ]
+    if elsewhere := {each.namespace for each in known if each.name == name.name} - {name.namespace}:
+        return f"{message}; try -n {min(elsewhere)}"
+    nearby = [each.name for each in known if each.namespace == name.namespace and each.name != name.name]
     close = get_close_matches(name.name, nearby[:5000], n=1)
     return f"{message}; did you mean {close[0]!r}?" if close else message

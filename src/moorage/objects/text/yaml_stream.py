@@ -22,6 +22,7 @@ _CHARACTERS_PER_VALUE = 100  # a long string counts as several values
 _WORDS = {"true": True, "false": False, "null": None, "Null": None, "NULL": None, "~": None, "": None}
 _is_integer = re.compile(r"0|-?[1-9][0-9]{0,17}").fullmatch
 _NO_KEY = object()
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 @dataclass(slots=True)
@@ -131,7 +132,7 @@ class _Builder:
 
     def check_depth(self, depth: int, line: int) -> None:
         if depth > MAX_DEPTH:
-            raise self.error(line, f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise self.error(line, _TOO_DEEP)
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.source}:{line}: {cause}")
@@ -152,6 +153,8 @@ def yaml_documents(data: bytes, source: str) -> Iterator[Document]:
 
 def _describe(error: yaml.MarkedYAMLError, data: bytes, source: str) -> str:
     line = error.problem_mark.line if error.problem_mark else 0
+    if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and may reach its own limit first
+        return f"{source}:{line + 1}: {_TOO_DEEP}"
     message = f"{source}:{line + 1}: not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line != line:
         message += f", {error.context} from line {error.context_mark.line + 1}"
