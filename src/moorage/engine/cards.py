@@ -99,6 +99,12 @@ class Cards:
         cards = self._decks[row].cards if row in self._decks else {}
         return [seat for _, card in sorted(cards.items()) if not card.sharers for seat in card.holders]
 
+    def overfull(self, seat: Seat) -> bool:
+        """Whether a sharer's card, or its node's number of cards, is exceeded."""
+        kind, cards = self.kind_on(seat.row), self._decks[seat.row].cards
+        too_many = self._columns.exact_free(seat.row, kind.resource) < 0
+        return too_many or any(cards[name].used > kind.units for name in seat.cards if name in cards)
+
     def charge(self, shape: Shape, row: int) -> Charge:
         """What a queue pays for the pod on this row, with its share as GPUs."""
         return _with_share(shape, self.kind_on(row).memory)

@@ -4,25 +4,26 @@ It is a function of those pods alone, not of their order or history, so a restar
 """
 
 import math
-from collections.abc import Hashable
 from fractions import Fraction
 from functools import lru_cache
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from moorage.engine.shapes import Shape
 from moorage.model.gpus import AMD_GPU, GPU, Share
 from moorage.model.needs import NodeNeeds
+from moorage.model.value import Key
 from moorage.resources import NANO
 from moorage.resources.names import CPU, MEMORY
 
-K = TypeVar("K", bound=Hashable)
+K = TypeVar("K")
 
 # One absurd request must not bend the averages.
 _MOST_GPUS, _MOST_CPU, _MOST_MEMORY = 16, 512_000, 8 << 40
 _FEWEST_SHARERS = 32  # fewer say too little about those to come
+_WEIGHT_BITS = 6  # the weights of all wants add up to about this many bits
 
 
-class Want(NamedTuple):
+class Want(Key, frozen=True):
     """What a kind of GPU pod asks for, roughly."""
 
     cpu: int
@@ -43,40 +44,16 @@ class Picture(NamedTuple):
     memory_per_gpu: int
 
 
-class _Tally(Generic[K]):
-    """Counts, rounded to a step that doubles as needed to keep their sum within `bits` bits."""
-
-    def __init__(self, bits: int) -> None:
-        self.total = 0
-        self.shift = 0
-        self._bits = bits
-        self._counts: dict[K, int] = {}
-        self._rounded: dict[K, int] | None = None
-
-    def add(self, key: K, times: int) -> None:
-        before = self._counts.pop(key, 0)
-        if before + times:
-            self._counts[key] = before + times
-        self.total += times
-        shift = max(self.total.bit_length() - self._bits, 0)
-        half = 1 << shift >> 1
-        if shift != self.shift or (before + half) >> shift != (before + times + half) >> shift:
-            self.shift, self._rounded = shift, None
-
-    def rounded(self) -> dict[K, int]:
-        if self._rounded is None:
-            shift, half = self.shift, 1 << self.shift >> 1
-            self._rounded = {key: (n + half) >> shift for key, n in self._counts.items() if n >= half}
-        return self._rounded
-
-
 class Mix:
     def __init__(self) -> None:
         self.unread: dict[Shape, int] = {}  # changes since the last picture
-        self._wants: _Tally[Want] = _Tally(7)
-        self._shares: _Tally[Share] = _Tally(5)
-        self._others = 0
+        self._wants: dict[Want, int] = {}
+        self._shares: dict[Share, int] = {}
+        self._gpu_pods = self._sharers = self._others = 0
         self._cpu = self._memory = self._hundredths = 0
+        self._shift = 0
+        self._want_weights: dict[Want, int] | None = None
+        self._share_weights: dict[Share, int] | None = None
 
     def count(self, shape: Shape, times: int) -> None:
         if change := self.unread.pop(shape, 0) + times:
@@ -86,33 +63,60 @@ class Mix:
         for shape, times in self.unread.items():
             self._read(shape, times)
         self.unread.clear()
-        shares, hundredths = self._shares, self._hundredths or 1
+        shift = max(self._gpu_pods.bit_length() - _WEIGHT_BITS, 0)
+        if self._want_weights is None or shift != self._shift:
+            self._shift = shift
+            self._want_weights = {want: w for want, n in self._wants.items() if (w := _steps(n, shift))}
+        if self._share_weights is None:
+            # Rare small shares fill the gaps that others leave, so none is rounded away.
+            self._share_weights = {share: _coarse(n, 1) for share, n in self._shares.items()}
+        hundredths = self._hundredths or 1
         return Picture(
-            self._wants.rounded(),
-            _coarse(self._others >> self._wants.shift, 3),
-            shares.rounded() if shares.total >= _FEWEST_SHARERS else {},
+            self._want_weights,
+            _coarse(self._others >> shift, 3),
+            self._share_weights if self._sharers >= _FEWEST_SHARERS else {},
             _coarse(self._cpu * 100 // hundredths, 4),
             _coarse(self._memory * 100 // hundredths, 4),
         )
 
     def _read(self, shape: Shape, times: int) -> None:
-        nanos = shape.request.nanos
-        resource = AMD_GPU if nanos.get(AMD_GPU) else GPU
-        gpus = min(nanos.get(resource, 0) // NANO, _MOST_GPUS)
-        share, hundredths = _rough(shape.share) if shape.share else (None, 100 * gpus)
-        if not hundredths:
+        want, cpu, memory, hundredths = _describe(shape)
+        if want is None:
             self._others += times
             return
-        cpu = min(nanos.get(CPU, 0) * 1000 // NANO, _MOST_CPU)
-        memory = min(nanos.get(MEMORY, 0) // NANO, _MOST_MEMORY)
-        self._wants.add(
-            Want(_coarse(cpu, 3), _coarse(memory, 3), gpus, resource, share, shape.needs.node), times
-        )
-        if share and share.fraction != 1:
-            self._shares.add(share, times)
+        self._gpu_pods += times
         self._cpu += cpu * times
         self._memory += memory * times
         self._hundredths += hundredths * times
+        before = _add(self._wants, want, times)
+        if _steps(before, self._shift) != _steps(before + times, self._shift):
+            self._want_weights = None
+        if want.share and hundredths != 100 * want.share.devices:
+            self._sharers += times
+            before = _add(self._shares, want.share, times)
+            if before.bit_length() != (before + times).bit_length():
+                self._share_weights = None
+
+
+def _add(counts: dict[K, int], key: K, times: int) -> int:
+    """Returns the count as it was."""
+    before = counts.pop(key, 0)
+    if before + times:
+        counts[key] = before + times
+    return before
+
+
+@lru_cache(maxsize=1024)
+def _describe(shape: Shape) -> tuple[Want | None, int, int, int]:
+    """Its kind, and its CPU, memory and hundredths of a GPU."""
+    nanos = shape.request.nanos
+    resource = AMD_GPU if nanos.get(AMD_GPU) else GPU
+    gpus = min(nanos.get(resource, 0) // NANO, _MOST_GPUS)
+    share, hundredths = _rough(shape.share) if shape.share else (None, 100 * gpus)
+    cpu = min(nanos.get(CPU, 0) * 1000 // NANO, _MOST_CPU)
+    memory = min(nanos.get(MEMORY, 0) // NANO, _MOST_MEMORY)
+    want = Want(_coarse(cpu, 3), _coarse(memory, 3), gpus, resource, share, shape.needs.node)
+    return want if hundredths else None, cpu, memory, hundredths
 
 
 @lru_cache(maxsize=1024)
@@ -124,6 +128,11 @@ def _rough(share: Share) -> tuple[Share, int]:
         return Share(share.protocol, Fraction(hundredths, 100), devices=devices), hundredths * devices
     memory = Fraction(_coarse(math.ceil(share.memory or 1), 7))
     return Share(share.protocol, memory=memory, devices=devices), 50 * devices
+
+
+def _steps(count: int, shift: int) -> int:
+    """The nearest number of steps of 2**shift."""
+    return (count + (1 << shift >> 1)) >> shift
 
 
 def _coarse(number: int, bits: int) -> int:

@@ -1,5 +1,7 @@
 """Turns the mix of pods into the tables that the scores read."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from moorage.engine.card_kinds import CardKind
@@ -53,6 +55,7 @@ def _wants(wants: dict[Want, int], kind: CardKind, bits: dict[NodeNeeds, int]) -
     return np.array(listed, np.int64).T.copy()
 
 
+@lru_cache(maxsize=4096)
 def _size(want: Want, kind: CardKind) -> int:
     """The thousandths of a card that it needs in one piece."""
     if want.share is None:
@@ -61,6 +64,7 @@ def _size(want: Want, kind: CardKind) -> int:
     return size * want.share.devices if size == CARD else size
 
 
+@lru_cache(maxsize=4096)
 def _part(share: Share, kind: CardKind, steps: int) -> int:
     need = kind.need(share)
     return -(-need * steps // kind.units) if need else _NEVER

@@ -1,0 +1,106 @@
+"""The engine alone: pods placed in a second, from the events that bring them to the decisions."""
+
+import gc
+import random
+import time
+from collections.abc import Iterator
+
+from moorage.engine.warmup import warm_up
+
+from bench.figures import Figure, Options
+from moorage.engine.engine import Engine
+from moorage.model.decisions import Start
+from moorage.model.events import Gone
+from moorage.model.settings import Settings
+from moorage.model.tasks import Task
+from moorage.simulate.trace import TraceNode, TracePod
+
+# Cores, GiB, GPUs and model, and how many of every ten nodes are so.
+NODE_TYPES = (
+    *[(128, 1024, 8, "H100")] * 4,
+    *[(96, 768, 8, "A100")] * 3,
+    (64, 512, 4, "L40S"),
+    (48, 256, 2, "L4"),
+    (64, 256, 0, ""),
+)
+# Forty shapes: GPUs and thousandths of each, by cores for each GPU, by the models allowed.
+SIZES = ((0, 1000), (1, 250), (1, 500), (1, 1000), (2, 1000))
+SHAPES = [
+    TracePod("", cores * max(gpus, 1) * part, cores * max(gpus, 1) * part * 4, gpus, part, models)
+    for gpus, part in SIZES
+    for cores in (4, 6, 8, 10)
+    for models in ((), ("A100", "H100"))
+]
+
+
+def measure(options: Options) -> Iterator[Figure]:
+    warm_up()
+    nodes = round(5_000 * options.scale)
+    alike = rate(nodes, 2 * nodes)
+    yield Figure(f"{nodes:,} nodes, empty", alike, "placements/s", at_least=20_000)
+    yield Figure(f"{nodes:,} nodes, 85% full", rate(nodes, nodes // 2, 0.85), "placements/s", at_least=20_000)
+    different = rate(nodes, 2 * nodes, different=True)
+    yield Figure(f"{nodes:,} nodes, empty, every pod different", different, "placements/s", at_least=2_000)
+    crowded = rate(nodes, nodes // 2, 0.85, different=True)
+    yield Figure(f"{nodes:,} nodes, 85% full, every pod different", crowded, "placements/s", at_least=2_000)
+    name = f"{10 * nodes:,} nodes and {20 * nodes:,} pods"
+    yield Figure(name, rate(10 * nodes, 20 * nodes), "placements/s", at_least=round(alike / 3))
+    yield Figure(
+        f"{10 * nodes:,} nodes and {2 * nodes:,} pods, every one different",
+        rate(10 * nodes, 2 * nodes, different=True),
+        "placements/s",
+        at_least=round(2_000 / 3),
+    )
+
+
+def rate(nodes: int, pods: int, full: float = 0.0, different: bool = False) -> float:
+    chance = random.Random(0)
+    engine = cluster(nodes, full, chance, different)
+    tasks = make_tasks("new", pods, chance, different)
+    gc.collect()
+    gc.freeze()
+    began = time.perf_counter()
+    decisions = engine.step(tasks, 1.0)
+    seconds = time.perf_counter() - began
+    gc.unfreeze()
+    placed = sum(len(decision.placements) for decision in decisions if isinstance(decision, Start))
+    assert placed == pods, f"only {placed} of {pods} pods were placed"
+    return placed / seconds
+
+
+def cluster(nodes: int, full: float, chance: random.Random, different: bool) -> Engine:
+    """To make it partly full it is filled, and then pods leave at random: the room is scattered."""
+    engine = Engine(Settings())
+    types = (NODE_TYPES[number % len(NODE_TYPES)] for number in range(nodes))
+    specs = [
+        TraceNode(f"node-{number}", cores * 1000, memory * 1024, gpus, model)
+        for number, (cores, memory, gpus, model) in enumerate(types)
+    ]
+    engine.step([spec.as_node() for spec in specs], 0.0)
+    if full:
+        tasks = make_tasks("old", 9 * nodes, chance, different)
+        placed = {
+            placement.task.key
+            for decision in engine.step(tasks, 0.0)
+            if isinstance(decision, Start)
+            for placement in decision.placements
+        }
+        engine.step([Gone(Task, task.key) for task in tasks if task.key not in placed], 0.0)
+        totals = engine.gpu_totals()
+        leaving = round(len(placed) * (1 - full * totals.total / (totals.total - totals.free)))
+        engine.step([Gone(Task, key) for key in chance.sample(sorted(placed), leaving)], 0.0)
+    return engine
+
+
+def make_tasks(prefix: str, count: int, chance: random.Random, different: bool) -> list[Task]:
+    tasks = []
+    for number in range(count):
+        pod = chance.choice(SHAPES)
+        cpu, memory = pod.cpu_milli, pod.memory_mib
+        if different:
+            cpu, memory = cpu + number % 499, memory + number // 499
+        needs = TracePod("", cpu, memory, pod.num_gpu, pod.gpu_milli, pod.models).needs
+        tasks.append(
+            Task(f"bench/{prefix}-{number}", f"{prefix}-{number}", "bench", needs, float(number - count))
+        )
+    return tasks

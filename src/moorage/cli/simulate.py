@@ -1,0 +1,159 @@
+"""`moorage simulate`."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from moorage.cli.options import Config, Format, Output
+from moorage.errors import InputError
+from moorage.model.settings import Policy
+
+if TYPE_CHECKING:
+    from moorage.model.queues import Queue
+    from moorage.simulate.trace import Trace
+
+Nodes = Annotated[
+    str, typer.Option("--nodes", metavar="FILE", help="CSV with sn, cpu_milli, memory_mib, gpu and model.")
+]
+Pods = Annotated[
+    str,
+    typer.Option("--pods", metavar="FILE", help="CSV with name, cpu_milli, memory_mib, num_gpu and more."),
+]
+Policies = Annotated[
+    list[Policy] | None,
+    typer.Option("--policy", case_sensitive=False, help="The packing policy. Repeat it to compare several."),
+]
+NoDepartures = Annotated[
+    bool,
+    typer.Option(
+        "--no-departures", help="Pods arrive in file order and stay; those that do not fit are dropped."
+    ),
+]
+Inflate = Annotated[
+    float | None,
+    typer.Option(metavar="R", help="Shuffle the pods, and copy them until they ask for R times the GPUs."),
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="The seed for --inflate.")]
+Queues = Annotated[
+    str | None,
+    typer.Option(
+        "--queues", metavar="PATH", help="Queue manifests. Without them, queues have equal weights."
+    ),
+]
+Placements = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write name,node,gpus for each pod that was placed.")
+]
+
+
+def simulate(
+    nodes: Nodes,
+    pods: Pods,
+    policy: Policies = None,
+    no_departures: NoDepartures = False,
+    inflate: Inflate = None,
+    seed: Seed = 0,
+    queues: Queues = None,
+    config: Config = None,
+    placements: Placements = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Replay a trace through the scheduler, and report allocation, waits and refusals.
+
+    Examples:
+      moorage simulate --nodes examples/trace/nodes.csv --pods examples/trace/pods.csv
+      moorage simulate --nodes n.csv --pods p.csv --no-departures --inflate 1.3 --policy default --policy fgd
+    """
+    from msgspec.structs import replace
+
+    from moorage.cli.inputs import load_settings, notice
+    from moorage.simulate.files import placements_csv
+    from moorage.simulate.replay import replay
+    from moorage.views.plan_json import json_text
+    from moorage.views.replay import replay_document, replay_table
+
+    settings, warnings = load_settings(config)
+    for warning in warnings:
+        notice(f"{warning.object}: {warning.message}")
+    trace = _read_trace(nodes, pods, queues, inflate, seed)
+    departures = not no_departures and any(pod.arrival or pod.duration is not None for pod in trace.pods)
+    if trace.pods and not departures and not no_departures:
+        notice(f"{pods} has no times, so it is replayed as with --no-departures")
+    policies = list(dict.fromkeys(policy or [settings.policy]))
+    if placements:
+        _check_output(placements, [nodes, pods])
+        if len(policies) > 1:
+            notice(f"{placements} gets the placements of the first policy, {policies[0]}")
+    replays = []
+    for each in policies:
+        with _progress_bar(each, len(trace.pods)) as progress:
+            replays.append(
+                replay(trace, replace(settings, policy=each), departures=departures, progress=progress)
+            )
+    if placements:
+        placements.write_text(placements_csv(replays[0].outcomes), "utf-8")
+    print(json_text(replay_document(replays)) if output is Format.JSON else replay_table(replays))
+
+
+def _read_trace(nodes: str, pods: str, queues: str | None, ratio: float | None, seed: int) -> "Trace":
+    from moorage.cli.inputs import notice
+    from moorage.offline.sources import read_bytes
+    from moorage.simulate.files import read_nodes, read_pods
+    from moorage.simulate.trace import Trace, inflate
+
+    if ratio is not None and not (math.isfinite(ratio) and 0 < ratio <= 1000):
+        raise InputError(f"--inflate: {ratio:g} is not a ratio above 0 and up to 1000, such as 1.3")
+    node_list, node_warnings = read_nodes(read_bytes(nodes), nodes)
+    pod_list, pod_warnings = read_pods(read_bytes(pods), pods)
+    for warning in (*node_warnings, *pod_warnings):
+        notice(warning)
+    trace = Trace(node_list, pod_list, _read_queues(queues) if queues else ())
+    return trace if ratio is None else inflate(trace, ratio, seed)
+
+
+def _read_queues(path: str) -> list["Queue"]:
+    from moorage.cli.inputs import notice, read_files
+    from moorage.model.queues import Queue
+    from moorage.objects.catalog import Catalog
+    from moorage.objects.kinds import KAI_QUEUE, VOLCANO_QUEUE
+
+    inventory, catalog = read_files([path]), Catalog(None)
+    queues = {
+        event.key: event
+        for kind in (VOLCANO_QUEUE, KAI_QUEUE)
+        for wire in inventory.objects[kind].values()
+        for event in catalog.put(kind, wire)
+        if isinstance(event, Queue)
+    }
+    for problem in (*inventory.problems(), *catalog.problems()):
+        notice(f"{problem.object}: {problem.message}")
+    if not queues:
+        raise InputError(f"{path}: there is no Queue in it")
+    return list(queues.values())
+
+
+def _check_output(path: Path, inputs: list[str]) -> None:
+    """Before the replay, which may be long, rather than after it."""
+    if path.is_file() and any(Path(each).exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"--placements: {path} is one of the input files")
+    try:
+        path.open("a").close()
+    except OSError as error:
+        raise InputError(f"--placements: {path} cannot be written: {error.strerror}") from None
+
+
+@contextmanager
+def _progress_bar(label: str, pods: int) -> Iterator[Callable[[int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=pods)
+        yield lambda arrived: bar.update(task, completed=arrived)

@@ -1,0 +1,63 @@
+"""What came of replaying a trace. Times are seconds on the trace's clock; parts of the cluster are 0 to 1."""
+
+from moorage.model.settings import Policy
+from moorage.model.value import Value
+
+
+class Outcome(Value, frozen=True):
+    """What became of one pod. A pod that was evicted and started again shows its last node."""
+
+    name: str
+    queue: str
+    gpus: float
+    arrived: float
+    load: float  # the GPUs asked for by all pods up to this one, over the cluster's
+    started: float | None = None  # for the first time; None if it was refused
+    ended: float | None = None
+    node: str | None = None
+    cards: tuple[int, ...] = ()
+    gpu_seconds: float = 0.0  # in all its runs
+    lost_gpu_seconds: float = 0.0  # of those, in runs that were evicted
+    evictions: int = 0
+
+
+class Tally(Value, frozen=True):
+    """The outcomes of some pods, added up. Waits are None where none started, or time plays no part."""
+
+    pods: int
+    refused: int
+    refused_early: int  # while less than 90% of the cluster's GPUs had been asked for
+    median_wait: float | None
+    p95_wait: float | None
+    gpus: float  # of the pods that started
+    gpu_hours: float
+    lost_gpu_hours: float
+    evictions: int
+
+
+class Moment(Value, frozen=True):
+    """Averages over the stretch of the replay that ends `at`."""
+
+    at: float  # a time; with no departures, the load
+    allocation: float
+    fragmentation: float
+    waiting: float  # pods; with no departures, those refused so far
+    wait: float | None  # of the pods that started in this stretch
+
+
+class Replay(Value, frozen=True):
+    """Allocation and fragmentation are averages over time or, with no departures, the final state."""
+
+    policy: Policy
+    departures: bool
+    nodes: int
+    gpus: int
+    duration: float
+    allocation: float
+    peak_allocation: float
+    fragmentation: float  # free GPU on nodes that have some GPU in use
+    total: Tally
+    sizes: dict[str, Tally]  # smallest first: "0", "<1", "1", "2" ... GPUs a pod
+    queues: dict[str, Tally]
+    series: tuple[Moment, ...]
+    outcomes: tuple[Outcome, ...]  # in order of arrival

@@ -1,0 +1,120 @@
+"""A trace's CSV files: nodes and pods in, placements out."""
+
+import csv
+import io
+from collections.abc import Iterable
+
+from moorage.errors import InputError
+from moorage.model.queues import DEFAULT_QUEUE
+from moorage.model.replay import Outcome
+from moorage.simulate.sheet import Row, Sheet
+from moorage.simulate.trace import MOST_PODS, WHOLE, TraceNode, TracePod
+
+_NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
+_POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu")
+_TIME_COLUMNS = ("creation_time", "scheduled_time", "deletion_time", "expected_runtime")
+_MORE_POD_COLUMNS = ("gpu_milli", "gpu_spec", "group", "min_member", "queue", "priority", "preemptible")
+_MOST_CARDS = 1024
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def read_nodes(data: bytes, source: str) -> tuple[list[TraceNode], list[str]]:
+    """The nodes, and warnings."""
+    sheet = Sheet(data, source, _NODE_COLUMNS, ("model",))
+    lines: dict[str, int] = {}
+    nodes = [
+        TraceNode(
+            _unique(row, "sn", lines),
+            row.whole("cpu_milli") or 0,
+            row.whole("memory_mib") or 0,
+            row.whole("gpu", most=_MOST_CARDS) or 0,
+            row.text("model") or "",
+        )
+        for row in sheet.rows()
+    ]
+    if not nodes:
+        raise InputError(f"{source}: there is no node below the header")
+    return nodes, sheet.warnings
+
+
+def read_pods(data: bytes, source: str) -> tuple[list[TracePod], list[str]]:
+    """The pods in the file's order, and warnings."""
+    sheet = Sheet(data, source, _POD_COLUMNS, (*_MORE_POD_COLUMNS, *_TIME_COLUMNS))
+    pods: list[TracePod] = []
+    lines: dict[str, int] = {}
+    said: dict[tuple[str, str], tuple[object, int]] = {}
+    for row in sheet.rows():
+        pods.append(pod := _pod(row, _unique(row, "name", lines)))
+        if pod.group:
+            _check_group(row, pod.group, {"min_member": pod.min_member, "queue": pod.queue}, said)
+        if len(pods) > MOST_PODS:
+            raise InputError(f"{source}:{row.line}: more than the limit of {MOST_PODS:,} pods")
+    return pods, sheet.warnings
+
+
+def placements_csv(outcomes: Iterable[Outcome]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(("name", "node", "gpus"))
+    writer.writerows(
+        (_as_text(outcome.name), _as_text(outcome.node), "|".join(map(str, outcome.cards)))
+        for outcome in outcomes
+        if outcome.node is not None
+    )
+    return text.getvalue()
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" + name if name.startswith(_FORMULA_STARTS) else name
+
+
+def _pod(row: Row, name: str) -> TracePod:
+    num_gpu = row.whole("num_gpu", most=1_000_000) or 0
+    gpu_milli = row.whole("gpu_milli", 1 if num_gpu else 0, WHOLE) or WHOLE
+    models = {model.strip() for model in (row.text("gpu_spec") or "").split("|")} - {""}
+    arrival = row.seconds("creation_time") or 0.0
+    return TracePod(
+        name,
+        row.whole("cpu_milli") or 0,
+        row.whole("memory_mib") or 0,
+        num_gpu,
+        gpu_milli,
+        tuple(sorted(models)),
+        arrival,
+        _duration(row, arrival),
+        row.seconds("expected_runtime") or None,
+        row.text("group"),
+        row.whole("min_member") or None,
+        row.text("queue") or DEFAULT_QUEUE,
+        row.whole("priority", -(2**31), 2**31 - 1) or 0,
+        row.truth("preemptible"),
+    )
+
+
+def _duration(row: Row, arrival: float) -> float | None:
+    """The trace's own wait is no part of a pod's run."""
+    scheduled, end = row.seconds("scheduled_time"), row.seconds("deletion_time")
+    start, column = (arrival, "creation_time") if scheduled is None else (scheduled, "scheduled_time")
+    if end is not None and end < start:
+        raise row.error(
+            "deletion_time", f"{row.text('deletion_time')} is before its {column}, {row.text(column)}"
+        )
+    return None if end is None else end - start
+
+
+def _unique(row: Row, column: str, lines: dict[str, int]) -> str:
+    name = row.text(column) or ""
+    if lines.setdefault(name, row.line) != row.line:
+        raise row.error(column, f"{name!r} is on line {lines[name]} too")
+    return name
+
+
+def _check_group(
+    row: Row, group: str, values: dict[str, object], said: dict[tuple[str, str], tuple[object, int]]
+) -> None:
+    for column, value in values.items():
+        if value is not None:
+            first, line = said.setdefault((group, column), (value, row.line))
+            if first != value:
+                raise row.error(column, f"{value!r}, but line {line} has {first!r} for the group {group!r}")

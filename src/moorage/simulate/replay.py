@@ -1,0 +1,218 @@
+"""Plays the cluster's part: pods arrive, run where the engine says, and end or are evicted."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from moorage.engine.engine import Engine
+from moorage.model.decisions import Evict, Placement, Start
+from moorage.model.events import Event, Gone
+from moorage.model.groups import Dialect, Group
+from moorage.model.queues import Queue
+from moorage.model.replay import Outcome, Replay
+from moorage.model.settings import Settings
+from moorage.model.tasks import Phase, Task, Tenure
+from moorage.simulate.racks import Racks
+from moorage.simulate.summary import Sample, summarise
+from moorage.simulate.trace import WHOLE, Trace, TracePod
+
+Progress = Callable[[int], None]
+_NAMESPACE = "trace"
+
+
+def replay(
+    trace: Trace, settings: Settings, *, departures: bool = True, progress: Progress | None = None
+) -> Replay:
+    """`progress` is told how many pods have arrived so far."""
+    if not departures:
+        settings = replace(settings, preempt=False, reclaim=False, holds=False)
+    world = _World(trace, settings)
+    (world.play_over_time if departures else world.fill)(progress or (lambda arrived: None))
+    return summarise(trace, settings.policy, departures, world.outcomes(), world.samples)
+
+
+class _Pod:
+    """A pod that has arrived."""
+
+    __slots__ = ("outcome", "running_since", "spec", "task")
+
+    def __init__(self, spec: TracePod, task: Task, outcome: Outcome) -> None:
+        self.spec = spec
+        self.task = task
+        self.outcome = outcome
+        self.running_since: float | None = None
+
+
+class _World:
+    def __init__(self, trace: Trace, settings: Settings) -> None:
+        self.samples: list[Sample] = []
+        self._trace = trace
+        self._engine = Engine(settings)
+        self._racks = Racks(trace.nodes)
+        self._capacity = max(trace.gpus * WHOLE, 1)
+        self._now = 0.0
+        self._asked = self._waiting = 0
+        self._pods: dict[str, _Pod] = {}
+        self._ends: list[tuple[float, str, str]] = []  # a heap of time, key and UID
+        self._gangs: dict[str, list[_Pod]] = {}  # the members that have arrived and were not refused
+        self._unfinished = Counter(pod.group for pod in trace.pods if pod.group)
+        stated = {pod.group: pod.min_member for pod in trace.pods if pod.group and pod.min_member}
+        self._minimums = {**self._unfinished, **stated}
+        defined = {queue.key for queue in trace.queues}
+        implied = sorted({pod.queue for pod in trace.pods} - defined)
+        self._events: list[Event] = [node.as_node() for node in trace.nodes]
+        self._events += (replace(queue, namespaces=None) for queue in trace.queues)
+        self._events += (Queue(name, Dialect.VOLCANO) for name in implied)
+
+    def fill(self, progress: Progress) -> None:
+        """One pod at a time, none ever leaving. A gang's members wait until its minimum has arrived."""
+        for count, spec in enumerate(self._trace.pods, 1):
+            pod = self._arrive(spec)
+            self._decide()
+            if pod.running_since is None and not spec.group:
+                self._events.append(Gone(Task, pod.task.key))
+            elif pod.running_since is None and spec.group:
+                self._refuse_gang(spec.group)
+            self._sample(self._asked / self._capacity)
+            progress(count)
+
+    def play_over_time(self, progress: Progress) -> None:
+        coming = sorted(self._trace.pods, key=lambda pod: pod.arrival)[::-1]
+        while (now := self._next_time(coming)) < math.inf:
+            self._now = now
+            while self._ends and self._ends[0][0] <= now:
+                _, key, uid = heapq.heappop(self._ends)
+                if self._pods[key].task.uid == uid:
+                    self._finish(self._pods[key])
+            while coming and coming[-1].arrival <= now:
+                self._arrive(coming.pop())
+            self._settle()
+            self._sample(now)
+            progress(len(self._pods))
+
+    def outcomes(self) -> list[Outcome]:
+        """Ends the replay: the pods still running are counted up to now."""
+        for pod in self._pods.values():
+            if pod.running_since is not None:
+                pod.outcome = replace(pod.outcome, gpu_seconds=pod.outcome.gpu_seconds + self._work_of(pod))
+        return [pod.outcome for pod in self._pods.values()]
+
+    def _next_time(self, coming: Sequence[TracePod]) -> float:
+        while self._ends and self._pods[self._ends[0][1]].task.uid != self._ends[0][2]:
+            heapq.heappop(self._ends)  # that run was evicted
+        due = min(coming[-1].arrival if coming else math.inf, self._ends[0][0] if self._ends else math.inf)
+        wake = self._engine.wake_at
+        return wake if wake is not None and self._now < wake < due < math.inf else due
+
+    def _arrive(self, spec: TracePod) -> _Pod:
+        self._asked += spec.thousandths
+        self._waiting += 1
+        task = Task(
+            f"{_NAMESPACE}/{spec.name}",
+            "0",
+            _NAMESPACE,
+            spec.needs,
+            self._now,
+            priority=spec.priority,
+            queue=spec.queue,
+            group=spec.group and f"{_NAMESPACE}/{spec.group}",
+            tenure=Tenure(spec.preemptible, spec.preemptible, run_time=spec.expected_runtime),
+        )
+        outcome = Outcome(
+            spec.name, spec.queue, spec.thousandths / WHOLE, self._now, self._asked / self._capacity
+        )
+        pod = self._pods[task.key] = _Pod(spec, task, outcome)
+        if spec.group and task.group:
+            if spec.group not in self._gangs:
+                group = Group(task.group, _NAMESPACE, Dialect.IMPLIED, created=self._now, queue=spec.queue)
+                self._events.append(replace(group, min_member=self._minimums[spec.group]))
+            self._gangs.setdefault(spec.group, []).append(pod)
+        self._events.append(task)
+        return pod
+
+    def _refuse_gang(self, name: str) -> None:
+        members = self._gangs[name]
+        if len(members) >= self._minimums[name]:
+            self._events += (Gone(Task, pod.task.key) for pod in members if pod.running_since is None)
+            self._gangs[name] = [pod for pod in members if pod.running_since is not None]
+
+    def _settle(self) -> None:
+        """Steps until nothing more is decided, telling the engine of each start as a cluster would."""
+        while True:
+            for placement in self._decide():
+                self._run(placement)
+            if not self._events:
+                return
+
+    def _decide(self) -> list[Placement]:
+        events, self._events = self._events, []
+        decisions = self._engine.step(events, self._now)
+        placements: list[Placement] = []
+        for decision in decisions:
+            if isinstance(decision, Start):
+                placements += decision.placements
+                for placement in decision.placements:
+                    self._start(placement)
+            elif isinstance(decision, Evict):
+                self._evict(self._pods[decision.task.key])
+        return placements
+
+    def _start(self, placement: Placement) -> None:
+        pod = self._pods[placement.task.key]
+        cards = self._racks.take(pod.spec, placement.node, placement.cards)
+        started = self._now if pod.outcome.started is None else pod.outcome.started
+        pod.outcome = replace(pod.outcome, started=started, node=placement.node, cards=cards)
+        pod.running_since = self._now
+        self._waiting -= 1
+
+    def _run(self, placement: Placement) -> None:
+        pod, now = self._pods[placement.task.key], self._now
+        if pod.task.uid != placement.task.uid:
+            return  # evicted in the same step
+        bound = replace(
+            pod.task, node=placement.node, cards=placement.cards, promised_end=placement.promised_end
+        )
+        self._events.append(replace(bound, phase=Phase.RUNNING, ready=True, scheduled=now, started=now))
+        if pod.spec.duration is not None:
+            heapq.heappush(self._ends, (now + pod.spec.duration, pod.task.key, pod.task.uid))
+
+    def _finish(self, pod: _Pod) -> None:
+        self._stop(pod)
+        pod.outcome = replace(pod.outcome, ended=self._now)
+        name = pod.spec.group
+        if not name:
+            self._events.append(Gone(Task, pod.task.key))
+            return
+        # A member that has succeeded still counts towards its gang's minimum.
+        self._events.append(replace(pod.task, node=pod.outcome.node, phase=Phase.SUCCEEDED))
+        self._unfinished[name] -= 1
+        if not self._unfinished[name]:
+            self._events += (Gone(Task, member.task.key) for member in self._gangs.pop(name))
+            self._events.append(Gone(Group, f"{_NAMESPACE}/{name}"))
+
+    def _evict(self, pod: _Pod) -> None:
+        """Its controller makes it again at once, and it starts its run over."""
+        lost, evictions = pod.outcome.lost_gpu_seconds + self._work_of(pod), pod.outcome.evictions + 1
+        self._stop(pod)
+        pod.outcome = replace(pod.outcome, lost_gpu_seconds=lost, evictions=evictions)
+        pod.task = replace(pod.task, uid=str(evictions), created=self._now)
+        self._events += (Gone(Task, pod.task.key), pod.task)
+        self._waiting += 1
+
+    def _stop(self, pod: _Pod) -> None:
+        outcome = pod.outcome
+        assert outcome.node is not None
+        self._racks.release(pod.spec, outcome.node, outcome.cards)
+        pod.outcome = replace(outcome, gpu_seconds=outcome.gpu_seconds + self._work_of(pod))
+        pod.running_since = None
+
+    def _work_of(self, pod: _Pod) -> float:
+        assert pod.running_since is not None
+        return pod.outcome.gpus * (self._now - pod.running_since)
+
+    def _sample(self, at: float) -> None:
+        racks, capacity = self._racks, self._capacity
+        self.samples.append((at, racks.allocated / capacity, racks.fragmented / capacity, self._waiting))

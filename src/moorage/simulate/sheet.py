@@ -1,0 +1,152 @@
+"""CSV as spreadsheets save it: any usual separator, a title above the header, blank rows, local numbers."""
+
+import csv
+import difflib
+import io
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from itertools import islice
+
+from moorage.errors import InputError
+from moorage.objects.text.encoding import to_utf8
+
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 50
+_LARGEST = 10**15
+_NOTHING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '\u00a0\u202f\u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", re.ASCII)
+
+
+class Row:
+    """Its readers give None for an empty cell, and for a column that the file does not have."""
+
+    def __init__(self, sheet: "Sheet", line: int, cells: list[str]) -> None:
+        self.line = line
+        self._sheet = sheet
+        self._cells = cells
+
+    def error(self, column: str, cause: str) -> InputError:
+        place = self._sheet.columns[column] + 1
+        return InputError(f"{self._sheet.source}:{self.line}: column {place} ({column}): {cause}")
+
+    def text(self, column: str) -> str | None:
+        place = self._sheet.columns.get(column)
+        text = self._cells[place] if place is not None and place < len(self._cells) else ""
+        if not text and column in self._sheet.required:
+            raise self.error(column, "a value is missing")
+        return text or None
+
+    def whole(self, column: str, least: int = 0, most: int = _LARGEST) -> int | None:
+        number = self._number(column, least, most)
+        if number is not None and number % 1:
+            raise self.error(column, f"{self.text(column)!r} is not a whole number")
+        return None if number is None else int(number)
+
+    def seconds(self, column: str) -> float | None:
+        number = self._number(column, 0, _LARGEST)
+        return None if number is None else float(number)
+
+    def truth(self, column: str) -> bool | None:
+        text = (self.text(column) or "").lower()
+        if text not in _TRUTHS and text not in _NOTHING:
+            raise self.error(column, f"{self.text(column)!r} is neither true nor false")
+        return _TRUTHS.get(text)
+
+    def _number(self, column: str, least: int, most: int) -> int | Decimal | None:
+        text = self.text(column) or ""
+        if text.isascii() and text.isdigit() and len(text) < 20:
+            number: int | Decimal = int(text)
+        elif text.lower() in _NOTHING and column not in self._sheet.required:
+            return None
+        else:
+            number = self._local_number(column, text)
+        if not least <= number <= most:
+            bound = f"at least {least:,}" if number < least else f"at most {most:,}"
+            raise self.error(column, f"{text[:40]!r} is out of range: it must be {bound}")
+        return number
+
+    def _local_number(self, column: str, text: str) -> Decimal:
+        """Where commas separate cells, a point is the decimal mark. Elsewhere either may be."""
+        plain, commas_separate = text.replace("\u2212", "-"), self._sheet.separator == ","
+        if grouped := _GROUPED.fullmatch(plain):
+            mark, certain = grouped[1], grouped[1] not in ".," or grouped[2] or grouped[3]
+            if not certain and not commas_separate:
+                raise self.error(column, f"{text!r} is ambiguous: write it with no thousands separator")
+            if certain or mark == ",":
+                plain = plain.replace(mark, "")
+        if not _NUMBER.fullmatch(plain := plain.replace(",", ".")):
+            raise self.error(column, f"{text[:40]!r} is not a number")
+        return Decimal(plain)
+
+
+class Sheet:
+    def __init__(self, data: bytes, source: str, required: Sequence[str], optional: Sequence[str]) -> None:
+        self.source = source
+        self.required = required
+        self._text = to_utf8(data, source).decode()
+        self.separator, self._header_line, self._header = self._find_header()
+        known = (*required, *optional)
+        self.columns = {name: place for place, name in enumerate(self._header) if name in known}
+        for name in self.columns:
+            if self._header.count(name) > 1:
+                raise Row(self, self._header_line, []).error(name, "the header has this name twice")
+        absent = [name for name in optional if name not in self.columns]
+        self.warnings = [
+            f"{source}:{self._header_line}: the column {name!r} is not read; did you mean {close[0]}?"
+            for name in self._header
+            if name not in known and (close := difflib.get_close_matches(name, absent, 1, 0.85))
+        ]
+
+    def rows(self) -> Iterator[Row]:
+        width = max(place for place, name in enumerate(self._header) if name) + 1
+        first = self.required[0]
+        for line, cells in self._records(self.separator):
+            if line <= self._header_line or not any(cells) or (cells[0][:1] == "#" and not any(cells[1:])):
+                continue
+            if any(cells[len(self._header) :]):
+                raise InputError(
+                    f"{self.source}:{line}: column {len(self._header) + 1}: "
+                    f"the row has {len(cells)} cells, and the header only {width}"
+                )
+            row = Row(self, line, cells)
+            # Files joined with `cat` repeat their header.
+            if (row.text(first) or "").lower() != first or list(map(_column_name, cells)) != self._header:
+                yield row
+
+    def _find_header(self) -> tuple[str, int, list[str]]:
+        """The first row that has every required column, under whichever separator."""
+        nearest: tuple[int, list[str]] = (1, list(self.required))
+        for separator in _SEPARATORS:
+            for line, cells in islice(self._records(separator, strict=False), _TITLE_ROWS):
+                header = list(map(_column_name, cells))
+                missing = [name for name in self.required if name not in header]
+                if not missing:
+                    return separator, line, header
+                if len(missing) < len(nearest[1]):
+                    nearest = line, missing
+        cause = (
+            f"the header has no column {', '.join(nearest[1])}" if self._text.strip() else "the file is empty"
+        )
+        raise InputError(f"{self.source}:{nearest[0]}: {cause}; it needs {', '.join(self.required)}")
+
+    def _records(self, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(self._text, newline=""), delimiter=separator, skipinitialspace=True)
+        line = 1
+        try:
+            for cells in reader:
+                if strict and reader.line_num > line > self._header_line and cells[-1].endswith(("\n", "\r")):
+                    raise csv.Error(f"column {len(cells)}: a quote is never closed")
+                yield line, [cell.strip() for cell in cells]
+                line = reader.line_num + 1
+        except csv.Error as error:
+            if strict:
+                raise InputError(f"{self.source}:{line}: {error}") from None
+
+
+def _column_name(cell: str) -> str:
+    """`CPU milli`, `cpuMilli` and `cpu-milli` are all `cpu_milli`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]{2})", " ", cell.lstrip("# "))
+    return re.sub(r"[\s_-]+", "_", words).lower()

@@ -1,0 +1,95 @@
+"""Adds up what happened in a replay."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.model.replay import Moment, Outcome, Replay, Tally
+from moorage.model.settings import Policy
+from moorage.simulate.trace import Trace
+
+Sample = tuple[float, float, float, int]  # a `Moment`'s first four fields, which hold until the next sample
+Floats = NDArray[np.float64]
+K = TypeVar("K", float, str)
+
+_MOMENTS = 200
+_EARLY_LOAD = 0.9
+
+
+def summarise(
+    trace: Trace, policy: Policy, departures: bool, outcomes: Sequence[Outcome], samples: Sequence[Sample]
+) -> Replay:
+    table = np.array(samples or [(0, 0, 0, 0)], np.float64)
+    start, end = table[0, 0], table[-1, 0]
+    over_time = departures and end > start
+    allocation, fragmentation, _ = _averages(table, np.array([start, end]))[0] if over_time else table[-1, 1:]
+    sizes = _tallies(
+        outcomes, departures, lambda outcome: 0.5 if 0 < outcome.gpus < 1 else math.ceil(outcome.gpus)
+    )
+    return Replay(
+        policy,
+        departures,
+        len(trace.nodes),
+        trace.gpus,
+        float(end - start) if departures else 0.0,
+        float(allocation),
+        float(table[:, 1].max()),
+        float(fragmentation),
+        _tally(outcomes, departures),
+        {"<1" if size == 0.5 else str(size): tally for size, tally in sizes.items()},
+        _tallies(outcomes, departures, lambda outcome: outcome.queue),
+        _series(table, outcomes if departures else ()) if end > start else (),
+        tuple(outcomes),
+    )
+
+
+def _tallies(outcomes: Sequence[Outcome], departures: bool, key: Callable[[Outcome], K]) -> dict[K, Tally]:
+    parts: dict[K, list[Outcome]] = {}
+    for outcome in outcomes:
+        parts.setdefault(key(outcome), []).append(outcome)
+    return {name: _tally(parts[name], departures) for name in sorted(parts)}
+
+
+def _tally(outcomes: Sequence[Outcome], departures: bool) -> Tally:
+    refused = [outcome for outcome in outcomes if outcome.started is None]
+    waits = [outcome.started - outcome.arrived for outcome in outcomes if outcome.started is not None]
+    median, p95 = np.percentile(waits, (50, 95)).tolist() if waits and departures else (None, None)
+    return Tally(
+        len(outcomes),
+        len(refused),
+        0 if departures else sum(outcome.load < _EARLY_LOAD for outcome in refused),
+        median,
+        p95,
+        math.fsum(outcome.gpus for outcome in outcomes if outcome.started is not None),
+        math.fsum(outcome.gpu_seconds for outcome in outcomes) / 3600,
+        math.fsum(outcome.lost_gpu_seconds for outcome in outcomes) / 3600,
+        sum(outcome.evictions for outcome in outcomes),
+    )
+
+
+def _averages(table: Floats, edges: Floats) -> Floats:
+    """The mean of each sampled value between each two edges."""
+    at, values = table[:, 0], table[:, 1:]
+    areas = np.vstack([np.zeros(values.shape[1]), np.cumsum(values[:-1] * np.diff(at)[:, None], axis=0)])
+    at_edges = np.column_stack([np.interp(edges, at, area) for area in areas.T])
+    averages: Floats = np.diff(at_edges, axis=0) / np.diff(edges)[:, None]
+    return averages
+
+
+def _series(table: Floats, timed: Sequence[Outcome]) -> tuple[Moment, ...]:
+    edges = np.unique(np.linspace(table[0, 0], table[-1, 0], _MOMENTS + 1))
+    starts = [(each.started, each.started - each.arrived) for each in timed if each.started is not None]
+    times, waits = np.array(starts).reshape(-1, 2).T
+    counts, totals = (
+        np.histogram(times, edges)[0].tolist(),
+        np.histogram(times, edges, weights=waits)[0].tolist(),
+    )
+    return tuple(
+        Moment(at, allocation, fragmentation, waiting, total / count if count else None)
+        for at, (allocation, fragmentation, waiting), count, total in zip(
+            edges[1:].tolist(), _averages(table, edges).tolist(), counts, totals, strict=True
+        )
+    )

@@ -1,0 +1,117 @@
+"""Replays of one trace under several policies, side by side: as tables, and as JSON."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from moorage.model.replay import Replay, Tally
+from moorage.views.text import counted, table
+
+_Columns = Mapping[str, Callable[[Tally], object]]
+_TIME_UNITS = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "m"))
+
+
+def replay_table(replays: Sequence[Replay]) -> str:
+    first = replays[0]
+    counts = (first.total.pods, "pod"), (first.nodes, "node"), (first.gpus, "GPU")
+    title = "{} on {} with {}".format(*(counted(*count) for count in counts))
+    columns = _over_time() if first.departures else _at_the_end()
+    brief = {
+        name: columns[name] for name in columns if name not in ("GPU-HOURS", "EVICTIONS", "LOST GPU-HOURS")
+    }
+    headline = [
+        [each.policy, f"{each.allocation:.2%}", f"{each.fragmentation:.2%}", *_cells(each.total, columns)]
+        for each in replays
+    ]
+    parts = [
+        title + ("; averages over time" if first.departures else ", and no departures"),
+        table(["POLICY", "ALLOCATED", "FRAGMENTED", *columns], headline),
+        _breakdown("GPUS A POD", replays, lambda replay: replay.sizes, brief),
+    ]
+    if len(first.queues) > 1:
+        parts.append(_breakdown("QUEUE", replays, lambda replay: replay.queues, columns))
+    return "\n\n".join(parts)
+
+
+def replay_document(replays: Sequence[Replay]) -> dict[str, object]:
+    first = replays[0]
+    return {
+        "nodes": first.nodes,
+        "gpus": first.gpus,
+        "pods": first.total.pods,
+        "departures": first.departures,
+        "policies": [_policy_document(replay) for replay in replays],
+    }
+
+
+def _over_time() -> _Columns:
+    return {
+        "REFUSED": lambda tally: f"{tally.refused:,}",
+        "MEDIAN WAIT": lambda tally: _time_text(tally.median_wait),
+        "P95 WAIT": lambda tally: _time_text(tally.p95_wait),
+        "GPU-HOURS": lambda tally: f"{tally.gpu_hours:,.1f}",
+        "EVICTIONS": lambda tally: f"{tally.evictions:,}",
+        "LOST GPU-HOURS": lambda tally: f"{tally.lost_gpu_hours:,.1f}",
+    }
+
+
+def _at_the_end() -> _Columns:
+    return {
+        "GPUS": lambda tally: f"{tally.gpus:,.1f}",
+        "REFUSED": lambda tally: f"{tally.refused:,}",
+        "BELOW 90% LOAD": lambda tally: f"{tally.refused_early:,}",
+    }
+
+
+def _breakdown(
+    heading: str, replays: Sequence[Replay], parts_of: Callable[[Replay], dict[str, Tally]], columns: _Columns
+) -> str:
+    rows = [
+        [name, replay.policy, f"{tally.pods:,}", *_cells(parts_of(replay)[name], columns)]
+        for name, tally in parts_of(replays[0]).items()
+        for replay in replays
+    ]
+    return table([heading, "POLICY", "PODS", *columns], rows)
+
+
+def _cells(tally: Tally, columns: _Columns) -> list[object]:
+    return [cell(tally) for cell in columns.values()]
+
+
+def _time_text(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    for least, length, unit in _TIME_UNITS:
+        if seconds >= least:
+            return f"{seconds / length:.1f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def _policy_document(replay: Replay) -> dict[str, object]:
+    return {
+        "policy": replay.policy.value,
+        "allocationPercent": _percent(replay.allocation),
+        "peakAllocationPercent": _percent(replay.peak_allocation),
+        "fragmentationPercent": _percent(replay.fragmentation),
+        "durationSeconds": replay.duration,
+        **_tally_document(replay.total),
+        "sizes": [{"size": size, **_tally_document(tally)} for size, tally in replay.sizes.items()],
+        "queues": [{"queue": queue, **_tally_document(tally)} for queue, tally in replay.queues.items()],
+    }
+
+
+def _tally_document(tally: Tally) -> dict[str, object]:
+    return {
+        "pods": tally.pods,
+        "placed": tally.pods - tally.refused,
+        "refused": tally.refused,
+        "refusedBelow90PercentLoad": tally.refused_early,
+        "placedGpus": round(tally.gpus, 3),
+        "medianWaitSeconds": tally.median_wait and round(tally.median_wait, 3),
+        "p95WaitSeconds": tally.p95_wait and round(tally.p95_wait, 3),
+        "gpuHours": round(tally.gpu_hours, 4),
+        "lostGpuHours": round(tally.lost_gpu_hours, 4),
+        "evictions": tally.evictions,
+    }
+
+
+def _percent(part: float) -> float:
+    return round(100 * part, 4)
