@@ -1,4 +1,4 @@
-"""Packing on Alibaba's trace: the GPUs allocated once 130% of them have been asked for, with no departures."""
+"""Packing on Alibaba's trace: the GPUs allocated once 130% of them are asked for, with no departures."""
 
 import time
 from collections.abc import Iterator

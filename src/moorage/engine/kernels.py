@@ -3,56 +3,74 @@
 Importing Numba and loading its cache takes longer than planning a small file, so nothing is compiled until
 `compile_kernels` is called. Both forms must give the same answers: no fast-math, and no wrapping integers.
 Numba's disk cache watches only the file that defines a kernel, so its subroutines belong in that file.
+
+Code that makes no array can be marked lean. Numba then leaves out its counting of references to every array
+that a subroutine is given, which can cost ten times as much as the work. It must not divide by zero.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Options = Mapping[str, object]
 
+_LEAN: Options = {"_nrt": False, "error_model": "numpy"}
+
+KERNELS: list["Kernel[..., Any]"] = []
 _waiting_kernels: list["Kernel[..., Any]"] = []
-_waiting_subroutines: list[Callable[..., Any]] = []
+_waiting_subroutines: list[tuple[Callable[..., Any], Options]] = []
 _compiling = False
 
 
 class Kernel(Generic[P, R]):
     """Call `run`, which is `source` until kernels are compiled."""
 
-    def __init__(self, source: Callable[P, R]) -> None:
+    def __init__(self, source: Callable[P, R], options: Options) -> None:
         self.source = source
         self.run = source
+        self.options = options
+        KERNELS.append(self)
+        _waiting_kernels.append(self)
+        if _compiling:
+            compile_kernels()
 
 
 def kernel(source: Callable[P, R]) -> Kernel[P, R]:
     """Marks a loop that Python code calls."""
-    made = Kernel(source)
-    _waiting_kernels.append(made)
-    if _compiling:
-        compile_kernels()
-    return made
+    return Kernel(source, {})
+
+
+def lean_kernel(source: Callable[P, R]) -> Kernel[P, R]:
+    return Kernel(source, _LEAN)
 
 
 def subroutine(source: Callable[P, R]) -> Callable[P, R]:
     """Marks a function that kernels call."""
-    _waiting_subroutines.append(source)
+    _waiting_subroutines.append((source, {}))
+    return source
+
+
+def lean_subroutine(source: Callable[P, R]) -> Callable[P, R]:
+    _waiting_subroutines.append((source, {**_LEAN, "forceinline": True, "no_cfunc_wrapper": True}))
     return source
 
 
 def compile_kernels() -> None:
     """From now on, each kernel is compiled or loaded from disk at its first call."""
     global _compiling
-    if _compiling and not _waiting_kernels:
+    if _compiling and not _waiting_kernels and not _waiting_subroutines:
         return
     import numba
     from numba.extending import register_jitable
 
     _compiling = True
     while _waiting_subroutines:
-        register_jitable(_waiting_subroutines.pop())
+        source, options = _waiting_subroutines.pop()
+        register_jitable(**options)(source)
     while _waiting_kernels:
         waiting = _waiting_kernels.pop()
         try:
-            waiting.run = numba.njit(cache=True)(waiting.source)
+            waiting.run = numba.njit(cache=True, **waiting.options)(waiting.source)
         except RuntimeError:  # nowhere to write a cache
-            waiting.run = numba.njit(waiting.source)
+            waiting.run = numba.njit(**waiting.options)(waiting.source)

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from moorage.engine.columns import CPU_COLUMN, LOG_SIZE, MEMORY_COLUMN, Ints, Mask
-from moorage.engine.kernels import kernel, subroutine
+from moorage.engine.kernels import lean_kernel, lean_subroutine
 from moorage.engine.packing.waste import Floats
 
 DEFAULT, BEST_FIT, FGD, SPREAD = range(4)
@@ -51,7 +51,7 @@ class Outlook(NamedTuple):
     scarcity: float  # 1 in a large cluster; more where each whole node is a large part of it
 
 
-@kernel
+@lean_kernel
 def choose(
     rows: Rows, outlook: Outlook, ask: Ints, allowed: Mask, keys: Ints, winners: Ints, since: int, clock: int
 ) -> int:
@@ -81,7 +81,7 @@ def choose(
     return int(best) if keys[best] != NO_ROOM else -1
 
 
-@kernel
+@lean_kernel
 def choose_within(keys: Ints, winners: Ints, rank: Ints, within: Mask) -> int:
     best = -1
     for block, winner in enumerate(winners):
@@ -93,19 +93,19 @@ def choose_within(keys: Ints, winners: Ints, rank: Ints, within: Mask) -> int:
     return best
 
 
-@kernel
+@lean_kernel
 def choose_cards(rows: Rows, outlook: Outlook, ask: Ints, row: int) -> int:
     """The place in the row's `left` of the first card to take."""
     _note(rows, row)
     return _cheapest(rows, outlook, ask, row)[1]
 
 
-@subroutine
+@lean_subroutine
 def _beats(keys: Ints, rank: Ints, row: int, other: int) -> bool:
     return bool(keys[row] < keys[other] or (keys[row] == keys[other] and rank[row] < rank[other]))
 
 
-@subroutine
+@lean_subroutine
 def _block_winner(keys: Ints, rank: Ints, block: int) -> int:
     best = block * BLOCK
     for row in range(best + 1, min(best + BLOCK, len(keys))):
@@ -114,11 +114,12 @@ def _block_winner(keys: Ints, rank: Ints, block: int) -> int:
     return best
 
 
-@subroutine
+@lean_subroutine
 def _score_all(rows: Rows, outlook: Outlook, ask: Ints, allowed: Mask, keys: Ints, since: int) -> None:
     """Rows in the same state have the same digest, and are scored once."""
     memo = rows.memo
-    memo[0] = -1
+    for slot in range(MEMO_SIZE):
+        memo[0, slot] = -1
     for row in range(len(keys)):
         if rows.version[row] <= since:
             continue
@@ -134,7 +135,7 @@ def _score_all(rows: Rows, outlook: Outlook, ask: Ints, allowed: Mask, keys: Int
         keys[row] = memo[1, slot]
 
 
-@subroutine
+@lean_subroutine
 def _fits(rows: Rows, ask: Ints, row: int) -> bool:
     width = rows.free.shape[1]
     for column in range(width):
@@ -150,7 +151,7 @@ def _fits(rows: Rows, ask: Ints, row: int) -> bool:
     return bool(need > 0 and (shared <= 0 or (shared <= count and rows.left[row, count - shared] >= need)))
 
 
-@subroutine
+@lean_subroutine
 def _note(rows: Rows, row: int) -> None:
     notes = rows.notes
     if notes[row, NOTED_AT] == rows.version[row]:
@@ -164,13 +165,13 @@ def _note(rows: Rows, row: int) -> None:
     notes[row, NOTED_AT], notes[row, DIGEST], notes[row, PRICED] = rows.version[row], digest, 0
 
 
-@subroutine
+@lean_subroutine
 def _stir(digest: int, value: int) -> int:
     """Stays below 2**63 throughout."""
     return (digest * 4_194_301 + value % 1_099_511_627_689) % 1_099_511_627_689
 
 
-@subroutine
+@lean_subroutine
 def _key(rows: Rows, outlook: Outlook, ask: Ints, row: int) -> int:
     _note(rows, row)
     cost, _, gpus = _cheapest(rows, outlook, ask, row)
@@ -183,7 +184,7 @@ def _key(rows: Rows, outlook: Outlook, ask: Ints, row: int) -> int:
     return (max(min(cost, 2**30), -(2**30)) * 2**16 + min(gpus, 2**16 - 1)) * 2**16 + int(slack * 32767)
 
 
-@subroutine
+@lean_subroutine
 def _cheapest(rows: Rows, outlook: Outlook, ask: Ints, row: int) -> tuple[int, int, int]:
     """The least cost, in millionths of a GPU; the first card that it takes; and the GPU free beforehand.
 
@@ -227,7 +228,7 @@ def _cheapest(rows: Rows, outlook: Outlook, ask: Ints, row: int) -> tuple[int, i
     return least, chosen, gpus
 
 
-@subroutine
+@lean_subroutine
 def _potential(rows: Rows, outlook: Outlook, row: int, cpu: int, memory: int, whole: int, count: int) -> int:
     """How bad it would be, in billionths of a GPU, for the row to have this free, with `rows.parts`."""
     kind, parts = rows.kind[row], rows.parts
@@ -253,7 +254,7 @@ def _potential(rows: Rows, outlook: Outlook, row: int, cpu: int, memory: int, wh
     return int(max(min(cost, 1e6), -1e6) * 1e9)
 
 
-@subroutine
+@lean_subroutine
 def _fragmented(
     outlook: Outlook, kind: int, reach: int, cpu: int, largest: int, parts: Ints, count: int, free: int
 ) -> float:
@@ -269,7 +270,7 @@ def _fragmented(
     return (free - usable / outlook.weight) / CARD
 
 
-@subroutine
+@lean_subroutine
 def _stranded(
     outlook: Outlook, kind: int, reach: int, cpu: int, memory: int, largest: int, gpus: float, waste: float
 ) -> float:
@@ -292,7 +293,7 @@ def _stranded(
     )
 
 
-@subroutine
+@lean_subroutine
 def _wholeness(cpu: int, whole: int, cards: int) -> float:
     """The worth of cards that are free together, and of a node whose cards all are: most for the largest."""
     size, cores = min(whole, 16) / 8, min(cpu / 1000, 512.0)
