@@ -41,6 +41,7 @@
   provisioner: example.com
   volumeBindingMode: WaitForFirstConsumer
   allowedTopologies: [{matchLabelExpressions: [{key: rack, values: [r1]}]}]
+- {apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: va}, spec: {attacher: example.com, nodeName: a, source: {persistentVolumeName: disk}}}
 - {apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: example.com}, spec: {storageCapacity: true}}
 - {apiVersion: storage.k8s.io/v1, kind: CSINode, metadata: {name: a}, spec: {drivers: [{name: example.com, allocatable: {count: 2}}]}}
 - {apiVersion: storage.k8s.io/v1, kind: CSIStorageCapacity, metadata: {name: c}, storageClassName: fast, capacity: 1Ti, nodeTopology: {matchLabels: {rack: r1}}}

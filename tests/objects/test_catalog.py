@@ -62,7 +62,7 @@ def test_the_sample_has_every_kind_and_reads_cleanly():
 @pytest.mark.parametrize("seed", range(10))
 def test_any_history_gives_the_model_of_what_is_left(seed):
     """Whatever the objects hold, in whatever order they come, change and go."""
-    chance, model, present = random.Random(seed), Model(wait_for_owners=True), {}
+    chance, model, present = random.Random(seed), Model(live=True), {}
     for _ in range(400):
         which = chance.randrange(len(EVERY_KIND))
         document = EVERY_KIND[which]
@@ -74,7 +74,7 @@ def test_any_history_gives_the_model_of_what_is_left(seed):
             model.put(present[which])
         assert catalog.READER_FAULT not in model.warnings
     left = chance.sample(list(present.values()), len(present))
-    assert model.state == Model(*left, wait_for_owners=True).state
+    assert model.state == Model(*left, live=True).state
     for document in EVERY_KIND:
         model.remove(document)
     assert model.state == ({}, "")

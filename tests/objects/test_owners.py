@@ -146,7 +146,7 @@ def test_live_a_pod_waits_for_its_owner():
     job = owner("Job", {BATCH_MINIMUM: "2"})
     pod = bare_pod(metadata=owned_by(job))
     assert (Model(pod).task().obstacle, Model(pod).task().group) == (None, None)
-    model = Model(job | {"metadata": {"name": "w", "uid": "an-earlier-one"}}, pod, wait_for_owners=True)
+    model = Model(job | {"metadata": {"name": "w", "uid": "an-earlier-one"}}, pod, live=True)
     assert model.task().obstacle.reason == "GroupMissing"
     model.put(job)
     assert (model.task().obstacle, model.only(Group).min_member) == (None, 2)
@@ -155,6 +155,6 @@ def test_live_a_pod_waits_for_its_owner():
 def test_nothing_waits_for_a_kind_that_is_not_served_or_not_known():
     stranger = manifest("example.com/v1", "Job")
     pods = bare_pod(metadata=owned_by(torch())), bare_pod("q", metadata=owned_by(stranger))
-    model = Model(*pods, wait_for_owners=True)
+    model = Model(*pods, live=True)
     model.apply(model.catalog.set_served(kind_of("kubeflow.org/v1", "PyTorchJob"), False))
     assert (model.task().obstacle, model.task("q").obstacle) == (None, None)

@@ -14,8 +14,8 @@ VOLCANO = "scheduling.volcano.sh/v1beta1"
 class Model:
     """`model[Task]["default/p"]` is what an engine would now hold."""
 
-    def __init__(self, *manifests, names=None, wait_for_owners=False):
-        self.catalog = Catalog(names, wait_for_owners=wait_for_owners)
+    def __init__(self, *manifests, names=None, live=False):
+        self.catalog = Catalog(names, live=live)
         self.held = defaultdict(dict)
         for each in manifests:
             self.put(each)

@@ -31,6 +31,7 @@ _READERS: dict[Kind, Callable[[Any, Reading], Sequence[events.Object]]] = {
     kinds.CLAIM: storage.read_claim,
     kinds.STORAGE_CLASS: storage.read_storage_class,
     kinds.CSI_NODE: storage.read_attach_limits,
+    kinds.ATTACHMENT: storage.read_attachment,
     kinds.CSI_DRIVER: storage.read_driver,
     kinds.STORAGE_CAPACITY: storage.read_capacity,
     kinds.VOLCANO_GROUP: volcano_groups.read_group,
@@ -65,15 +66,13 @@ _NO_RESULT = _Result()
 class Catalog:
     """Keeps the last version of each object, and reads one again whenever something that it names changes.
 
-    With no `scheduler_names`, every pod is ours. With `wait_for_owners`, a pod whose owner has not been seen
-    waits for it; otherwise it has no gang. An object that is put here belongs to the catalog, which drops the
-    annotations that Moorage does not read.
+    With no `scheduler_names`, every pod is ours. If it is `live`, a pod whose owner has not been seen waits
+    for it, and a NUMA export may be older than the pods. An object that is put here belongs to the catalog,
+    which drops the annotations that Moorage does not read.
     """
 
-    def __init__(
-        self, scheduler_names: frozenset[str] | None = None, *, wait_for_owners: bool = False
-    ) -> None:
-        self._known = Known(scheduler_names, wait_for_owners)
+    def __init__(self, scheduler_names: frozenset[str] | None = None, *, live: bool = False) -> None:
+        self._known = Known(scheduler_names, live)
         self._results: dict[Kind, dict[str, _Result]] = {kind: {} for kind in kinds.KINDS}
         self._damage: dict[Source, str] = {}
         self._dependents: dict[Source, dict[tuple[Kind, str], None]] = {}

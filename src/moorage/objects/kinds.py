@@ -68,6 +68,7 @@ CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", storage.Pe
 STORAGE_CLASS = _cluster(_STORAGE, "StorageClass", "storageclasses", storage.StorageClass)
 CSI_NODE = _cluster(_STORAGE, "CSINode", "csinodes", storage.CsiNode)
 CSI_DRIVER = _cluster(_STORAGE, "CSIDriver", "csidrivers", storage.CsiDriver)
+ATTACHMENT = _cluster(_STORAGE, "VolumeAttachment", "volumeattachments", storage.VolumeAttachment)
 STORAGE_CAPACITY = Kind(_STORAGE, "CSIStorageCapacity", "csistoragecapacities", storage.StorageCapacity)
 
 VOLCANO_GROUP = Kind(_VOLCANO, "PodGroup", "podgroups", volcano.PodGroup, optional=True)
@@ -115,7 +116,7 @@ OWNER_KINDS = (
 KINDS = (
     *(PRIORITY_CLASS, RUNTIME_CLASS, NAMESPACE, NODE),
     *(RESOURCE_TOPOLOGY, NUMATOPOLOGY, HYPERNODE, KAI_TOPOLOGY),
-    *(STORAGE_CLASS, CSI_DRIVER, CSI_NODE, STORAGE_CAPACITY, VOLUME, CLAIM),
+    *(STORAGE_CLASS, CSI_DRIVER, CSI_NODE, STORAGE_CAPACITY, VOLUME, CLAIM, ATTACHMENT),
     *(VOLCANO_QUEUE, KAI_QUEUE, RESOURCE_QUOTA, DISRUPTION_BUDGET),
     *OWNER_KINDS,
     *(VOLCANO_GROUP, KAI_GROUP, COSCHEDULING_GROUP, RESERVATION, POD),

@@ -24,7 +24,7 @@ class Known:
     """The objects seen so far, and who is reading them."""
 
     scheduler_names: frozenset[str] | None
-    wait_for_owners: bool
+    live: bool
     objects: dict[Kind, dict[str, Any]] = field(default_factory=lambda: {kind: {} for kind in KINDS})
     unserved: set[Kind] = field(default_factory=set)
 
@@ -103,6 +103,11 @@ class Reading(Notes):
         part.sources = self.sources
         return part
 
+    @property
+    def live(self) -> bool:
+        """Whether objects come from watches, each of which may trail the others."""
+        return self._known.live
+
     def is_ours(self, scheduler_name: str) -> bool:
         names = self._known.scheduler_names
         return not names or scheduler_name in names
@@ -118,7 +123,7 @@ class Reading(Notes):
 
     def awaits(self, kind: Kind) -> bool:
         """Whether an owner of this kind that has not been seen is still to come."""
-        return self._known.wait_for_owners and kind not in self._known.unserved
+        return self.live and kind not in self._known.unserved
 
     def created(self, wire: Object) -> float:
         return self.time("creationTimestamp", wire.metadata.creation_timestamp) or 0.0

@@ -1,7 +1,15 @@
 """Volumes, claims, storage classes and what CSI drivers report."""
 
 from moorage.model.selectors import NodeTerm, Operator, Requirement, Selector
-from moorage.model.storage import AttachLimits, Claim, StorageCapacity, StorageClass, StorageDriver, Volume
+from moorage.model.storage import (
+    AttachLimits,
+    Attachment,
+    Claim,
+    StorageCapacity,
+    StorageClass,
+    StorageDriver,
+    Volume,
+)
 from moorage.objects import keys
 from moorage.objects.amounts import parse_amount
 from moorage.objects.core.selectors import node_terms, optional_selector
@@ -30,6 +38,7 @@ def read_claim(claim: wire.PersistentVolumeClaim, reading: Reading) -> tuple[Cla
             spec.volume_mode,
             _NO_VOLUME if reading.obstacle else selector,
             spec.volume_name or None,
+            attributes_class=spec.volume_attributes_class_name,
             bound=bool(spec.volume_name) and completed,
             lost=claim.status.phase == "Lost",
             deleting=metadata.deletion_timestamp is not None,
@@ -56,6 +65,7 @@ def read_volume(volume: wire.PersistentVolume, reading: Reading) -> tuple[Volume
             if spec.claim_ref
             else None,
             claim_uid=spec.claim_ref.uid if spec.claim_ref else "",
+            attributes_class=spec.volume_attributes_class_name,
             available=volume.status.phase in ("", "Available"),
             deleting=metadata.deletion_timestamp is not None,
             driver=spec.csi.driver if spec.csi else None,
@@ -94,6 +104,18 @@ def read_attach_limits(node: wire.CsiNode, _: Reading) -> tuple[AttachLimits]:
         if driver.allocatable and driver.allocatable.count is not None
     }
     return (AttachLimits(node.metadata.name, limits),)
+
+
+def read_attachment(attachment: wire.VolumeAttachment, _: Reading) -> tuple[Attachment]:
+    spec = attachment.spec
+    return (
+        Attachment(
+            attachment.metadata.name,
+            spec.node_name,
+            spec.attacher,
+            spec.source.persistent_volume_name or None,
+        ),
+    )
 
 
 def read_capacity(capacity: wire.StorageCapacity, reading: Reading) -> tuple[StorageCapacity]:

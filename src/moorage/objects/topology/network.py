@@ -19,7 +19,15 @@ def read_hypernode(hypernode: volcano.HyperNode, reading: Reading) -> tuple[Doma
         reading.warn("its tier must be a 32-bit integer and not negative; it is ignored")
         return ()
     members = (reading.optional(f"members[{i}]", _member, member) for i, member in enumerate(spec.members))
-    return (Domain(hypernode.metadata.name, spec.tier, tuple(filter(None, members)), spec.tier_name),)
+    return (
+        Domain(
+            hypernode.metadata.name,
+            spec.tier,
+            tuple(filter(None, members)),
+            spec.tier_name,
+            hypernode.metadata.labels,
+        ),
+    )
 
 
 def read_topology(topology: kai.Topology, reading: Reading) -> tuple[Levels, ...]:

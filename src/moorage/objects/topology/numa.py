@@ -62,6 +62,7 @@ def read_resource_topology(export: plugins.NodeResourceTopology, reading: Readin
             max_zones=min(most or 8, 1024),
             fingerprint=fingerprint or export.metadata.annotations.get(keys.FINGERPRINT) or None,
             fingerprints_exclusive_pods=bool(fingerprint) and method == "with-exclusive-resources",
+            lags=reading.live,
         ),
     )
 
@@ -95,7 +96,7 @@ def read_numatopology(export: volcano.Numatopology, reading: Reading) -> tuple[N
     )
     policy = reading.value(spec.policies, "TopologyManagerPolicy", _parse_policy) or NumaPolicy.NONE
     static = spec.policies.get("CPUManagerPolicy") == "static"
-    return (NodeZones(export.metadata.name, zones, policy, static_cpu_manager=static),)
+    return (NodeZones(export.metadata.name, zones, policy, static_cpu_manager=static, lags=reading.live),)
 
 
 def _parse_policy(text: str) -> NumaPolicy:

@@ -96,6 +96,20 @@ class CsiDriver(Object):
     spec: CsiDriverSpec = field(default_factory=CsiDriverSpec)
 
 
+class AttachmentSource(Wire):
+    persistent_volume_name: str = ""
+
+
+class AttachmentSpec(Wire):
+    attacher: str = ""
+    node_name: str = ""
+    source: AttachmentSource = field(default_factory=AttachmentSource)
+
+
+class VolumeAttachment(Object):
+    spec: AttachmentSpec = field(default_factory=AttachmentSpec)
+
+
 class StorageCapacity(Object):
     storage_class_name: str = ""
     node_topology: LabelSelector | None = None

@@ -1,0 +1,212 @@
+"""The loop between the cluster and the engine."""
+
+import asyncio
+import gc
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from moorage.engine.engine import Engine
+from moorage.engine.warmup import warm_up
+from moorage.kube.client import Client
+from moorage.kube.errors import NotSent
+from moorage.live.binder import IN_FLIGHT, Binder
+from moorage.live.built_in_queues import create_built_in_queues
+from moorage.live.dry_run import DryRun
+from moorage.live.evictor import Evictor
+from moorage.live.mirror import Mirror
+from moorage.live.observer import Observer
+from moorage.live.partial_gangs import PartialGangs
+from moorage.live.problems import Problems
+from moorage.live.recorder import Recorder
+from moorage.live.reporter import Reporter
+from moorage.live.settings_file import SettingsFile
+from moorage.live.status_writer import StatusWriter
+from moorage.live.volumes import Volumes
+from moorage.model.decisions import Decision, Evict, Start
+from moorage.model.events import Event
+from moorage.model.settings import Settings
+from moorage.objects.catalog import Catalog
+
+log = logging.getLogger(__name__)
+
+# The engine stays only a little ahead of the binds, so that an urgent pod never queues behind a backlog.
+FULL_BACKLOG, LOW_BACKLOG = 6 * IN_FLIGHT, 2 * IN_FLIGHT
+SLICE_SECONDS = 0.01
+MOST_JOBS_A_SLICE = 128
+STATUSES_A_SLICE = 200
+STATUS_INTERVAL = 0.1
+PAUSED_POLL = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    scheduler_names: frozenset[str]
+    settings_file: SettingsFile | None = None
+    dry_run: bool = False
+    gang_patience: float = 60.0
+
+
+class Driver:
+    """`follow` keeps the engine's picture of the cluster warm; `lead`, beside it, decides and writes.
+
+    Each runs once, until it is cancelled.
+    """
+
+    def __init__(self, client: Client, options: Options) -> None:
+        self.client = client
+        self.options = options
+        self.settings = options.settings_file.settings if options.settings_file else Settings()
+        self.engine = Engine(self.settings)
+        self.mirror = Mirror(client, Catalog(options.scheduler_names, live=True))
+        self.observers: list[Observer] = []
+        self.filters: list[Callable[[list[Event]], list[Event]]] = []
+        """Each may change what the engine is told."""
+        self.binder = Binder(client, self.mirror, self.observers, self.tell_engine)
+        self.binder.preparers.append(Volumes(client, self.mirror))
+        self.recorder = Recorder(client, self.binder.idle)
+        self._writer = StatusWriter(client, self.mirror, self.binder.idle)
+        self.reporter = Reporter(self._writer, self.recorder, lambda: self.settings)
+        self.outboxes = (*self._writer.outboxes, *self.recorder.outboxes)
+        self.deciding = False
+        self._evictor = Evictor(client, self.observers, self.tell_engine)
+        self._problems = Problems(self.mirror, None if options.dry_run else self.recorder)
+        self._inbox: list[Event] = []
+        self._wake = asyncio.Event()
+        self._stepped = asyncio.Event()
+        self._jobs_a_slice = 1
+        self.mirror.on_events.append(self.tell_engine)
+        if options.dry_run:
+            client.before_write = _refuse_write
+
+    def tell_engine(self, events: list[Event]) -> None:
+        self._inbox += events
+        self._wake.set()
+
+    async def follow(self) -> None:
+        await asyncio.to_thread(warm_up)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.mirror.run())
+            tasks.create_task(self._step_for_ever())
+            if self.options.settings_file:
+                tasks.create_task(self.options.settings_file.follow(self.configure))
+            await self.mirror.synced.wait()
+            # What is loaded now is mostly here to stay, so the collector need not walk it again.
+            gc.freeze()
+            log.info("synced with %s", self.client.access.server)
+
+    async def lead(self) -> None:
+        await self.mirror.synced.wait()
+        async with self.binder.running(), asyncio.TaskGroup() as tasks:
+            if self.options.dry_run:
+                self.observers.append(DryRun())
+            else:
+                self._start_writers(tasks)
+            self.observers.append(self._problems)
+            self.deciding = True
+            self._wake.set()
+            try:
+                await self._report_for_ever()
+            finally:
+                self.deciding = False
+
+    async def drain(self) -> None:
+        """Stops deciding, and returns once the gangs being bound and the victims being evicted are whole."""
+        self.deciding = False
+        await asyncio.gather(self.binder.drain(), self._evictor.drain())
+
+    async def flush(self) -> None:
+        """Returns once the status and Events that are due have been written."""
+        for outbox in self.outboxes:
+            await outbox.flush()
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self.tell_engine([settings])
+        self.mirror.publish([])  # those who wait for a state of things look again
+        self._writer.review_all()
+
+    def _start_writers(self, tasks: asyncio.TaskGroup) -> None:
+        gangs = PartialGangs(
+            self.client, self.mirror, self.binder, self.observers, self.options.gang_patience
+        )
+        self.observers += (self.reporter, self.recorder, gangs)
+        for run in (gangs.run, self._evictor.run, *(outbox.run for outbox in self.outboxes)):
+            tasks.create_task(run())
+        tasks.create_task(create_built_in_queues(self.client, self.mirror, lambda: self.settings))
+
+    async def _step_for_ever(self) -> None:
+        while True:
+            self._wake.clear()
+            may_decide = self.deciding and self.mirror.up_to_date and self.binder.backlog < FULL_BACKLOG
+            self._step(self._jobs_a_slice if may_decide else 0)
+            await self._next_turn()
+
+    def _step(self, jobs: int) -> None:
+        events, self._inbox = self._inbox, []
+        for change in self.filters:
+            events = change(events)
+        began = time.perf_counter()
+        decisions = self.engine.step(events, time.time(), 0) if events else []
+        applied = time.perf_counter()
+        if jobs:
+            decisions += self.engine.step([], time.time(), jobs)
+            self._resize_slice(time.perf_counter() - applied)
+        if not self.options.dry_run:
+            self._carry_out(decisions)
+        for observer in self.observers:
+            observer.stepped(decisions, time.perf_counter() - began)
+        self._stepped.set()
+
+    def _resize_slice(self, seconds: float) -> None:
+        """Jobs differ in cost a thousandfold, and watches, probes and the lease wait while a slice runs."""
+        if seconds > 2 * SLICE_SECONDS:
+            self._jobs_a_slice = max(int(self._jobs_a_slice * SLICE_SECONDS / seconds), 1)
+        elif self.engine.busy:
+            self._jobs_a_slice = min(2 * self._jobs_a_slice, MOST_JOBS_A_SLICE)
+        else:
+            self._jobs_a_slice = min(self._jobs_a_slice, 4)
+
+    def _carry_out(self, decisions: Sequence[Decision]) -> None:
+        for decision in decisions:
+            if isinstance(decision, Start):
+                self.binder.submit(decision)
+        self._evictor.submit([decision for decision in decisions if isinstance(decision, Evict)])
+
+    async def _next_turn(self) -> None:
+        if not self.deciding:
+            await self._wake.wait()
+        elif not self.mirror.up_to_date:
+            await asyncio.sleep(PAUSED_POLL)
+        elif self.binder.backlog >= FULL_BACKLOG:
+            await self.binder.room(LOW_BACKLOG)
+        elif self.engine.busy:
+            await asyncio.sleep(0)
+        else:
+            wake_at = self.engine.wake_at
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if wake_at is None else max(wake_at - time.time(), 0.001)):
+                    await self._wake.wait()
+
+    async def _report_for_ever(self) -> None:
+        while True:
+            await self._stepped.wait()
+            self._stepped.clear()
+            await asyncio.sleep(STATUS_INTERVAL)
+            self._problems.look()
+            # Bounded, so that a stream of changes to a few objects leaves the loop to the binds.
+            for _ in range(10):
+                if not self.engine.has_changes:
+                    break
+                statuses = self.engine.changes(STATUSES_A_SLICE)
+                for observer in self.observers:
+                    observer.statuses_changed(statuses)
+                await asyncio.sleep(0)
+            if self.engine.has_changes:
+                self._stepped.set()
+
+
+def _refuse_write() -> None:
+    raise NotSent("a dry run writes nothing")
