@@ -1,5 +1,8 @@
 """After any history of changes, the counters give the answers of a slow, plain reading of the rules."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -9,7 +12,12 @@ from moorage.engine.jobs import Job, Member, Seat, Tenancy
 from moorage.engine.rules import census, labels, tallies
 from moorage.engine.rules.placement import Rules
 from moorage.engine.shapes import Shape
+from moorage.model.needs import HostPort, Needs, PeerNeeds, PodTerm, Spread
 from moorage.model.nodes import Namespace, Node
+from moorage.model.selectors import Selector
+from moorage.model.storage import Claim, Mount, StorageClass, Volume
+from moorage.model.tasks import Task
+from moorage.resources import Resources
 from tests.support.rules import reference
 from tests.support.rules.values import RandomValues
 
@@ -81,6 +89,7 @@ class World:
 def caches(request, monkeypatch):
     if request.param == "tiny":
         monkeypatch.setattr(census, "_TALLIES_KEPT", 3)
+        monkeypatch.setattr(census, "_CHANGES_PER_SWEEP", -15)
         monkeypatch.setattr(census, "_LABELS_INDEXED", 1)
         monkeypatch.setattr(tallies, "_SUMS_KEPT", 2)
         monkeypatch.setattr(tallies, "_PARTITIONS_KEPT", 1)
@@ -127,3 +136,41 @@ def test_history_leaves_no_trace(seed):
                 assert chosen == fresh.rules.volumes_for(task, fresh.columns.rows[node])
                 choices |= {choice.volume is None for choice in chosen}
     assert choices == {True, False}
+
+
+@pytest.mark.parametrize("caches", ["tiny"], indirect=True)
+def test_memory_stays_flat_while_pods_nodes_and_volumes_that_all_differ_come_and_go(caches):
+    world = World()
+    world.put(StorageClass("local", waits_for_consumer=True))
+
+    def one_life(number):
+        name, own = f"x{number}", Selector.of({"job": str(number)})
+        term = PodTerm("host", own, (name,))
+        peers = PeerNeeds((HostPort(number),), (term,), (term,), spread=(Spread("host", own),))
+        needs = Needs(Resources(), peers=peers)
+        task = Task(name, "", name, needs, labels={"job": str(number)}, mounts=(Mount(name),))
+        objects = [
+            Node(name, Resources(), {"host": name}),
+            Claim(name, storage_class="local"),
+            Volume(name, storage_class="local", driver=name),
+            Namespace(name, {"team": name}),
+        ]
+        for obj in objects:
+            world.put(obj)
+        assert world.names(world.fitting(task)) == {name}
+        world.seat(task, name, Tenancy.DECIDED, world.rules.volumes_for(task, world.columns.rows[name]))
+        world.rules.remove(world.seats.pop())
+        for obj in objects:
+            world.drop(type(obj), name)
+
+    tracemalloc.start()
+    try:
+        sizes = []
+        for batch in range(3):
+            for number in range(batch * 300, (batch + 1) * 300):
+                one_life(number)
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert sizes[2] - sizes[1] < 10_000

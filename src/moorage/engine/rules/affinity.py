@@ -60,12 +60,15 @@ class Affinity:
         if peers.affinity:
             yield from self._attraction(task, peers.affinity)
         for term in peers.anti_affinity:
-            yield self._repulsion(Rule.POD_ANTI_AFFINITY, term, self._census.tally(PodSet((term,))))
+            tally = self._census.tally(PodSet((term,)))
+            yield self._repulsion(Rule.POD_ANTI_AFFINITY, term.topology_key, [tally])
 
     def others_bars(self, task: Task) -> list[Bar]:
+        by_key: dict[str, list[Tally]] = {}
+        for ban, tally in self.bans.meaning(task):
+            by_key.setdefault(ban.term.topology_key, []).append(tally)
         # Sorted, so that a refusal reads the same whichever pod was seated first.
-        bans = sorted(self.bans.meaning(task), key=lambda ban: ban[0].term.topology_key)
-        return [self._repulsion(Rule.OTHERS_ANTI_AFFINITY, ban.term, tally) for ban, tally in bans]
+        return [self._repulsion(Rule.OTHERS_ANTI_AFFINITY, key, by_key[key]) for key in sorted(by_key)]
 
     def scores(self, task: Task, rows: Ints) -> Ints:
         own = task.needs.peers.preferences if task.needs.peers else ()
@@ -95,5 +98,5 @@ class Affinity:
             allowed = domains != ABSENT if first_of_its_kind else np.greater(sums, 0).take(domains)
             yield Bar(Rule.POD_AFFINITY, allowed, term.topology_key)
 
-    def _repulsion(self, rule: Rule, term: PodTerm, tally: Tally) -> Bar:
-        return Bar(rule, self._topology.clear_of(tally, Grouping(term.topology_key)), term.topology_key)
+    def _repulsion(self, rule: Rule, key: str, tallies: list[Tally]) -> Bar:
+        return Bar(rule, self._topology.clear_of(tallies, Grouping(key)), key)

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from moorage.engine.jobs import Seat, Tenancy
 from moorage.engine.rules.recent import Recent
 from moorage.engine.rules.tallies import Tally
-from moorage.engine.rules.terms import NAMESPACE, Anchor, Namespaces, TermIndex, anchors_of
+from moorage.engine.rules.terms import ANY_VALUE, Anchor, Namespaces, TermIndex, anchors_of, label_of
 from moorage.model.needs import PodTerm
 from moorage.model.value import Key
 
 _TALLIES_KEPT = 1024
 _LABELS_INDEXED = 16
+_CHANGES_PER_SWEEP = 4096
 
 
 class PodSet(Key, frozen=True):
@@ -27,27 +28,31 @@ class Census:
     def __init__(self, namespaces: Namespaces) -> None:
         self._namespaces = namespaces
         self._seats: set[Seat] = set()
-        self._ever_asked = False
+        self._counting = False
+        self._asked: set[Tally] = set()  # since the last sweep
+        self._changes = 0  # since the last sweep
         self._tallies: Recent[PodSet, Tally] = Recent(self._start, _TALLIES_KEPT, self._stop)
         self._index: TermIndex[tuple[PodSet, Tally]] = TermIndex()
         self._by_label: Recent[str, dict[str, set[Seat]]] = Recent(self._sort_seats, _LABELS_INDEXED)
 
     def tally(self, pods: PodSet) -> Tally:
-        return self._tallies[pods]
+        tally = self._tallies[pods]
+        self._asked.add(tally)
+        return tally
 
     def add(self, seat: Seat) -> None:
         self._seats.add(seat)
-        if self._ever_asked:
+        if self._counting:
             self._count(seat, 1)
             for key, by_value in self._by_label.items():
                 _file(seat, key, by_value)
 
     def remove(self, seat: Seat) -> None:
         self._seats.remove(seat)
-        if self._ever_asked:
+        if self._counting:
             self._count(seat, -1)
             for key, by_value in self._by_label.items():
-                if (value := _label_of(seat, key)) is not None:
+                if (value := label_of(seat.member.task, key)) is not None:
                     by_value[value].remove(seat)
                     if not by_value[value]:
                         del by_value[value]
@@ -68,6 +73,20 @@ class Census:
         for pods, tally in self._index.candidates(seat.member.task):
             if self._includes(pods, seat):
                 tally.change(seat.row, by)
+        self._changes += 1
+        if self._changes > _CHANGES_PER_SWEEP + len(self._seats):
+            self._sweep()
+
+    def _sweep(self) -> None:
+        """Drops idle counts once keeping them up has cost more than counting afresh would."""
+        for pods, tally in list(self._tallies.items()):
+            if tally not in self._asked:
+                self._tallies.drop(pods)
+        if not self._asked:
+            self._by_label.clear()
+            self._counting = False
+        self._asked.clear()
+        self._changes = 0
 
     def _includes(self, pods: PodSet, seat: Seat) -> bool:
         task, means = seat.member.task, self._namespaces.means
@@ -77,12 +96,8 @@ class Census:
         return dict(Counter(seat.row for seat in seats if self._includes(pods, seat)))
 
     def _start(self, pods: PodSet) -> Tally:
-        self._ever_asked = True
-        groups = min(
-            map(self._seats_with, anchors_of(pods.terms)),
-            key=lambda groups: sum(map(len, groups)),
-            default=[self._seats],
-        )
+        self._counting = True
+        groups = min(map(self._seats_with, anchors_of(pods.terms)), key=lambda groups: sum(map(len, groups)))
         tally = Tally()
         tally.rows = self._recount(pods, (seat for group in groups for seat in group))
         self._index.add((pods, tally), pods.terms)
@@ -90,10 +105,13 @@ class Census:
 
     def _stop(self, pods: PodSet, tally: Tally) -> None:
         self._index.remove((pods, tally))
+        self._asked.discard(tally)
 
     def _seats_with(self, anchor: Anchor) -> list[set[Seat]]:
         key, values = anchor
         by_value = self._by_label[key]
+        if ANY_VALUE in values:
+            return list(by_value.values())
         return [by_value[value] for value in values if value in by_value]
 
     def _sort_seats(self, key: str) -> dict[str, set[Seat]]:
@@ -103,11 +121,6 @@ class Census:
         return by_value
 
 
-def _label_of(seat: Seat, key: str) -> str | None:
-    task = seat.member.task
-    return task.namespace if key == NAMESPACE else task.labels.get(key)
-
-
 def _file(seat: Seat, key: str, by_value: dict[str, set[Seat]]) -> None:
-    if (value := _label_of(seat, key)) is not None:
+    if (value := label_of(seat.member.task, key)) is not None:
         by_value.setdefault(value, set()).add(seat)

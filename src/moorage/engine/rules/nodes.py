@@ -1,7 +1,7 @@
 """The rules that depend on nothing but the node: its state, its taints and its labels."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -46,15 +46,13 @@ class NodeRules:
     @property
     def revision(self) -> int:
         """Moves when any mask might: less often than `columns.layout`, which follows allocatable too."""
-        if len(self._states.ids) != self._columns.size:
-            self._states.grow(self._columns.size)
-            self._revision += 1
+        self._current_states()
         return self._revision
 
     def node_changed(self, row: int) -> None:
-        revision, state = self.revision, _state_of(self._columns.nodes[row])
-        if self._states.set(row, state) | self.labels.node_changed(row):
-            self._revision = revision + 1
+        state = _state_of(self._columns.nodes[row])
+        if self._current_states().set(row, state) | self.labels.node_changed(row):
+            self._revision += 1
         if state and state.soft_taints:
             self._softly_tainted.add(row)
         else:
@@ -68,16 +66,12 @@ class NodeRules:
 
     def bars(self, needs: NodeNeeds) -> Sequence[Bar]:
         tolerations = needs.tolerations
-        takes_unready, takes_cordoned = (
-            _tolerated(_NOT_READY, tolerations),
-            _tolerated(_CORDONED, tolerations),
-        )
-        bars = [
-            Bar(Rule.OTHER_SHARD, self._where(lambda state: state.managed)),
-            Bar(Rule.NOT_READY, self._where(lambda state: state.ready or takes_unready)),
-            Bar(Rule.CORDONED, self._where(lambda state: not state.cordoned or takes_cordoned)),
-            Bar(Rule.TAINT, self.tolerated(tolerations), self._name_taints(tolerations)),
-        ]
+        bars = [Bar(Rule.OTHER_SHARD, self._where(lambda state: state.managed))]
+        if not _tolerated(_NOT_READY, tolerations):
+            bars.append(Bar(Rule.NOT_READY, self._where(lambda state: state.ready)))
+        if not _tolerated(_CORDONED, tolerations):
+            bars.append(Bar(Rule.CORDONED, self._where(lambda state: not state.cordoned)))
+        bars.append(Bar(Rule.TAINT, self.tolerated(tolerations), self._name_taints(tolerations)))
         if requirements := needs.selector.requirements:
             keys = ", ".join(wanted.key for wanted in requirements)
             bars.append(Bar(Rule.NODE_SELECTOR, self.labels.matching(needs.selector), keys))
@@ -106,33 +100,26 @@ class NodeRules:
         return np.array(counts, np.int64).take(self._states.ids.take(rows))
 
     def _work_out_allowed(self, needs: NodeNeeds) -> Mask:
-        tolerations = needs.tolerations
-        takes_unready, takes_cordoned = (
-            _tolerated(_NOT_READY, tolerations),
-            _tolerated(_CORDONED, tolerations),
-        )
-        usable = self._where(
-            lambda state: (
-                state.managed and (state.ready or takes_unready) and (not state.cordoned or takes_cordoned)
-            )
-        )
-        return usable & self.tolerated(tolerations) & self.selected(needs)
+        return reduce(np.logical_and, (bar.allowed for bar in self.bars(needs)))
 
     def _name_taints(self, tolerations: Tolerations) -> str:
-        states = [state for state in self._states.values if state and state.managed]
-        keys = Counter(
-            taint.key
-            for state in states
-            for taint in state.hard_taints
-            if state.ready and not state.cordoned and not _tolerated(taint, tolerations)
+        usable = (
+            state
+            for state in self._states.values
+            if state and state.managed and state.ready and not state.cordoned
         )
-        return ", ".join(sorted(keys)[:_TAINTS_NAMED]) + (", ..." if len(keys) > _TAINTS_NAMED else "")
+        taints = {taint for state in usable for taint in state.hard_taints}
+        keys = sorted({taint.key for taint in taints if not _tolerated(taint, tolerations)})
+        return ", ".join(keys[:_TAINTS_NAMED]) + (", ..." if len(keys) > _TAINTS_NAMED else "")
 
     def _where(self, test: Callable[[_State], bool]) -> Mask:
         return self._current_states().where(test)
 
     def _current_states(self) -> Column[_State]:
-        _ = self.revision
+        """Rows can be added with no node changing."""
+        if len(self._states.ids) != self._columns.size:
+            self._states.grow(self._columns.size)
+            self._revision += 1
         return self._states
 
 

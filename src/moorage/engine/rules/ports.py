@@ -25,10 +25,10 @@ class Ports:
     def bars(self, ports: Iterable[HostPort]) -> Iterator[Bar]:
         for port in ports:
             clashing = (port.address, _EVERY_ADDRESS) if port.address else (_SOME_ADDRESS,)
-            for address in clashing:
-                if tally := self._used.get((port.port, port.protocol, address)):
-                    free = self._topology.clear_of(tally, EACH_NODE)
-                    yield Bar(Rule.HOST_PORT, free, f"{port.port}/{port.protocol}")
+            found = (self._used.get((port.port, port.protocol, address)) for address in clashing)
+            if tallies := [tally for tally in found if tally]:
+                free = self._topology.clear_of(tallies, EACH_NODE)
+                yield Bar(Rule.HOST_PORT, free, f"{port.port}/{port.protocol}")
 
     def validate(self, seats: Iterable[Seat]) -> None:
         recount = Ports(self._topology)

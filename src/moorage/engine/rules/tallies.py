@@ -1,6 +1,6 @@
 """Counts of something by row, and their sums over topology domains."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -104,9 +104,11 @@ class Topology:
         sums, partition = self.sums(tally, grouping)
         return sums.take(partition.domains.take(rows))
 
-    def clear_of(self, tally: Tally, grouping: Grouping) -> Mask:
-        """The rows in no domain, or in one where nothing is counted."""
-        sums, partition = self.sums(tally, grouping)
+    def clear_of(self, tallies: Sequence[Tally], grouping: Grouping) -> Mask:
+        """The rows in no domain, or in one where none of the tallies counts anything."""
+        sums, partition = self.sums(tallies[0], grouping)
+        for tally in tallies[1:]:
+            sums = sums + self._sums[tally, partition]
         return np.equal(sums, 0).take(partition.domains)
 
     def validate(self) -> None:

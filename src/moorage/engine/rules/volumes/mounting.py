@@ -76,7 +76,7 @@ class Mounting:
                 return
         claims = self._claims_of(task)
         for claim in claims:
-            if _ONE_POD in claim.access_modes and claim.key in self._users:
+            if _ONE_POD in claim.access_modes and self._in_use(claim):
                 yield self._nowhere(Rule.CLAIM_IN_USE, claim.key)
         for mount in task.mounts:
             claim = self._inventory.claims[mount.claim]
@@ -126,6 +126,11 @@ class Mounting:
         known = self._inventory.claims
         claims = {mount.claim: known[mount.claim] for mount in task.mounts if mount.claim in known}
         return sorted(claims.values(), key=lambda claim: claim.size)
+
+    def _in_use(self, claim: Claim) -> bool:
+        """A pod whose node is gone does not count."""
+        users = self._users.get(claim.key)
+        return users is not None and any(self._columns.nodes[row] for row in users.rows)
 
     def _shopping(self, unbound: Iterable[Claim]) -> dict[str, Want]:
         """The claims that are free to take any volume."""
