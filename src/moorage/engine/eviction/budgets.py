@@ -78,7 +78,7 @@ class Budgets:
         return found[0] if found and found[0].charges(task) else None
 
     def guards(self, member: Member) -> bool:
-        """Whether a budget may forbid its eviction: any that covers a new pod, or a running pod's if spent."""
+        """Whether a budget may forbid its eviction: any over a new pod, or a running pod's if spent."""
         task = member.task
         if task.namespace not in self._by_namespace:
             return False

@@ -22,7 +22,7 @@ class Entitlement:
         self._shares: dict[Account, Mapping[str, Amount]] = {}
         self.asked = total(member.demand for member in members)
         firm = total(member.demand for member in members if not member.preemptible)
-        self.breaches = list(breaches(cluster.queues, account, Ask(self.asked, firm), later=True))
+        self.breaches = list(breaches(cluster.queues, account, Ask(self.asked, firm, {}, {}), later=True))
         self.overshoot: Tally = {}  # how far the job would take its queue above its share
 
     def find_borrowers(self) -> list[Account]:
