@@ -60,7 +60,7 @@ class HyperTree:
         for owners, names in contested.items():
             more = f" (like {len(names) - 1} more)" if len(names) > 1 else ""
             flaws += _shared(f"node {min(names)}{more}", owners)
-        return [Problem(f"HyperNode/{key}", message) for key, message in sorted(flaws)]
+        return [Problem.about("HyperNode", key, message) for key, message in sorted(flaws)]
 
     def _current_tiers(self, size: int) -> dict[int, Tier]:
         if self._size != size:

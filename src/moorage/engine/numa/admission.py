@@ -119,7 +119,7 @@ def _preferred(usable: Ints, spare: Ints, sizes: Ints, rules: Ints, ask: Ints) -
 
 @subroutine
 def _is_merge(usable: Ints, count: int, ask: Ints, providers: Ints, zones: int) -> bool:
-    """Whether one hint of each provider can meet in just these zones: each other zone, one must do without."""
+    """Whether a hint of each provider can meet in just these zones: one must do without each other zone."""
     hints = np.full(len(providers), (1 << count) - 1, np.int64)
     choice = np.zeros(count + 1, np.int64)  # for each zone, the next provider to try
     zone = 0
@@ -171,7 +171,7 @@ def _not_preferred(usable: Ints, spare: Ints, rules: Ints, ask: Ints) -> int:
 
 @subroutine
 def _allocate(work: Ints, rules: Ints, ask: Ints, hint: int, keeps: bool) -> int:
-    """Takes what init containers left, then the hint's zones in order, then others. Returns the zones used."""
+    """Takes what init containers left, then the hint's zones in order, then others. Returns those used."""
     used = hint
     for column in range(FIRST_RESOURCE, rules[COLUMNS]):
         need = ask[column]
@@ -258,7 +258,7 @@ def _admit(
             work[USABLE, zone, column] = free[zone, column]
             work[SPARE, zone, column] = work[TAKEN, zone, column] = 0
     usable, spare, containers = work[USABLE], work[SPARE], len(asks) - 1
-    picked, merges, widest, closest, points = 0, 0, 0, True, 0
+    picked, merges, widest, closest, points, short = 0, 0, 0, True, 0, False
     for index in range(containers if rules[POD_SCOPE] else 0, containers + rules[POD_SCOPE]):
         ask = asks[index]
         if not _asks(ask, FIRST_RESOURCE, rules[COLUMNS]):
@@ -266,6 +266,8 @@ def _admit(
         hint = _preferred(usable, spare, sizes, rules, ask)
         if not hint and rules[POLICY] != LENIENT:
             return REFUSED, 0
+        if not hint and not _covers(usable, ask, FIRST_RESOURCE, rules[COLUMNS], (1 << rules[ZONES]) - 1):
+            short = True
         used = _allocate(work, rules, ask, hint or _not_preferred(usable, spare, rules, ask), keeps[index])
         picked, merges = picked | used, merges + 1
         if scoring == LEAST_ZONES:
@@ -273,8 +275,8 @@ def _admit(
             widest, closest = max(widest, width), closest and close
         elif rules[POLICY] == SINGLE:
             points += _fullness_score(free, rules, ask, scoring)
-    if not merges:
-        return 100, 0
+    if short or not merges:
+        return 0 if short else 100, picked
     if scoring != LEAST_ZONES:
         return points // merges, picked
     step = int(100 // rules[MAX_ZONES])

@@ -65,7 +65,7 @@ class History:
             return
         decided = seat.tenancy is Tenancy.DECIDED
         tenant = self._tenants.get((task.key, task.uid))
-        if tenant is None and lifted and (lifted.seat is seat or not decided):
+        if tenant is None and lifted and (lifted.seat.zones is seat.zones or not decided):
             tenant = lifted
         if tenant is None:
             tenant = Tenant(seat, self.layout, next(self._moments), decided=decided)

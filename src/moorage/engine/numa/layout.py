@@ -104,7 +104,7 @@ class Layout:
         }
 
     def recorded(self, record: ZoneAmounts | None, ask: Ask) -> Ints | None:
-        """What a pod's annotation says that it took, unless that is more than it asks: its owner can edit it."""
+        """What a pod's annotation says it took. Its owner can edit that, so more than it asks is ignored."""
         if not record or not set(record) <= set(self.ids):
             return None
         taken = self._matrix([record.get(zone, Resources()) for zone in self.ids])

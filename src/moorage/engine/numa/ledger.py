@@ -64,7 +64,7 @@ class Numa:
         return before is None or replace(before, fingerprint=export.fingerprint) != export
 
     def drop(self, key: str) -> None:
-        if self._exports.pop(key, None) and key in self._columns.rows:
+        if self._exports.pop(key, None) is not None and key in self._columns.rows:
             self.node_changed(self._columns.rows[key])
 
     def node_changed(self, row: int) -> None:
@@ -105,7 +105,7 @@ class Numa:
                 self._to_review.add(row)
 
     def settle(self, now: float) -> bool:
-        """Matches late exports to the pods; call it outside trials. Returns whether that changed any zones."""
+        """Matches late exports to the pods; call it outside trials. Returns whether any zones changed."""
         if self.wake_at is not None and self.wake_at <= now:
             self._to_review.update(row for row, time in self._review_at.items() if time <= now)
         if not self._to_review:
@@ -161,7 +161,7 @@ class Numa:
     def problems(self) -> list[Problem]:
         message = f"only its first {MOST_ZONES} zones with resources are used"
         return [
-            Problem(f"NodeResourceTopology/{key}", message)
+            Problem.about("NodeResourceTopology", key, message)
             for key in sorted(
                 history.export.key for history in self._histories.values() if history.layout.too_wide
             )

@@ -42,7 +42,7 @@ def score_rows(candidates: Mask, outcomes: Ints, counts: Ints, scores: Scores) -
 
 
 class States:
-    """States are only ever added, so a score stays true. Its owner starts a new table once it is `crowded`."""
+    """States are only ever added, so a score stays true. A new table replaces one that is `crowded`."""
 
     def __init__(self, rows: int, scoring: int) -> None:
         self.rows = rows
@@ -76,7 +76,7 @@ class States:
         return bool(states == self._outcomes[: self._counts[row], row].tolist())
 
     def scores(self, needs: NumaNeeds, candidates: Mask) -> Scores | None:
-        """For each row, `REFUSED` unless it is a candidate that admits the pod. None if nothing is aligned."""
+        """`REFUSED` for each row but the candidates that admit the pod. None if nothing is aligned."""
         ask = ask_of(needs, self._names)
         if not ask.aligned:
             return None
@@ -121,5 +121,6 @@ def _stored(table: Ints, index: int, entry: Ints) -> Ints:
     wanted = (len(table) if index < len(table) else 2 * index, *map(max, table.shape[1:], entry.shape))
     if wanted != table.shape:
         table = np.pad(table, [(0, new - old) for new, old in zip(wanted, table.shape, strict=True)])
-    table[(index, *map(slice, entry.shape))] = entry
+    corner: list[int | slice] = [index, *(slice(size) for size in entry.shape)]
+    table[tuple(corner)] = entry
     return table

@@ -1,0 +1,223 @@
+"""Gangs under network limits. Each node takes one pod; a node's name is its block, its rack and a number."""
+
+from collections import Counter
+
+import pytest
+
+from tests.support.manifests import gang, group, node, obj, plan, pod, pods
+from tests.support.network import hard, hypernode, kai_group, kai_member, member, soft
+from tests.support.numa import Watching
+
+APART = "TopologyUnsatisfied"
+RACKS = {"xa": 3, "xb": 2, "yc": 4, "yd": 2, "ye": 1}
+NAMES = [f"{rack}{index}" for rack, size in RACKS.items() for index in range(size)]
+NODES = [node(name, gpu=8, labels={"block": name[0], "rack": name[:2]}) for name in NAMES]
+TREE = [
+    *(hypernode(rack, 1, *(n for n in NAMES if n[:2] == rack), tierName="rack") for rack in RACKS),
+    hypernode("x", 2, "xa", "xb"),
+    hypernode("y", 2, "yc", "yd", "ye"),
+]
+LEVELS = [
+    {"nodeLabel": "block"},
+    {"nodeLabel": "rack", "alias": "r"},
+    {"nodeLabel": "kubernetes.io/hostname"},
+]
+TOPOLOGY = obj("kai.scheduler/v1alpha1", "Topology", "net", spec={"levels": LEVELS})
+
+
+def racks_of(result):
+    """Pods placed in each rack, or else the reason why they wait."""
+    return dict(Counter(name[:2] for name in result.placed.values())) or set(result.waiting.values()).pop()
+
+
+def limited(size, limit, **options):
+    return gang("g", size, gpu=8, group_spec={"networkTopology": limit}, **options)
+
+
+@pytest.mark.parametrize(
+    ("size", "limit", "expected"),
+    [
+        (1, hard(1), {"ye": 1}),
+        (3, hard(1), {"xa": 3}),
+        (3, hard(2), {"xa": 3}),
+        (5, hard(1), APART),
+        (5, hard("rack"), APART),
+        (4, hard("rack"), {"yc": 4}),
+        (1, hard("no-such-tier"), APART),
+        (5, hard(2), {"xa": 3, "xb": 2}),
+        (6, hard(2), {"yc": 4, "yd": 2}),
+        (8, hard(2), APART),
+        (8, hard(3), {"yc": 4, "yd": 2, "ye": 1, "xa": 1}),
+        (6, soft(1), {"yc": 4, "yd": 2}),
+        (9, soft(1), {"yc": 4, "yd": 2, "ye": 1, "xa": 2}),
+        (12, {"mode": "hard"}, RACKS),
+        (13, hard(1), "InsufficientResources"),
+    ],
+)
+def test_the_lowest_tier_and_then_the_tightest_domain(size, limit, expected):
+    assert racks_of(plan(NODES, TREE, limited(size, limit))) == expected
+
+
+@pytest.mark.parametrize(
+    ("size", "constraint", "expected"),
+    [
+        (3, {"requiredTopologyLevel": "rack"}, {"xa": 3}),
+        (5, {"requiredTopologyLevel": "r"}, APART),
+        (4, {"requiredTopologyLevel": "block"}, {"xa": 3, "xb": 1}),
+        (4, {"requiredTopologyLevel": "block", "preferredTopologyLevel": "rack"}, {"yc": 4}),
+        (8, {"requiredTopologyLevel": "block", "preferredTopologyLevel": "rack"}, APART),
+        (8, {"preferredTopologyLevel": "rack"}, {"yc": 4, "yd": 2, "ye": 1, "xa": 1}),
+        (1, {"requiredTopologyLevel": "aisle"}, APART),
+        (1, {"requiredTopologyLevel": "rack", "topology": "missing"}, APART),
+    ],
+)
+def test_label_levels(size, constraint, expected):
+    declared = kai_group("g", minMember=size, topologyConstraint={"topology": "net"} | constraint)
+    assert racks_of(plan(NODES, TOPOLOGY, declared, pods("g", size, gpu=8, **kai_member("g")))) == expected
+
+
+def test_racks_of_one_name_in_two_blocks_differ_and_unlabelled_nodes_are_out():
+    cluster = [node(block, gpu=8, labels={"block": block, "rack": "1"}) for block in "xy"], node("z", gpu=16)
+    declared = kai_group(
+        "g", minMember=2, topologyConstraint={"topology": "net", "requiredTopologyLevel": "rack"}
+    )
+    assert racks_of(plan(cluster, TOPOLOGY, declared, pods("g", 2, gpu=8, **kai_member("g")))) == APART
+
+
+def test_the_message_says_what_the_limit_lacked():
+    message = plan(NODES, TREE, limited(5, hard(1))).by_name("pending")["g-0"]["message"]
+    assert "no HyperNode of tier 1 has room for 5 pods together; the best takes 4" in message
+
+
+@pytest.mark.parametrize(
+    ("bound", "waiting", "limit", "expected"),
+    [
+        (["yc0"], 1, hard(1), {"yc": 1}),
+        (["ye0"], 1, hard(1), APART),
+        (["yd0"], 2, hard(2), {"yd": 1, "yc": 1}),
+        (["xa0", "yc0"], 1, hard(2), APART),
+        (["xb0", "xb1"], 1, soft(1), {"xa": 1}),
+        (["a-node-that-is-gone", "xb0"], 1, hard(1), {"xb": 1}),
+    ],
+)
+def test_replacements_stay_with_their_gang(bound, waiting, limit, expected):
+    running = [pod(f"on-{name}", gpu=8, group="g", on=name) for name in bound]
+    declared = group("g", len(bound) + waiting, networkTopology=limit)
+    assert racks_of(plan(NODES, TREE, declared, running, pods("g", waiting, gpu=8, group="g"))) == expected
+
+
+def test_elastic_pods_stay_in_the_domain_of_the_minimum():
+    result = plan(NODES, TREE, limited(5, hard(1), minimum=3))
+    assert (racks_of(result), result.waiting) == ({"xa": 3}, {"g-3": APART, "g-4": APART})
+
+
+def partitioned(minimum, sizes, job_limit=None, **policy):
+    policy = {"name": "s", "subGroupSize": 2, "matchLabelKeys": ["part"], "networkTopology": hard(1)} | policy
+    members = [pods(f"s{i}", size, gpu=8, group="g", labels={"part": str(i)}) for i, size in enumerate(sizes)]
+    return group("g", minimum, networkTopology=job_limit, subGroupPolicy=[policy]), members
+
+
+def homes(result):
+    """The racks of each sub-gang."""
+    found = {}
+    for name, where in result.placed.items():
+        found.setdefault(name.partition("-")[0], set()).add(where[:2])
+    return found
+
+
+def test_sub_gangs_each_take_a_rack_inside_the_block_of_their_job():
+    result = plan(NODES, TREE, partitioned(6, (2, 2, 2), hard(2)))
+    assert homes(result) == {"s0": {"yd"}, "s1": {"yc"}, "s2": {"yc"}}
+
+
+def test_a_job_whose_sub_gangs_do_not_all_fit_waits_whole():
+    assert racks_of(plan(NODES, TREE, partitioned(12, [2] * 6))) == APART
+
+
+def test_extra_sub_gangs_come_whole_or_not_at_all():
+    result = plan(NODES, TREE, partitioned(2, [2] * 7))
+    assert len(result.placed) == 10
+    assert [len(racks) for racks in homes(result).values()] == [1] * 5
+
+
+def test_a_full_rack_of_one_sub_gang_does_not_stop_the_extras_of_another():
+    running = [
+        pod(f"r-{name}", gpu=8, group="g", on=name, labels={"part": str(part)})
+        for part, names in enumerate((("xb0", "xb1"), ("yc0", "yc1")))
+        for name in names
+    ]
+    result = plan(NODES, TREE, running, partitioned(4, (1, 1)))
+    assert (homes(result), result.waiting) == ({"s1": {"yc"}}, {"s0-0": APART})
+
+
+def test_label_limits_nest():
+    def within(level):
+        return {"topologyConstraint": {"topology": "net", "requiredTopologyLevel": level}}
+
+    parts = [
+        {"name": "workers", **within("block")},
+        *({"name": name, "parent": "workers", "minMember": 2, **within("rack")} for name in ("u", "v")),
+        {"name": "head", "minMember": 1},
+    ]
+    members = [
+        pods(part, size, gpu=8, **kai_member("g", part)) for part, size in (("u", 2), ("v", 2), ("head", 1))
+    ]
+    found = homes(plan(NODES, TOPOLOGY, kai_group("g", minMember=5, subGroups=parts), members))
+    assert (found["u"], found["v"], len(found["head"])) == ({"xb"}, {"xa"}, 1)
+
+
+def test_eviction_clears_one_domain():
+    running = [pod(f"on-{n}", gpu=8, on=n, priority=1, preemptible=n not in ("xa0", "yc0")) for n in NAMES]
+    result = plan(NODES, TREE, running, limited(3, hard(1), priority=9))
+    assert result.evicted.keys() == {"on-yc1", "on-yc2", "on-yc3"}
+    assert racks_of(result) == {"yc": 3}
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [member("Node", pattern="^yc[0-9]$"), member("Node", pattern="c"), member("Node", labels={"rack": "yc"})],
+)
+def test_members_by_pattern_and_label(listed):
+    assert racks_of(plan(NODES, hypernode("only", 1, listed), limited(4, hard(1)))) == {"yc": 4}
+
+
+def test_domains_follow_their_nodes():
+    rack = hypernode("r", 1, member("Node", labels={"rack": "r"}))
+    cluster = Watching(rack, node("a", gpu=8, labels={"rack": "r"}), node("b", gpu=8), limited(2, hard(1)))
+    assert cluster.placed() == {}
+    assert cluster.put(node("b", gpu=8, labels={"rack": "r"})).placed().keys() == {"g-0", "g-1"}
+
+
+def test_a_pattern_that_would_stall_a_backtracking_matcher_just_fails_to_match():
+    rack = hypernode("r", 1, member("Node", pattern="^(a+)+$"))
+    assert racks_of(plan(node("a" * 60 + "b", gpu=8), rack, limited(1, hard(1)))) == APART
+
+
+@pytest.mark.parametrize(
+    ("extra", "warning", "fits", "waits"),
+    [
+        ([hypernode("z", 1, "yc0")], "HyperNode/z: node yc0 has several owners (yc, z)", (3, 1), (4, 1)),
+        ([hypernode("z", 2, "yc")], "HyperNode/y: HyperNode yc has several owners (y, z)", (4, 1), (6, 2)),
+        (
+            [hypernode("y", 2, "yc", "yd", "z"), hypernode("z", 3, "y")],
+            "HyperNode/z: it contains itself",
+            (5, 2),
+            (6, 2),
+        ),
+        ([hypernode("y", 2, "yc", "yd", "y")], "HyperNode/y: it contains itself", (5, 2), (6, 2)),
+        ([hypernode("y", 2, "yc", "x")], "HyperNode/y: its member x is not of a lower tier", (5, 2), (6, 2)),
+        (
+            [hypernode("yc", 1, member("Node", pattern="(?=y)"))],
+            "HyperNode/yc: the pattern '(?=y)'",
+            (3, 1),
+            (4, 1),
+        ),
+    ],
+    ids=["shared node", "shared rack", "loop", "own member", "same tier", "bad pattern"],
+)
+def test_a_broken_tree_warns_and_stops_only_the_jobs_that_need_the_broken_part(extra, warning, fits, waits):
+    tree = {each["metadata"]["name"]: each for each in (*TREE, *extra)}.values()
+    assert len(plan(NODES, tree, limited(fits[0], hard(fits[1]))).placed) == fits[0]
+    result = plan(NODES, tree, limited(waits[0], hard(waits[1])), pod("plain", gpu=8))
+    assert (result.placed.keys(), result.waiting["g-0"]) == ({"plain"}, APART)
+    assert warning in result.warnings

@@ -1,0 +1,162 @@
+"""Pods come and go on the sandbox's kubelets while binds, news of pods, and exports all arrive late."""
+
+import heapq
+import json
+from itertools import count
+from random import Random
+
+import pytest
+
+from bench.support.numa_churn import churn
+from bench.support.numa_mix import admits, machine_of, node_of, random_layout, random_pod
+from moorage.objects.scalars import format_time
+from moorage.sandbox.kubelet.exporter import export
+from moorage.sandbox.kubelet.refusal import Refusal
+from tests.support.numa import Watching
+
+
+class Churn:
+    """A discrete-event cluster. Times are seconds; each stream of news keeps its order."""
+
+    def __init__(self, seed, node_count, *, fingerprint):
+        self.random = Random(seed)
+        self.machines, self.nodes, self.exports, self.pods = {}, [], {}, {}
+        self.refusals, self.admitted = [], 0
+        for name in (f"n{index}" for index in range(node_count)):
+            layout = random_layout(self.random, fingerprint=fingerprint)
+            self.nodes.append(node_of(name, layout))
+            self.machines[name] = machine_of(name, layout)
+            self.exports[name] = export(name, self.machines[name].numa)
+        self.scheduler = Watching(self.nodes, self.exports.values())
+        self._agenda, self._serial, self._last = [], count(), {}
+        self._exporting, self._binding = set(), 0
+
+    def later(self, longest, action, *arguments, stream=None, soonest=0.0):
+        time = max(self.scheduler.now + self.random.uniform(soonest, longest), self._last.get(stream, 0))
+        if stream:
+            self._last[stream] = time
+        heapq.heappush(self._agenda, (time, next(self._serial), action, arguments))
+
+    def run(self):
+        while self._agenda:
+            self.scheduler.now, _, action, arguments = heapq.heappop(self._agenda)
+            action(*arguments)
+            if (
+                self.random.random() < 0.3
+                or not self._agenda
+                or self._agenda[0][0] > self.scheduler.now + 0.01
+            ):
+                for placement in self.scheduler.step():
+                    self._binding += 1
+                    self.later(0.05, self.bind, placement, stream=placement.node)
+
+    def create(self, name, lifetime):
+        self.pods[name] = random_pod(self.random, name)
+        self.pods[name]["metadata"]["creationTimestamp"] = format_time(self.scheduler.now)
+        self.announce(name)
+        if lifetime:
+            self.later(lifetime, self.delete, name)
+
+    def bind(self, placement):
+        self._binding -= 1
+        if pod := self.pods.get(placement.task.name):
+            record = {str(zone): taken.to_dict() for zone, taken in (placement.zones or {}).items()}
+            pod["metadata"]["annotations"]["volcano.sh/topology-decision"] = json.dumps({"numa": record})
+            pod["spec"]["nodeName"] = placement.node
+            scheduled = {"type": "PodScheduled", "status": "True"}
+            pod["status"] = {
+                "conditions": [scheduled | {"lastTransitionTime": format_time(self.scheduler.now)}]
+            }
+            self.announce(placement.task.name)
+            self.later(0.05, self.admit, pod, stream=f"kubelet {placement.node}")
+
+    def admit(self, pod):
+        name = pod["metadata"]["name"]
+        try:
+            self.machines[pod["spec"]["nodeName"]].admit(pod)
+        except Refusal as refusal:
+            self.refusals.append((name, refusal.reason))
+        self.admitted += 1
+        pod["status"] |= {"phase": "Running", "startTime": format_time(self.scheduler.now)}
+        self.announce(name)
+        self.changed(pod["spec"]["nodeName"])
+
+    def delete(self, name):
+        """A pod takes longer to stop than a bind does to land, so the scheduler is forewarned."""
+        if "nodeName" in self.pods[name]["spec"]:
+            self.pods[name]["metadata"]["deletionTimestamp"] = format_time(self.scheduler.now + 30)
+            self.announce(name)
+            self.later(1.0, self.release, name, soonest=0.3)
+        else:
+            self.remove(name)
+
+    def release(self, name):
+        node = self.pods[name]["spec"]["nodeName"]
+        self.machines[node].release(f"default/{name}")
+        self.changed(node)
+        self.later(0.2, self.remove, name)
+
+    def remove(self, name):
+        del self.pods[name]
+        self.later(0.05, lambda: self.scheduler.delete(name), stream="pods")
+
+    def announce(self, name):
+        seen = json.loads(json.dumps(self.pods[name]))
+        self.later(0.05, lambda: self.scheduler.put(seen), stream="pods")
+
+    def changed(self, node):
+        if node not in self._exporting:
+            self._exporting.add(node)
+            self.later(4.0, self.export, node)
+
+    def export(self, node):
+        self._exporting.remove(node)
+        self.exports[node] = exported = export(node, self.machines[node].numa)
+        self.later(0.05, lambda: self.scheduler.put(exported), stream="exports")
+
+    def restart(self):
+        """Once nothing is in flight to the old one."""
+        if self._binding or any(
+            self._last.get(stream, 0) >= self.scheduler.now for stream in ("pods", "exports")
+        ):
+            self.later(0.05, self.restart)
+        else:
+            self.scheduler.engine.validate()
+            self.scheduler = Watching(
+                self.nodes, self.exports.values(), self.pods.values(), now=self.scheduler.now
+            )
+
+    def needlessly_waiting(self):
+        waiting = [pod for pod in self.pods.values() if "nodeName" not in pod["spec"]]
+        return [
+            pod["metadata"]["name"] for pod in waiting if any(admits(m, pod) for m in self.machines.values())
+        ]
+
+
+def play(seed, pods, *, fingerprint, restarts=0):
+    cluster = Churn(seed, 6, fingerprint=fingerprint)
+    period = pods / 4
+    for index in range(pods):
+        start = period * index / pods
+        cluster.later(start, cluster.create, f"p{index}", 12 * (index < pods - 30), soonest=start)
+    for _ in range(restarts):
+        cluster.later(period, cluster.restart)
+    cluster.run()
+    cluster.later(600, lambda: None, soonest=600)
+    cluster.run()
+    cluster.scheduler.engine.validate()
+    return cluster
+
+
+@pytest.mark.parametrize(("seed", "fingerprint", "restarts"), [(1, True, 0), (2, False, 0), (3, True, 5)])
+def test_no_pod_is_refused_and_none_waits_needlessly(seed, fingerprint, restarts):
+    cluster = play(seed, 300, fingerprint=fingerprint, restarts=restarts)
+    assert cluster.refusals == []
+    assert cluster.needlessly_waiting() == []
+    assert cluster.admitted > 100
+
+
+def test_the_same_on_a_real_control_plane(plane):
+    outcome = churn(plane, nodes=6, pods=120, seed=4)
+    assert (outcome.refusals, outcome.needlessly_waiting) == ([], [])
+    assert outcome.started > 40

@@ -1,0 +1,99 @@
+"""The admission kernels against the sandbox's kubelet, which enumerates hints plainly."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+from bench.support.numa_mix import STRICT, random_layout, random_pod
+from moorage.engine.kernels import compile_kernels
+from moorage.engine.numa import admission
+from moorage.engine.numa.layout import Layout, ask_of
+from moorage.engine.numa.readings import fingerprint, pod_hash
+from moorage.engine.numa.states import States
+from moorage.objects import kinds
+from moorage.objects.catalog import Catalog
+from moorage.sandbox.kubelet.exporter import export
+from moorage.sandbox.kubelet.numa import NumaNode
+
+
+def modelled(kind, manifest):
+    (model,) = Catalog().put(kind, kind.convert(manifest))
+    return model
+
+
+def meetings(seed, policies, **settings):
+    """A kubelet as it fills, with each next pod; the caller sees them before the pod is admitted."""
+    random = Random(seed)
+    kubelet = NumaNode(random_layout(random, policies, **settings))
+    for index in range(10):
+        pod = random_pod(random, f"p{index}")
+        exported = modelled(kinds.RESOURCE_TOPOLOGY, export("n", kubelet))
+        layout = Layout(exported, frozenset())
+        yield kubelet, pod, layout, layout.available(exported), modelled(kinds.POD, pod).needs.numa
+        if kubelet.would_admit(pod):
+            kubelet.admit(f"default/p{index}", pod)
+
+
+def admit(run, layout, free, needs, scoring=0):
+    ask = ask_of(needs, layout.names)
+    return run(free, layout.sizes, layout.costs, layout.rules, ask.amounts, ask.keeps, scoring)
+
+
+def amounts_of(record):
+    return {(name, zone): nanos for zone, taken in record.items() for name, nanos in taken.nanos.items()}
+
+
+@pytest.mark.parametrize("policy", STRICT)
+def test_strict_policies_admit_and_take_exactly_as_the_kubelet_does(policy):
+    verdicts = []
+    for seed in range(60):
+        locks = 0
+        for kubelet, pod, layout, free, needs in meetings(seed, (policy,)):
+            free[:, : admission.FIRST_RESOURCE] = locks
+            score, zones, taken = admit(admission.admit.source, layout, free, needs)
+            verdicts.append(kubelet.would_admit(pod))
+            assert (score != admission.REFUSED) == verdicts[-1], (seed, pod)
+            if verdicts[-1]:
+                expected, record = kubelet.allocation_for(pod), layout.record(zones, taken)
+                assert (set(record), amounts_of(record)) == (expected.zones, expected.taken), (seed, pod)
+                locks = locks - taken[:, : admission.FIRST_RESOURCE]
+    assert 0.2 < np.mean(verdicts) < 0.8
+
+
+def test_best_effort_takes_cpus_and_devices_where_the_kubelet_does():
+    spread = 0
+    for seed in range(100):
+        for kubelet, pod, layout, free, needs in meetings(seed, ("best-effort",), lock_memory=False):
+            score, zones, taken = admit(admission.admit.source, layout, free, needs)
+            assert score != admission.REFUSED
+            if "memory" not in layout.names and kubelet.would_admit(pod):
+                record = layout.record(zones, taken)
+                assert amounts_of(record) == kubelet.allocation_for(pod).taken, (seed, pod)
+                spread += len(record) > 1
+    assert spread > 30
+
+
+@pytest.mark.parametrize("scoring", range(4))
+def test_compiled_scores_of_many_nodes_equal_plain_scores_of_each(scoring):
+    compile_kernels()
+    cases = [case[2:] for seed in range(5) for case in meetings(seed, (*STRICT, "best-effort"))]
+    states = States(len(cases), scoring)
+    for row, (layout, free, _) in enumerate(cases):
+        states.set_row(row, layout, [free])
+    for _, _, needs in cases[:8]:
+        scores = states.scores(needs, np.ones(len(cases), np.bool_))
+        plain = [admit(admission.admit.source, layout, free, needs, scoring)[0] for layout, free, _ in cases]
+        assert plain == ([100] * len(cases) if scores is None else scores.tolist())
+
+
+@pytest.mark.parametrize(
+    ("pods", "expected"),
+    [
+        ([], "pfp0v001ef46db3751d8e999"),
+        (["default/a"], "pfp0v00173ac1f6debaedf3d"),
+        (["default/a", "default/b", "kube-system/coredns-0"], "pfp0v001eea9bf4c24f0cb13"),
+    ],
+)
+def test_fingerprints(pods, expected):
+    assert fingerprint(pod_hash(*key.split("/")) for key in pods) == expected

@@ -1,0 +1,135 @@
+"""A live cluster, where an export trails the pods. The node has two zones of eight CPUs."""
+
+import json
+
+import pytest
+
+from moorage.engine.columns import Columns
+from moorage.engine.numa.ledger import Numa
+from moorage.engine.numa.readings import EXPORT_LAG
+from moorage.model.events import BindFailed
+from moorage.model.numa import NodeZones, Zone
+from moorage.model.settings import Settings
+from moorage.resources import Resources
+from moorage.sandbox.kubelet.exporter import fingerprint
+from tests.support.manifests import node, pod
+from tests.support.numa import SINGLE, Watching, cpus, zones
+
+UNMATCHED = ["a-pod-that-only-the-exporter-sees"]
+
+
+def export(*free, showing=None, **attributes):
+    if showing is not None:
+        attributes["nodeTopologyPodsFingerprint"] = fingerprint(f"default/{name}" for name in showing)
+    return zones("a", SINGLE, *cpus(*free), size={"cpu": 8}, **attributes)
+
+
+def pinned(name, cpu, **options):
+    return pod(name, cpu=cpu, memory="1Gi", **options)
+
+
+def running(name, cpu, zone=None, ran=0, **options):
+    decision = {"volcano.sh/topology-decision": json.dumps({"numa": {str(zone): {"cpu": str(cpu)}}})}
+    return pinned(name, cpu, on="a", ran=ran, annotations=None if zone is None else decision, **options)
+
+
+def test_a_placement_is_charged_until_the_fingerprint_shows_it_and_then_only_once():
+    cluster = Watching(node("a"), export(8, 8, showing=[]), pinned("p", 5))
+    assert cluster.placed() == {"p": [0]}
+    assert cluster.put(running("p", 5, 0), pinned("q", 5)).placed() == {"q": [1]}
+    assert cluster.put(running("q", 5, 1), export(3, 8, showing=["p"]), pinned("r", 4)).placed() == {}
+    assert cluster.put(pinned("s", 3)).placed() == {"s": [0]}
+
+
+@pytest.mark.parametrize("showing", [["old"], None, UNMATCHED], ids=["fingerprint", "none", "a wrong one"])
+def test_a_restart_still_charges_what_the_export_does_not_show(showing):
+    bound = running("new", 4, 1), running("old", 6, 0, ran=30)
+    cluster = Watching(node("a"), export(2, 8, showing=showing), bound, pinned("p", 5), pinned("q", 4))
+    assert cluster.placed() == {"q": [1]}
+
+
+@pytest.mark.parametrize(
+    "showing", [["old", "new"], None, UNMATCHED], ids=["fingerprint", "none", "a wrong one"]
+)
+def test_a_restart_does_not_charge_again_what_the_export_shows(showing):
+    bound = running("new", 4, 1), running("old", 6, 0, ran=30)
+    assert Watching(bound, node("a"), export(2, 4, showing=showing), pinned("p", 4)).placed() == {"p": [1]}
+
+
+def test_a_fingerprint_of_exclusive_pods_leaves_the_others_out():
+    method = {"nodeTopologyPodsFingerprintMethod": "with-exclusive-resources"}
+    bound = running("x", 4, 0), pod("shared", on="a", ran=30)
+    # One more CPU is in use than the pods explain, so only the fingerprint can tell that x is shown.
+    cluster = Watching(node("a"), export(3, 0, showing=["x"], **method), bound, pinned("p", 3))
+    assert cluster.placed() == {"p": [0]}
+
+
+def test_with_nothing_to_go_by_a_pod_counts_as_shown_once_the_exporter_has_had_time():
+    cluster = Watching(node("a"), export(3, 0), running("x", 2, 0), pinned("p", 3))
+    assert cluster.placed() == {}
+    assert cluster.engine.wake_at <= cluster.now + EXPORT_LAG
+    cluster.now += EXPORT_LAG
+    assert cluster.placed() == {"p": [0]}
+
+
+def test_an_export_that_is_ahead_of_the_pods_is_matched_when_they_catch_up():
+    cluster = Watching(node("a"), export(4, 0, showing=["x", "y"]), running("x", 4, 0), pinned("p", 4))
+    assert cluster.put(running("y", 8, 1)).placed() == {"p": [0]}
+
+
+def test_another_schedulers_pod_is_charged_where_the_kubelet_will_put_it():
+    cluster = Watching(node("a"), export(8, 8, showing=[]))
+    cluster.step()
+    assert cluster.put(running("theirs", 6), pinned("p", 6), pinned("q", 6)).placed() == {"p": [1]}
+
+
+def test_a_record_of_more_than_its_zone_has_takes_nothing_from_it():
+    bound = running("old", 6, 0, ran=30), running("new", 4, 0)
+    cluster = Watching(node("a"), export(2, 8, showing=["old"]), bound, pinned("p", 2), pinned("q", 5))
+    assert cluster.placed() == {"p": [0]}
+
+
+def test_an_export_that_comes_after_the_start_is_used():
+    cluster = Watching(node("a"), pinned("p", 6))
+    assert cluster.placed() == {"p": []}
+    assert cluster.put(export(8, 8, showing=[]), pinned("q", 10), pinned("r", 6)).placed() == {"r": [1]}
+
+
+def test_a_pod_that_is_gone_frees_its_zones_before_the_next_export():
+    bound = running("x", 8, 0), running("y", 8, 1)
+    cluster = Watching(node("a"), export(0, 0, showing=["x", "y"]), bound, pinned("p", 8))
+    assert cluster.placed() == {}
+    assert cluster.delete("y").placed() == {"p": [1]}
+
+
+def test_a_pod_that_may_have_taken_a_leaving_pods_zone_is_charged_to_both():
+    cluster = Watching(node("a"), export(0, 4, showing=["x", "y"]), running("x", 8, 0), running("y", 4, 1))
+    assert cluster.put(pinned("p", 4)).placed() == {"p": [1]}
+    assert cluster.delete("x").put(running("p", 4, 1), pinned("q", 8)).placed() == {}
+    assert cluster.put(export(8, 0, showing=["y", "p"])).placed() == {"q": [0]}
+
+
+def test_a_failed_bind_gives_its_zones_back():
+    cluster = Watching(node("a"), export(8, 0, showing=[]), pinned("p", 8))
+    assert cluster.placed() == {"p": [0]}
+    cluster.tell(BindFailed("default/p", "p")).delete("p")
+    assert cluster.put(pinned("q", 8)).placed() == {"q": [0]}
+
+
+def test_pods_with_zones_are_bound_in_order():
+    placements = Watching(node("a"), export(8, 8, showing=[]), pinned("p", 2), pod("shared")).step()
+    assert {placement.task.name: placement.ordered for placement in placements} == {
+        "p": True,
+        "shared": False,
+    }
+
+
+def test_an_export_with_equal_amounts_wakes_nothing():
+    def exported(cpu, mark):
+        return NodeZones("a", (Zone(0, *[Resources(cpu=8)] * 2, Resources(cpu=cpu)),), fingerprint=mark)
+
+    numa = Numa(Columns(), Settings())
+    told = [
+        numa.put(exported(cpu, mark)) for cpu, mark in (("4", "x"), ("4000m", "x"), ("4", "y"), ("5", "y"))
+    ]
+    assert told == [True, False, False, True]
