@@ -67,7 +67,7 @@ def compile_kernels() -> None:
     _compiling = True
     while _waiting_subroutines:
         source, options = _waiting_subroutines.pop()
-        register_jitable(**options)(source)
+        register_jitable(nopython=True, **options)(source)
     while _waiting_kernels:
         waiting = _waiting_kernels.pop()
         try:

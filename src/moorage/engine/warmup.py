@@ -1,0 +1,70 @@
+"""Compiles every kernel ahead of need, so that no pod waits for the compiler."""
+
+from fractions import Fraction
+
+from msgspec.structs import replace
+
+from moorage.engine.engine import Engine
+from moorage.engine.kernels import compile_kernels
+from moorage.model.events import Event
+from moorage.model.gpus import GPU, CardSet, Protocol, Share
+from moorage.model.groups import Dialect, Group
+from moorage.model.needs import HostPort, Needs, PeerNeeds
+from moorage.model.network import Level, Levels, NetworkLimit
+from moorage.model.nodes import Node
+from moorage.model.numa import ContainerNeeds, NodeZones, NumaNeeds, NumaPolicy, Stage, Zone
+from moorage.model.settings import Settings
+from moorage.model.tasks import Phase, Task, Tenure
+from moorage.resources import Resources
+
+
+def warm_up() -> None:
+    """Plays small scenes that between them call each kernel. The next time, they load from Numba's cache."""
+    compile_kernels()
+    nodes = [
+        Node(name, Resources({"cpu": 8, GPU: 2}), {"rack": "r"}, cards=CardSet(Protocol.KAI, GPU))
+        for name in "ab"
+    ]
+    for scene in (_sharing, _aligning, _gathering, _evicting, _holding):
+        Engine(Settings()).step([*nodes, *scene()], now=3600.0)
+
+
+def _task(name: str, gpus: int) -> Task:
+    return Task(f"warm/{name}", name, "warm", Needs(Resources({"cpu": 1, "pods": 1, GPU: gpus})))
+
+
+def _running(tenure: Tenure) -> list[Task]:
+    return [
+        replace(_task(name, 2), node=name, phase=Phase.RUNNING, started=0.0, tenure=tenure) for name in "ab"
+    ]
+
+
+def _sharing() -> list[Event]:
+    """The port keeps the second pod off the node that it likes best."""
+    share, peers = Share(Protocol.KAI, Fraction(1, 2)), PeerNeeds(ports=(HostPort(80),))
+    return [replace(_task(name, 0), needs=Needs(Resources(pods=1), share, peers=peers)) for name in "pq"]
+
+
+def _aligning() -> list[Event]:
+    half, task = Resources({"cpu": 4, GPU: 1}), _task("p", 1)
+    zones = tuple(Zone(number, half, half, half) for number in range(2))
+    numa = NumaNeeds((ContainerNeeds(Stage.MAIN, Resources({"cpu": 1, GPU: 1})),))
+    exports = (NodeZones(name, zones, NumaPolicy.SINGLE_NUMA_NODE) for name in "ab")
+    return [*exports, replace(task, needs=replace(task.needs, numa=numa))]
+
+
+def _gathering() -> list[Event]:
+    group = Group("warm/g", "warm", Dialect.KAI, min_member=2, network=NetworkLimit("rack", levels="tree"))
+    return [
+        Levels("tree", (Level("rack"),)),
+        group,
+        *(replace(_task(name, 2), group=group.key) for name in "pq"),
+    ]
+
+
+def _evicting() -> list[Event]:
+    return [*_running(Tenure(preemptible=True)), replace(_task("p", 2), priority=1)]
+
+
+def _holding() -> list[Event]:
+    return [*_running(Tenure(run_time=7200.0)), _task("p", 2)]
