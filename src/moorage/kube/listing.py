@@ -1,6 +1,6 @@
 """Paged lists, and the decoding of single objects."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -59,9 +59,19 @@ def identify(raw: msgspec.Raw) -> Identity:
     return _decode_identified(raw).metadata
 
 
-def decode(identity: Identity, raw: msgspec.Raw, decoder: msgspec.json.Decoder[T]) -> Change[T]:
+def decode(
+    identity: Identity,
+    raw: msgspec.Raw,
+    decoder: msgspec.json.Decoder[T],
+    salvage: Callable[[msgspec.Raw], T] | None = None,
+) -> Change[T]:
     try:
-        return Change(identity, decoder.decode(raw))
+        try:
+            return Change(identity, decoder.decode(raw))
+        except msgspec.ValidationError:
+            if salvage is None:
+                raise
+            return Change(identity, salvage(raw))
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         return Change(identity, error=str(error))
 

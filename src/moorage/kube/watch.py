@@ -40,7 +40,8 @@ class Watcher(Generic[T]):
     """Calls `deliver` with each batch of changes while `run` runs.
 
     An object replaced under its name is delivered as a deletion and then the new one. An `optional` kind
-    that is not installed, or that we may not read, counts as empty and is looked for again.
+    that is not installed, or that we may not read, counts as empty and is looked for again. `salvage` makes
+    what it can of an object that does not fit `wire`.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Watcher(Generic[T]):
         selectors: Params | None = None,
         optional: bool = False,
         metadata_only: bool = False,
+        salvage: Callable[[msgspec.Raw], T] | None = None,
         silence: float = 45.0,
     ) -> None:
         self.resource = resource
@@ -66,9 +68,12 @@ class Watcher(Generic[T]):
         self.heard_at = time.monotonic()
         """When the API server last answered, on the monotonic clock."""
         self.error: KubeError | None = None
+        self.on_served: Callable[[bool], None] | None = None
+        """Called when `served` is first known, and when it changes."""
         self._client = client
         self._path = resource.path(namespace)
         self._decoder = msgspec.json.Decoder(wire)
+        self._salvage = salvage
         self._deliver = deliver
         self._selectors = selectors or {}
         self._optional = optional
@@ -151,10 +156,13 @@ class Watcher(Generic[T]):
 
     def _listed(self, present: set[tuple[str, str]], version: str, waiting: list[asyncio.Event]) -> None:
         self._version = version
+        is_news = not self.synced.is_set() or self.served != bool(version)
         self.served = bool(version)
         self.current = True
         self.error = None
         self._hand_over([Change(self._known.pop(key)) for key in sorted(self._known.keys() - present)])
+        if is_news and self.on_served:
+            self.on_served(self.served)
         self.synced.set()
         for listed in waiting:
             self._awaiting_list.remove(listed)
@@ -212,7 +220,7 @@ class Watcher(Generic[T]):
         if last is not None and last.uid != identity.uid:
             changes.append(Change(last))
         self._known[key] = identity
-        changes.append(decode(identity, raw, self._decoder))
+        changes.append(decode(identity, raw, self._decoder, self._salvage))
 
     def _hand_over(self, changes: list[Change[T]]) -> None:
         self.heard_at = time.monotonic()

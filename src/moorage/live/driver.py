@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 # The engine stays only a little ahead of the binds, so that an urgent pod never queues behind a backlog.
 FULL_BACKLOG, LOW_BACKLOG = 6 * IN_FLIGHT, 2 * IN_FLIGHT
 SLICE_SECONDS = 0.01
-MOST_JOBS_A_SLICE = 128
+MOST_PODS_A_SLICE = 128
 STATUSES_A_SLICE = 200
 STATUS_INTERVAL = 0.1
 PAUSED_POLL = 0.1
@@ -61,6 +61,7 @@ class Driver:
         self.settings = options.settings_file.settings if options.settings_file else Settings()
         self.engine = Engine(self.settings)
         self.mirror = Mirror(client, Catalog(options.scheduler_names, live=True))
+        self.mirror.catalog.ignore(self.settings.ignored_resources)
         self.observers: list[Observer] = []
         self.filters: list[Callable[[list[Event]], list[Event]]] = []
         """Each may change what the engine is told."""
@@ -76,7 +77,7 @@ class Driver:
         self._inbox: list[Event] = []
         self._wake = asyncio.Event()
         self._stepped = asyncio.Event()
-        self._jobs_a_slice = 1
+        self._pods_a_slice = 1
         self.mirror.on_events.append(self.tell_engine)
         if options.dry_run:
             client.before_write = _refuse_write
@@ -86,6 +87,7 @@ class Driver:
         self._wake.set()
 
     async def follow(self) -> None:
+        log.info("loading the compiled kernels, which takes about a minute the first time")
         await asyncio.to_thread(warm_up)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.mirror.run())
@@ -125,6 +127,7 @@ class Driver:
     def configure(self, settings: Settings) -> None:
         self.settings = settings
         self.tell_engine([settings])
+        self.mirror.publish(self.mirror.catalog.ignore(settings.ignored_resources))
         self.mirror.publish([])  # those who wait for a state of things look again
         self._writer.review_all()
 
@@ -140,34 +143,32 @@ class Driver:
     async def _step_for_ever(self) -> None:
         while True:
             self._wake.clear()
-            may_decide = self.deciding and self.mirror.up_to_date and self.binder.backlog < FULL_BACKLOG
-            self._step(self._jobs_a_slice if may_decide else 0)
+            self._step(self._pods_a_slice if self.deciding and self.mirror.up_to_date else 0)
             await self._next_turn()
 
-    def _step(self, jobs: int) -> None:
+    def _step(self, pods: int) -> None:
         events, self._inbox = self._inbox, []
         for change in self.filters:
             events = change(events)
         began = time.perf_counter()
-        decisions = self.engine.step(events, time.time(), 0) if events else []
-        applied = time.perf_counter()
-        if jobs:
-            decisions += self.engine.step([], time.time(), jobs)
-            self._resize_slice(time.perf_counter() - applied)
+        decisions = self.engine.step(events, time.time(), pods)
+        seconds = time.perf_counter() - began
+        if pods:
+            self._resize_slice(seconds)
         if not self.options.dry_run:
             self._carry_out(decisions)
         for observer in self.observers:
-            observer.stepped(decisions, time.perf_counter() - began)
+            observer.stepped(decisions, seconds)
         self._stepped.set()
 
     def _resize_slice(self, seconds: float) -> None:
         """Jobs differ in cost a thousandfold, and watches, probes and the lease wait while a slice runs."""
         if seconds > 2 * SLICE_SECONDS:
-            self._jobs_a_slice = max(int(self._jobs_a_slice * SLICE_SECONDS / seconds), 1)
+            self._pods_a_slice = max(int(self._pods_a_slice * SLICE_SECONDS / seconds), 1)
         elif self.engine.busy:
-            self._jobs_a_slice = min(2 * self._jobs_a_slice, MOST_JOBS_A_SLICE)
+            self._pods_a_slice = min(2 * self._pods_a_slice, MOST_PODS_A_SLICE)
         else:
-            self._jobs_a_slice = min(self._jobs_a_slice, 4)
+            self._pods_a_slice = min(self._pods_a_slice, 4)
 
     def _carry_out(self, decisions: Sequence[Decision]) -> None:
         for decision in decisions:
@@ -206,6 +207,8 @@ class Driver:
                 await asyncio.sleep(0)
             if self.engine.has_changes:
                 self._stepped.set()
+            if self.engine.busy:  # working out why a job waits can show that it need not
+                self._wake.set()
 
 
 def _refuse_write() -> None:

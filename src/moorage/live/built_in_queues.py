@@ -1,0 +1,46 @@
+"""Creates the queues that Volcano's webhook and controllers expect its scheduler to have made."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from moorage.kube.client import Client
+from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.pacing import Backoff
+from moorage.live.mirror import Mirror
+from moorage.live.paths import resource_of
+from moorage.model.queues import DEFAULT_QUEUE, ROOT_QUEUE
+from moorage.model.settings import Settings
+from moorage.objects.kinds import KAI_QUEUE, VOLCANO_QUEUE
+from moorage.objects.writes.queues import built_in_queue
+
+log = logging.getLogger(__name__)
+
+
+async def create_built_in_queues(client: Client, mirror: Mirror, settings: Callable[[], Settings]) -> None:
+    """Once each time that the kind appears, so that an operator can still delete them."""
+
+    def is_ours() -> bool:
+        return mirror.watchers[VOLCANO_QUEUE].served and not settings().coexist
+
+    while True:
+        await mirror.until(is_ours)
+        for name in (ROOT_QUEUE, DEFAULT_QUEUE):
+            backoff = Backoff(first=1.0, longest=60.0)
+            while is_ours() and not await _exists_now(client, mirror, name):
+                await asyncio.sleep(backoff.delay())
+        await mirror.until(lambda: not is_ours())
+
+
+async def _exists_now(client: Client, mirror: Mirror, name: str) -> bool:
+    if mirror.catalog.get(VOLCANO_QUEUE, name) or mirror.catalog.get(KAI_QUEUE, name):
+        return True
+    try:
+        await client.create(resource_of(VOLCANO_QUEUE).path(), built_in_queue(name))
+    except KubeError as error:
+        if isinstance(error, ApiError) and error.status == 409:
+            return True
+        log.warning("cannot create the queue %s: %s", name, error)
+        return False
+    log.info("created the queue %s", name)
+    return True

@@ -1,0 +1,29 @@
+"""Says what would be done."""
+
+import logging
+from collections.abc import Sequence
+
+from moorage.live.observer import Observer
+from moorage.model.decisions import Decision, Evict, Start
+from moorage.model.statuses import Status, Wait
+from moorage.objects.writes.pods import describe
+
+log = logging.getLogger(__name__)
+
+
+class DryRun(Observer):
+    def stepped(self, decisions: Sequence[Decision], seconds: float) -> None:
+        for decision in decisions:
+            match decision:
+                case Start(_, placements):
+                    for placement in placements:
+                        log.info("would bind %s to %s", placement.task.key, placement.node)
+                case Evict(task, reason, beneficiary):
+                    log.info("would evict %s (%s) for %s", task.key, reason, beneficiary or "its zone")
+                case _ if decision.node:
+                    log.info("would keep room on %s for %s", decision.node, decision.task.key)
+
+    def statuses_changed(self, statuses: Sequence[Status]) -> None:
+        for status in statuses:
+            if isinstance(status, Wait):
+                log.info("would leave %s pending: %s", status.task.key, describe(status.verdict))

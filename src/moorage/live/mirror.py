@@ -1,0 +1,142 @@
+"""The cluster as the watches show it."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from moorage.kube.client import Client
+from moorage.kube.listing import Change, Identity
+from moorage.kube.resource import CRDS
+from moorage.kube.watch import Watcher
+from moorage.live.paths import resource_of
+from moorage.model.events import Event, Gone
+from moorage.model.tasks import Task
+from moorage.objects.catalog import Catalog
+from moorage.objects.kinds import KINDS, NODE, POD, RUNTIME_CLASS, Kind
+from moorage.objects.wire.meta import Metadata, Object, Unreadable
+
+T = TypeVar("T")
+Wire = Object | Unreadable
+log = logging.getLogger(__name__)
+
+# An operator's kind can fail for long, as when its conversion webhook is down. Only its own pods wait.
+OPERATOR_PATIENCE = 10.0
+
+
+class Mirror:
+    """Turns watches into model events. The latest objects are in `all`, and their wire forms in `catalog`.
+
+    `on_wire` hears of each object as the API has it (None if deleted), then `on_events` of what that means.
+    """
+
+    def __init__(self, client: Client, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.synced = asyncio.Event()
+        self.on_wire: list[Callable[[Kind, str, Wire | None], None]] = []
+        self.on_events: list[Callable[[list[Event]], None]] = []
+        # The API server has already put a RuntimeClass's overhead and selectors into its pods.
+        self.watchers = {kind: self._watcher(client, kind) for kind in KINDS if kind is not RUNTIME_CLASS}
+        self._crds = Watcher(client, CRDS, Object, self._crds_changed, optional=True, metadata_only=True)
+        self._objects: dict[type, dict[str, Any]] = defaultdict(dict)
+        self._changed = asyncio.Event()
+
+    def all(self, kind: type[T]) -> Mapping[str, T]:
+        """The model's objects of one class, by key."""
+        return self._objects[kind]
+
+    def current(self, task: Task) -> Task | None:
+        """The latest of this pod; None if it is gone, even if another has taken its name."""
+        latest = self.all(Task).get(task.key)
+        return latest if latest is not None and latest.uid == task.uid else None
+
+    @property
+    def up_to_date(self) -> bool:
+        return self.synced.is_set() and self.watchers[POD].current and self.watchers[NODE].current
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._changed.wait()
+
+    async def catch_up(self) -> None:
+        """Returns once everything written before the call is here."""
+        await self.synced.wait()
+        await asyncio.gather(*(each.refresh() for each in self.watchers.values() if each.served))
+
+    async def run(self) -> None:
+        others = {kind: watcher for kind, watcher in self.watchers.items() if kind is not POD}
+        async with asyncio.TaskGroup() as tasks:
+            for watcher in others.values():
+                tasks.create_task(watcher.run())
+            for kind, watcher in others.items():
+                if not (kind.owner and kind.optional):
+                    await watcher.synced.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(OPERATOR_PATIENCE):
+                    for watcher in others.values():
+                        await watcher.synced.wait()
+            # Pods come last, so that each is read once, with its class, owner and group at hand.
+            tasks.create_task(self.watchers[POD].run())
+            await self.watchers[POD].synced.wait()
+            self.synced.set()
+            tasks.create_task(self._crds.run())
+
+    def publish(self, events: list[Event]) -> None:
+        """Takes in what the catalog returned."""
+        for event in events:
+            if isinstance(event, Gone):
+                self._objects[event.kind].pop(event.key, None)
+            else:
+                self._objects[type(event)][event.key] = event  # type: ignore[union-attr]
+        for listener in self.on_events:
+            listener(events)
+        self._changed.set()
+        self._changed.clear()
+
+    def _watcher(self, client: Client, kind: Kind) -> Watcher[Wire]:
+        watcher: Watcher[Wire] = Watcher(
+            client,
+            resource_of(kind),
+            kind.wire,
+            partial(self._take, kind),
+            optional=kind.optional,
+            salvage=kind.decode,
+        )
+        watcher.on_served = lambda served: self.publish(self.catalog.set_served(kind, served))
+        return watcher
+
+    def _crds_changed(self, changes: list[Change[Object]]) -> None:
+        names = {change.identity.name for change in changes if not change.deleted}
+        for watcher in self.watchers.values():
+            if str(watcher.resource) in names:
+                watcher.look_again()
+
+    def _take(self, kind: Kind, changes: list[Change[Wire]]) -> None:
+        events: list[Event] = []
+        for change in changes:
+            identity, wire = change.identity, change.value
+            key = f"{identity.namespace}/{identity.name}" if identity.namespace else identity.name
+            if change.error is not None:
+                wire = _unreadable(kind, identity, change.error)
+            if wire is None:
+                events += self.catalog.remove(kind, key)
+            else:
+                events += self._put(kind, identity, wire)
+            for listener in self.on_wire:
+                listener(kind, key, wire)
+        self.publish(events)
+
+    def _put(self, kind: Kind, identity: Identity, wire: Wire) -> list[Event]:
+        try:
+            return self.catalog.put(kind, wire)
+        except Exception as error:
+            log.exception("cannot read %s %s", kind.kind, wire.metadata.key)
+            return self.catalog.put(kind, _unreadable(kind, identity, repr(error)))
+
+
+def _unreadable(kind: Kind, identity: Identity, cause: str) -> Unreadable:
+    metadata = Metadata(identity.name, identity.namespace, identity.uid, identity.resource_version)
+    return Unreadable(kind.wire(metadata=metadata), cause)

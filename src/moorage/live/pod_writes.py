@@ -1,0 +1,96 @@
+"""One bind or one eviction, followed up until its outcome is known."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from moorage.kube.client import Client
+from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.pacing import Backoff
+from moorage.live.paths import path_of
+from moorage.model.tasks import Task
+from moorage.objects.kinds import POD
+from moorage.objects.wire.meta import Metadata, Wire
+from moorage.objects.writes.patches import Json
+from moorage.objects.writes.pods import eviction
+
+# Short at first, since a lost request holds up its gang; then longer, to spare a slow server.
+TIMEOUTS = (3.0, 6.0, 12.0, 24.0, 48.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    cause: str
+    denied: bool = False  # a policy said no, so asking again would not help
+
+
+class _Spec(Wire):
+    node_name: str = ""
+
+
+class _Pod(Wire):
+    metadata: Metadata
+    spec: _Spec
+
+
+async def bind(client: Client, task: Task, binding: Json) -> Refused | None:
+    """None if the pod is bound, by this request or by another."""
+    return await _post(client, task, "binding", binding, lambda pod: bool(pod and pod.spec.node_name))
+
+
+async def evict(client: Client, task: Task, *, dry_run: bool = False) -> Refused | None:
+    """None if the pod is leaving or has left."""
+    body = eviction(task, dry_run=dry_run)
+    return await _post(
+        client, task, "eviction", body, lambda pod: not pod or bool(pod.metadata.deletion_timestamp)
+    )
+
+
+async def _post(
+    client: Client, task: Task, subresource: str, body: Json, is_done: Callable[[_Pod | None], bool]
+) -> Refused | None:
+    """A write that may still be on its way is repeated as it was, so that either gives the same result."""
+    path = path_of(POD, task.key, subresource)
+    backoff = Backoff()
+    doubts = 0
+    while True:
+        try:
+            await client.request("POST", path, body, timeout=TIMEOUTS[doubts], patience=0)
+            return None
+        except KubeError as error:
+            failure = error
+        answer = failure if isinstance(failure, ApiError) else None
+        denied = answer is not None and _is_denial(answer)
+        if denied or answer is None or answer.status != 429:
+            pod = await _read(client, task)
+            if is_done(pod):
+                return None
+            doubts += 1
+            if pod is None or pod.metadata.deletion_timestamp:
+                return Refused("the pod was deleted")
+            if denied or doubts == len(TIMEOUTS):
+                return Refused(str(failure), denied)
+        await asyncio.sleep(backoff.delay(answer.retry_after if answer else None))
+
+
+def _is_denial(error: ApiError) -> bool:
+    """Disruption budgets borrow the codes for throttling and for a server's fault."""
+    if "disruptionbudget" in error.message.lower().replace(" ", ""):
+        return True
+    return not error.may_have_applied and error.status not in (401, 429)
+
+
+async def _read(client: Client, task: Task) -> _Pod | None:
+    """Asks for as long as it takes: until the answer comes, nothing is known."""
+    backoff = Backoff(longest=2.0)
+    while True:
+        try:
+            pod = msgspec.json.decode(await client.request("GET", path_of(POD, task.key)), type=_Pod)
+        except (KubeError, msgspec.DecodeError) as error:
+            if isinstance(error, ApiError) and error.status == 404:
+                return None
+            await asyncio.sleep(backoff.delay(error.retry_after if isinstance(error, ApiError) else None))
+        else:
+            return pod if pod.metadata.uid == task.uid else None

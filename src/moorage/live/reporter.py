@@ -1,0 +1,152 @@
+"""Decides what the objects' status should say, and which of that is ours to write."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+from moorage.live.observer import Observer
+from moorage.live.recorder import Recorder
+from moorage.live.status_writer import StatusWriter, Update, Urgency
+from moorage.model.decisions import Decision, Nominate, Placement, Start
+from moorage.model.groups import GroupPhase
+from moorage.model.reasons import Reason
+from moorage.model.settings import Settings
+from moorage.model.statuses import GroupStatus, QueueStatus, ReservationStatus, Status, Wait
+from moorage.model.tasks import Task
+from moorage.objects.kinds import POD, RESERVATION
+from moorage.objects.wire.pod import Pod
+from moorage.objects.writes import events
+from moorage.objects.writes.groups import GROUP_KINDS, group_patch
+from moorage.objects.writes.pods import (
+    SCHEDULER_ERROR,
+    UNSCHEDULABLE,
+    Waiting,
+    describe,
+    waiting_patch,
+    waiting_reason,
+)
+from moorage.objects.writes.queues import QUEUE_KINDS, queue_patch
+from moorage.objects.writes.reservations import reservation_patch
+
+log = logging.getLogger(__name__)
+
+# While a gang is being submitted its pods wait for these reasons, which are seldom worth a write.
+PASSING_REASONS = (Reason.GROUP_MISSING, Reason.GANG_INCOMPLETE)
+PASSING_DELAY = 2.0
+
+
+class _HasStatus(Protocol):
+    status: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class _PodWish:
+    task: Task
+    wanted: Waiting
+    recorder: Recorder
+
+    def __call__(self, stored: Pod) -> Update:
+        shown, wanted = Waiting.of(stored), self.wanted
+        changes = waiting_patch(shown, wanted, time.time())
+        is_news = bool(wanted.reason) and _headline(shown) != _headline(wanted)
+        written = self._announce if is_news else None
+        if shown.nominee != wanted.nominee:
+            return Update(changes, Urgency.NOW, written=written)
+        delay = PASSING_DELAY if wanted.reason in PASSING_REASONS else 0.0
+        return Update(changes, Urgency.SOON if is_news else Urgency.REWORDING, delay, written)
+
+    def _announce(self) -> None:
+        self.recorder.record(events.not_scheduled(self.task, self.wanted.message))
+
+
+def _headline(waiting: Waiting) -> tuple[str, str]:
+    return waiting.reason, waiting.message.partition(":")[0]
+
+
+class Reporter(Observer):
+    def __init__(self, writer: StatusWriter, recorder: Recorder, settings: Callable[[], Settings]) -> None:
+        self.writes_queues = True
+        """Turn off where this process sees only part of what the queues hold."""
+        self._writer = writer
+        self._recorder = recorder
+        self._settings = settings
+        self._schema_warned = False
+
+    def stepped(self, decisions: Sequence[Decision], seconds: float) -> None:
+        for decision in decisions:
+            if isinstance(decision, Nominate):
+                self._wish_pod(decision.task, nominee=decision.node or "")
+        for decision in decisions:
+            if isinstance(decision, Start):
+                for placement in decision.placements:
+                    self._writer.forget(POD, placement.task.key)
+
+    def not_bound(self, start: Start, placement: Placement, cause: str) -> None:
+        self._wish_pod(placement.task, reason=SCHEDULER_ERROR, message=f"BindFailed: {cause}", nominee="")
+
+    def statuses_changed(self, statuses: Sequence[Status]) -> None:
+        want = self._writer.want
+        for status in statuses:
+            match status:
+                # The API server gives a gated pod its condition.
+                case Wait(task, verdict) if task.ours and verdict.reason is not Reason.GATED:
+                    self._wish_pod(task, reason=waiting_reason(verdict), message=describe(verdict))
+                case GroupStatus(group) if group.ours and group.dialect in GROUP_KINDS:
+                    want(GROUP_KINDS[group.dialect], group.key, group.uid, partial(self._group, status))
+                case QueueStatus(queue) if queue.dialect in QUEUE_KINDS:
+                    want(QUEUE_KINDS[queue.dialect], queue.key, None, partial(self._queue, status))
+                case ReservationStatus(reservation) if reservation.ours:
+                    want(RESERVATION, reservation.key, reservation.uid, partial(self._reservation, status))
+
+    def _wish_pod(self, task: Task, **changes: str) -> None:
+        last = self._writer.wish_for(POD, task.key)
+        before = last.wanted if isinstance(last, _PodWish) else Waiting(nominee=task.nominated_node or "")
+        self._writer.want(POD, task.key, task.uid, _PodWish(task, replace(before, **changes), self._recorder))
+
+    def _group(self, status: GroupStatus, stored: _HasStatus) -> Update | None:
+        if not (status.our_pods if status.pods else not self._settings().coexist):
+            return None
+        changes = group_patch(stored.status, status, time.time())
+        if changes.get("phase") == GroupPhase.INQUEUE and not status.pods:  # its controller waits for this
+            return Update(changes, Urgency.NOW)
+        verdict = status.verdict
+        if verdict is None:
+            return Update(changes)
+        is_news = f"{verdict.reason}: " not in str(stored.status)
+        kind = GROUP_KINDS[status.group.dialect]
+        notice = events.Notice(kind, status.group.key, status.group.uid, UNSCHEDULABLE, describe(verdict))
+        has_conditions = bool(changes.keys() & {"conditions", "schedulingConditions"})
+        only_rewords = not is_news and has_conditions and len(changes) == 1
+        return Update(
+            changes,
+            Urgency.REWORDING if only_rewords else Urgency.SOON,
+            PASSING_DELAY if verdict.reason in PASSING_REASONS else 0.0,
+            partial(self._recorder.record, notice) if is_news and has_conditions else None,
+        )
+
+    def _queue(self, status: QueueStatus, stored: _HasStatus) -> Update | None:
+        if self._settings().coexist or not self.writes_queues:
+            return None
+        return Update(queue_patch(stored.status, status))
+
+    def _reservation(self, status: ReservationStatus, stored: _HasStatus) -> Update:
+        changes = reservation_patch(stored.status, status, time.time())
+        check = partial(self._check_kept, status) if changes.get("placements") else None
+        return Update(changes, Urgency.NOW, check=check)
+
+    def _check_kept(self, status: ReservationStatus, kept: Any) -> None:
+        if (isinstance(kept, dict) and kept.get("placements")) or self._schema_warned:
+            return
+        self._schema_warned = True
+        message = (
+            "the installed Reservation CRD drops status.placements, so reservations may move when the "
+            "scheduler restarts; install Moorage's definition"
+        )
+        log.warning("Reservation/%s: %s", status.reservation.key, message)
+        reservation = status.reservation
+        self._recorder.record(
+            events.Notice(RESERVATION, reservation.key, reservation.uid, "StatusDropped", message)
+        )

@@ -1,0 +1,61 @@
+"""The settings file, read again whenever it changes."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from moorage.errors import InputError
+from moorage.model.settings import Settings
+from moorage.objects.settings import parse_settings
+
+log = logging.getLogger(__name__)
+
+POLL_INTERVAL = 1.0
+SETTLE_TIME = 0.2
+
+
+class SettingsFile:
+    """Raises InputError at first; later a bad file is refused and the settings stay."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._content = self._read()
+        self.settings = self._parse(self._content)
+
+    async def follow(self, changed: Callable[[Settings], None]) -> None:
+        # Content is compared, since the kubelet updates a mounted ConfigMap by swapping links.
+        complaint = ""
+        while True:
+            await asyncio.sleep(POLL_INTERVAL)
+            try:
+                if await self._reload():
+                    log.info("reloaded %s", self._path)
+                    changed(self.settings)
+                complaint = ""
+            except InputError as error:
+                if complaint != (complaint := str(error)):
+                    log.error("keeping the old settings: %s", error)
+
+    async def _reload(self) -> bool:
+        content = self._read()
+        if content == self._content:
+            return False
+        await asyncio.sleep(SETTLE_TIME)
+        if content != self._read():  # it is still being written
+            return False
+        self.settings = self._parse(content)
+        self._content = content
+        return True
+
+    def _read(self) -> bytes:
+        try:
+            return self._path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{self._path}: {error.strerror}") from error
+
+    def _parse(self, content: bytes) -> Settings:
+        settings, problems = parse_settings(content, str(self._path))
+        for problem in problems:
+            log.warning("%s: %s", problem.object, problem.message)
+        return settings

@@ -1,0 +1,151 @@
+"""Brings the stored status of pods, groups, queues and reservations to what it should be."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from moorage.kube.client import JSON, MERGE_PATCH, METADATA_ONLY, STRATEGIC_PATCH, Client
+from moorage.kube.errors import ApiError, KubeError
+from moorage.live.mirror import Mirror, Wire
+from moorage.live.outbox import Outbox
+from moorage.live.paths import path_of
+from moorage.objects.kinds import POD, VOLCANO_GROUP, Kind
+from moorage.objects.wire.meta import Object
+from moorage.objects.writes.patches import Json, at_version
+
+WRITE_TIMEOUT = 5.0
+SPACING, LONGEST_SPACING = 0.5, 300.0
+
+
+class Urgency(Enum):
+    NOW = auto()  # others act on it, or a restart would need it
+    SOON = auto()
+    REWORDING = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    changes: Json
+    urgency: Urgency = Urgency.SOON
+    delay: float = 0.0
+    written: Callable[[], None] | None = None
+    check: Callable[[Any], None] | None = None  # is given the status that the server kept
+
+
+Wish = Callable[[Any], Update | None]  # is given the wire object
+
+
+@dataclass(slots=True)
+class _Target:
+    uid: str
+    wish: Wish
+    based_on: str = ""  # the version that the last write changed
+    not_before: float = 0.0
+    writes: int = 0  # for this wish: many mean that someone else writes there too
+
+
+class _Answer(Object):
+    status: Any = None
+
+
+class StatusWriter:
+    """A wish is held against every new version of its object, so a lost or undone write is made again."""
+
+    def __init__(self, client: Client, mirror: Mirror, lull: asyncio.Event) -> None:
+        self._client = client
+        self._mirror = mirror
+        self._targets: dict[tuple[Kind, str], _Target] = {}
+        self._by_urgency = {
+            Urgency.NOW: Outbox("status", 16, lull, patience=0.0),
+            Urgency.SOON: Outbox("status", 16, lull, patience=5.0),
+            Urgency.REWORDING: Outbox("status", 2, lull, patience=30.0, per_second=20),
+        }
+        self.outboxes: Sequence[Outbox] = tuple(self._by_urgency.values())
+        mirror.on_wire.append(self._stored_changed)
+
+    def want(self, kind: Kind, key: str, uid: str | None, wish: Wish) -> None:
+        stored = self._mirror.catalog.get(kind, key)
+        if stored is None or uid not in (None, stored.metadata.uid):
+            return
+        target = self._targets.setdefault((kind, key), _Target(stored.metadata.uid, wish))
+        if target.writes > 1:
+            target.not_before = min(target.not_before, time.monotonic() + SPACING)
+        target.wish, target.writes = wish, 0
+        self._review(kind, key)
+
+    def wish_for(self, kind: Kind, key: str) -> Wish | None:
+        target = self._targets.get((kind, key))
+        return target.wish if target else None
+
+    def forget(self, kind: Kind, key: str) -> None:
+        self._targets.pop((kind, key), None)
+
+    def review_all(self) -> None:
+        for kind, key in list(self._targets):
+            self._review(kind, key)
+
+    def _stored_changed(self, kind: Kind, key: str, wire: Wire | None) -> None:
+        if (kind, key) in self._targets:
+            self._review(kind, key)
+
+    def _due(self, kind: Kind, key: str) -> tuple[_Target, Object, Update] | None:
+        target, stored = self._targets.get((kind, key)), self._mirror.catalog.get(kind, key)
+        if (
+            target is None
+            or stored is None
+            or stored.metadata.uid != target.uid
+            or (kind is POD and stored.spec.node_name)
+        ):
+            self.forget(kind, key)
+            return None
+        if stored.metadata.resource_version == target.based_on:  # the watch has yet to show the last write
+            return None
+        update = target.wish(stored)
+        return (target, stored, update) if update and update.changes else None
+
+    def _review(self, kind: Kind, key: str) -> None:
+        if due := self._due(kind, key):
+            target, _, update = due
+            at_once = update.urgency is Urgency.NOW and target.writes < 2
+            delay = 0.0 if at_once else max(update.delay, target.not_before - time.monotonic())
+            self._by_urgency[update.urgency].put(
+                (kind, key, bool(delay)), partial(self._write, kind, key), delay
+            )
+
+    async def _write(self, kind: Kind, key: str) -> None:
+        if not (due := self._due(kind, key)):
+            return
+        target, stored, update = due
+        target.based_on = stored.metadata.resource_version
+        target.not_before = time.monotonic() + min(SPACING * 2 ** min(target.writes, 10), LONGEST_SPACING)
+        target.writes += 1
+        try:
+            answer = await self._patch(kind, key, stored, update)
+        except KubeError as error:
+            if not (isinstance(error, ApiError) and error.status == 409):
+                target.based_on = ""
+            raise
+        if answer.metadata.resource_version == target.based_on:  # nothing was kept, so no event will come
+            target.based_on = ""
+        if update.written:
+            update.written()
+        if update.check:
+            update.check(answer.status)
+
+    async def _patch(self, kind: Kind, key: str, stored: Object, update: Update) -> _Answer:
+        answer = await self._client.request(
+            "PATCH",
+            path_of(kind, key, "" if kind is VOLCANO_GROUP else "status"),  # it has no such subresource
+            # Without the version, a late write could mark a pod unschedulable after it was bound.
+            at_version(stored.metadata.resource_version, {"status": update.changes}),
+            content_type=STRATEGIC_PATCH if kind is POD else MERGE_PATCH,
+            accept=JSON if update.check else METADATA_ONLY,
+            timeout=WRITE_TIMEOUT,
+        )
+        return msgspec.json.decode(answer, type=_Answer)

@@ -1,0 +1,1 @@
+"""The bodies that Moorage sends to the API server."""

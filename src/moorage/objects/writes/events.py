@@ -1,0 +1,75 @@
+"""Events, as `kubectl describe` shows them."""
+
+from dataclasses import dataclass
+
+from moorage.model.decisions import Evict
+from moorage.model.tasks import Task
+from moorage.objects.kinds import POD, Kind
+from moorage.objects.scalars import format_time
+from moorage.objects.writes.patches import Json, shortened
+
+COMPONENT = "moorage"
+# A name is at most 253 characters, with the suffix that makes it unique.
+LONGEST_PREFIX = 230
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something that happened to an object."""
+
+    kind: Kind
+    key: str
+    uid: str
+    reason: str
+    message: str
+    warning: bool = True
+
+    @property
+    def namespace(self) -> str:
+        """Where its Event goes, which for an object of the whole cluster is `default`."""
+        return self.key.rpartition("/")[0] or "default"
+
+
+def scheduled(task: Task, node: str) -> Notice:
+    return Notice(POD, task.key, task.uid, "Scheduled", f"Successfully assigned {task.key} to {node}", False)
+
+
+def not_scheduled(task: Task, message: str) -> Notice:
+    return Notice(POD, task.key, task.uid, "FailedScheduling", message)
+
+
+def evicted(decision: Evict) -> Notice:
+    task = decision.task
+    cause = (
+        f"to make room for {decision.beneficiary}" if decision.beneficiary else "as its time there is over"
+    )
+    return Notice(POD, task.key, task.uid, decision.reason.value, f"Evicted from {task.node} {cause}")
+
+
+def released(task: Task) -> Notice:
+    message = f"Released from {task.node}, as the rest of its gang {task.group} could not be bound"
+    return Notice(POD, task.key, task.uid, "GangReleased", message)
+
+
+def event(notice: Notice, at_ns: int) -> Json:
+    """The same notice and time give the same name, so sending it twice makes one Event."""
+    namespace, _, name = notice.key.rpartition("/")
+    when = format_time(at_ns // 10**9)
+    return {
+        "metadata": {"name": f"{name[:LONGEST_PREFIX].rstrip('.-')}.{at_ns:x}"},
+        "involvedObject": {
+            "apiVersion": notice.kind.api_version,
+            "kind": notice.kind.kind,
+            "namespace": namespace,
+            "name": name,
+            "uid": notice.uid,
+        },
+        "type": "Warning" if notice.warning else "Normal",
+        "reason": notice.reason,
+        "message": shortened(notice.message),
+        "source": {"component": COMPONENT},
+        "reportingComponent": COMPONENT,
+        "firstTimestamp": when,
+        "lastTimestamp": when,
+        "count": 1,
+    }

@@ -1,0 +1,125 @@
+"""A PodGroup's status, as the other components of each dialect expect it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from moorage.model.groups import Dialect, GroupPhase
+from moorage.model.reasons import Reason
+from moorage.model.statuses import GroupStatus
+from moorage.objects.kinds import COSCHEDULING_GROUP, KAI_GROUP, VOLCANO_GROUP
+from moorage.objects.scalars import format_time
+from moorage.objects.writes.patches import Json, amounts, changed_fields, entries, shortened
+from moorage.objects.writes.pods import UNSCHEDULABLE, describe
+from moorage.resources.names import PODS
+
+GROUP_KINDS = {
+    Dialect.VOLCANO: VOLCANO_GROUP,
+    Dialect.KAI: KAI_GROUP,
+    Dialect.COSCHEDULING: COSCHEDULING_GROUP,
+}
+
+_VOLCANO_READY = "tasks in gang are ready to be scheduled"
+_KAI_WAITING = "UnschedulableOnNodePool"
+_KAI_POOL = "default"
+
+
+def group_patch(stored: Mapping[str, Any], status: GroupStatus, now: float) -> Json:
+    """The changes to `status`, as a merge patch."""
+    build = {Dialect.VOLCANO: _volcano, Dialect.KAI: _kai, Dialect.COSCHEDULING: _coscheduling}
+    return changed_fields(stored, build[status.group.dialect](stored, status, format_time(now)))
+
+
+def _counts(status: GroupStatus) -> Json:
+    return {"running": status.running, "succeeded": status.succeeded, "failed": status.failed}
+
+
+def _volcano(stored: Mapping[str, Any], status: GroupStatus, now: str) -> Json:
+    conditions = entries(stored.get("conditions"))
+    if latest := _volcano_condition(status):
+        conditions = _with_newest(conditions, latest | {"status": "True"}, now)
+    return {"phase": status.phase.value, "conditions": conditions} | _counts(status)
+
+
+def _volcano_condition(status: GroupStatus) -> Json | None:
+    if status.verdict is not None:
+        short = max(status.group.min_member - status.bound - status.succeeded, 0)
+        too_few = status.verdict.reason is Reason.GANG_INCOMPLETE
+        message = f"{short}/{status.pods} tasks in gang unschedulable: {describe(status.verdict)}"
+        return {
+            "type": UNSCHEDULABLE,
+            "reason": "NotEnoughTasks" if too_few else "NotEnoughResources",
+            "message": shortened(message),
+        }
+    if status.phase in (GroupPhase.RUNNING, GroupPhase.COMPLETED):
+        return {"type": "Scheduled", "reason": _VOLCANO_READY}
+    return None
+
+
+def _with_newest(conditions: list[Json], latest: Json, now: str) -> list[Json]:
+    """Volcano keeps one entry of each type and never clears it: the newest is the one that holds."""
+    newest = max(reversed(conditions), key=lambda entry: str(entry.get("lastTransitionTime")), default={})
+    if latest.items() <= newest.items():
+        return conditions
+    others = [entry for entry in conditions if entry.get("type") != latest["type"]]
+    since = max([now, *(str(entry.get("lastTransitionTime") or now) for entry in others)])
+    return [*others, latest | {"lastTransitionTime": since}]
+
+
+def _kai(stored: Mapping[str, Any], status: GroupStatus, now: str) -> Json:
+    allocated = amounts(status.allocated.without({PODS}))
+    return {
+        "resourcesStatus": {
+            "requested": amounts(status.requested.without({PODS})),
+            "allocated": allocated,
+            "allocatedNonPreemptible": {} if status.preemptible else allocated,
+        },
+        "schedulingConditions": _kai_conditions(entries(stored.get("schedulingConditions")), status, now),
+    }
+
+
+def _kai_conditions(stored: list[Json], status: GroupStatus, now: str) -> list[Json]:
+    if status.verdict is None:
+        return []
+    message = shortened(describe(status.verdict))
+    condition = {
+        "type": _KAI_WAITING,
+        "nodePool": _KAI_POOL,
+        "status": "True",
+        "reason": UNSCHEDULABLE,
+        "message": message,
+        "reasons": [{"reason": _kai_reason(status), "message": message}],
+    }
+    last = stored[-1] if stored else {}
+    if condition.items() <= last.items():
+        return stored
+    number = str(last.get("transitionID", ""))
+    following = int(number) + 1 if number.isdecimal() and len(number) < 18 else 1
+    return [condition | {"lastTransitionTime": now, "transitionID": str(following)}]
+
+
+def _kai_reason(status: GroupStatus) -> str:
+    assert status.verdict is not None
+    match status.verdict.reason:
+        case Reason.QUEUE_UNAVAILABLE:
+            return "QueueDoesNotExist"
+        case Reason.QUEUE_LIMIT:
+            over_quota = not status.preemptible and "quota" in status.verdict.message
+            return "NonPreemptibleOverQuota" if over_quota else "OverLimit"
+        case reason:
+            return reason.value
+
+
+def _coscheduling(stored: Mapping[str, Any], status: GroupStatus, now: str) -> Json:
+    started = {"scheduleStartTime": now} if status.bound and not stored.get("scheduleStartTime") else {}
+    return {"phase": _coscheduling_phase(status)} | _counts(status) | started
+
+
+def _coscheduling_phase(status: GroupStatus) -> str:
+    minimum = max(status.group.min_member, 1)
+    if status.succeeded >= minimum:
+        return "Finished"
+    if status.running + status.succeeded >= minimum:
+        return "Running"
+    if status.failed and status.failed + status.running + status.succeeded >= minimum:
+        return "Failed"
+    return "Scheduling" if status.pods >= minimum else "Pending"

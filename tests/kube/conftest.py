@@ -1,9 +1,0 @@
-import pytest
-
-from tests.support.proxy import Proxy
-
-
-@pytest.fixture
-def proxy(plane):
-    with Proxy(plane) as proxy:
-        yield proxy

@@ -1,0 +1,51 @@
+from tests.support.cluster import bound, node, pod
+from tests.support.live import events, status
+from tests.support.waiting import eventually
+
+HIGH = {
+    "apiVersion": "scheduling.k8s.io/v1",
+    "kind": "PriorityClass",
+    "metadata": {"name": "high"},
+    "value": 9,
+}
+
+
+def victim(name, gpus, on):
+    return pod(name, gpus, annotations={"volcano.sh/preemptable": "true"}, nodeName=on)
+
+
+def leaving(api):
+    return {each["metadata"]["name"] for each in api.items("pods") if "deletionTimestamp" in each["metadata"]}
+
+
+def test_freed_room_is_kept_for_the_beneficiary_across_a_restart(api, start_scheduler):
+    api.create_all([HIGH, node("n"), victim("low-0", 4, "n"), victim("low-1", 4, "n")])
+    first = start_scheduler()
+    api.create(pod("urgent", 8, priorityClassName="high"))
+    eventually(
+        lambda: len(events(api, "Preempted")) == 2 and status(api, "pods", "urgent").get("nominatedNodeName")
+    )
+    assert events(api, "Preempted")["low-0"] == "Evicted from n to make room for default/urgent"
+    assert status(api, "pods", "low-0")["conditions"][0]["reason"] == "EvictionByEvictionAPI"
+    first.kill()
+
+    api.delete("pods", "low-0", grace=0)
+    api.create(pod("small", 1))
+    start_scheduler()
+    eventually(lambda: status(api, "pods", "small").get("conditions"))
+    assert bound(api) == {"low-1": "n"}
+    api.delete("pods", "low-1", grace=0)
+    eventually(lambda: bound(api) == {"urgent": "n"})
+
+
+def test_one_refusal_spares_the_whole_set_and_brings_a_new_plan(api, proxy, start_scheduler):
+    on_b = [victim(f"b-{index}", 2, "b") for index in range(4)]
+    api.create_all([HIGH, node("a"), node("b"), victim("guarded", 4, "a"), victim("innocent", 4, "a"), *on_b])
+    proxy.fault = lambda seen: 403 if seen.path.endswith("guarded/eviction") else None
+    start_scheduler(kubeconfig=proxy.kubeconfig)
+    api.create(pod("urgent", 8, priorityClassName="high"))
+    eventually(
+        lambda: status(api, "pods", "urgent").get("nominatedNodeName") == "b" and len(leaving(api)) >= 4
+    )
+    assert leaving(api) == {"b-0", "b-1", "b-2", "b-3"}
+    assert len(proxy.requests("POST", "guarded/eviction")) == 1

@@ -1,0 +1,72 @@
+from tests.support.cluster import bound, node, pod
+from tests.support.live import gang, manifest, member
+from tests.support.waiting import eventually
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+
+
+def storage_class(name, provisioner):
+    head = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}}
+    return head | {"provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer"}
+
+
+def claim(name, storage_class):
+    size = {"requests": {"storage": "1Gi"}}
+    return manifest(
+        "v1",
+        "PersistentVolumeClaim",
+        name,
+        storageClassName=storage_class,
+        accessModes=["ReadWriteOnce"],
+        resources=size,
+    )
+
+
+def volume(name, storage_class, on, **spec):
+    here = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [on]}]}
+    return manifest(
+        "v1",
+        "PersistentVolume",
+        name,
+        storageClassName=storage_class,
+        accessModes=["ReadWriteOnce"],
+        capacity={"storage": "1Gi"},
+        local={"path": "/data"},
+        nodeAffinity={"required": {"nodeSelectorTerms": [here]}},
+        **spec,
+    )
+
+
+def mounting(name):
+    return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}
+
+
+def test_a_gang_waits_for_its_volumes_and_nobody_waits_with_it(plane, api, start_scheduler):
+    def selected():
+        return api.get("persistentvolumeclaims", "made")["metadata"].get("annotations", {}).get(SELECTED_NODE)
+
+    api.create_all(
+        [storage_class("local", "kubernetes.io/no-provisioner"), storage_class("slow", "example.com/slow")]
+    )
+    api.create_all(
+        [*map(node, "abc"), volume("disk", "local", on="c"), claim("found", "local"), claim("made", "slow")]
+    )
+    api.create_all(
+        [gang("g", 2)[0], member("g", "g-0", **mounting("found")), member("g", "g-1", **mounting("made"))]
+    )
+    plane.start_controller_manager()
+    start_scheduler()
+    refused = eventually(selected)
+    eventually(lambda: api.get("persistentvolumeclaims", "found")["status"]["phase"] == "Bound")
+    api.create(pod("other", 1))
+    assert eventually(lambda: bound(api)).keys() == {"other"}
+
+    # The test plays the provisioner, which turns the first node down.
+    api.patch("persistentvolumeclaims", "made", {"metadata": {"annotations": {SELECTED_NODE: None}}})
+    accepted = eventually(selected)
+    assert accepted != refused and bound(api).keys() == {"other"}
+    uid = api.get("persistentvolumeclaims", "made")["metadata"]["uid"]
+    api.create(
+        volume("new", "slow", on=accepted, claimRef={"namespace": "default", "name": "made", "uid": uid})
+    )
+    eventually(lambda: {"g-0": "c", "g-1": accepted}.items() <= bound(api).items())
