@@ -10,6 +10,7 @@ from typing import Self
 from moorage.kube.client import Client
 from moorage.kube.config import load_access
 from moorage.sandbox.kubelet.fleet import Fleet
+from moorage.sandbox.kubelet.machine import Machine
 
 
 class Kubelets:
@@ -38,6 +39,11 @@ class Kubelets:
         self._thread.shutdown()
         self._outcome.result()
 
+    @property
+    def machines(self) -> list[Machine]:
+        """Their state belongs to the kubelets' thread: look only while the cluster is quiet."""
+        return self._fleet.machines
+
     def check_running(self) -> None:
         """Raises whatever stopped them."""
         if self._outcome.done():
@@ -45,8 +51,8 @@ class Kubelets:
 
     async def _serve(self) -> None:
         async with Client(load_access(self._kubeconfig)) as client:
-            fleet = Fleet(client, lambda pod, reason: self.refusals.append((pod, reason)))
-            running = asyncio.create_task(fleet.run(self._synced.set))
+            self._fleet = Fleet(client, lambda pod, reason: self.refusals.append((pod, reason)))
+            running = asyncio.create_task(self._fleet.run(self._synced.set))
             while not self._stopping.is_set() and not running.done():
                 await asyncio.sleep(0.05)
             running.cancel()

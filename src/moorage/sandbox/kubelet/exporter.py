@@ -14,7 +14,10 @@ TOPOLOGY_VERSION = "topology.node.k8s.io/v1alpha2"
 
 def export(name: str, node: NumaNode) -> Json:
     """The node's NodeResourceTopology as of now."""
-    attributes = {"topologyManagerPolicy": node.layout.policy, "topologyManagerScope": node.layout.scope}
+    attributes: dict[str, str] = {
+        "topologyManagerPolicy": node.layout.policy,
+        "topologyManagerScope": node.layout.scope,
+    }
     if node.layout.fingerprint:
         attributes["nodeTopologyPodsFingerprint"] = fingerprint(node.pods)
         attributes["nodeTopologyPodsFingerprintMethod"] = "all"

@@ -58,6 +58,10 @@ class Fleet:
         self._writes = asyncio.Semaphore(WRITES_IN_FLIGHT)
         self._tasks = asyncio.TaskGroup()
 
+    @property
+    def machines(self) -> list[Machine]:
+        return [node.machine for node in list(self._nodes.values()) if node.present.is_set()]
+
     async def run(self, synced: Callable[[], None]) -> None:
         bound = {"fieldSelector": "spec.nodeName!="}
         async with self._tasks:
