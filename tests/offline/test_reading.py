@@ -92,6 +92,8 @@ FAULTS = {
     "syntax": (f"{NODE}---\na: [1\nb: 2\n", r"in.yaml:10: not valid YAML"),
     "tabs": ("a:\n\tb: 1\n", r"in.yaml:2: .*not tabs"),
     "template": ("kind: Pod\nmetadata:\n  name: {{ .Release.Name }}\n", r"in.yaml:3: .*template"),
+    "pasted from a page": (NODE.replace("  capacity", "\u00a0 capacity"), r"in.yaml:7: a no-break space"),
+    "fenced": (f"```yaml\n{NODE}```", r"in.yaml:1: .*Markdown fence"),
     "missing separator": (NODE + POD, r"in.yaml:8: .*`---` missing"),
     "truncated JSON": (as_list(OBJECTS)[:-30], r"in.yaml:1: not valid JSON"),
     "JSON syntax": ('{"kind": "Pod",\n\n "metadata" {}]', r"in.yaml:3: not valid JSON"),
@@ -144,7 +146,7 @@ def test_a_folder_is_read_at_any_depth_and_may_hold_other_files(tmp_path):
     saved(tmp_path, "{{{", ".git/x.yaml")
     result = plan_files(tmp_path)
     assert result.placed == {"42": "n1"}
-    assert result.planner.inventory.skipped.total() == 1
+    assert result.planner.inventory.empty_files == [str(tmp_path / "settings.yaml")]
 
 
 def test_a_later_file_replaces_an_object(tmp_path):

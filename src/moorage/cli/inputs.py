@@ -35,6 +35,8 @@ def read_files(paths: Sequence[str]) -> Inventory:
     gc.set_threshold(200_000, 50, 100)
     inventory = Inventory()
     inventory.read(paths)
+    for name in inventory.empty_files:
+        notice(f"{name} holds no Kubernetes object")
     if inventory.skipped:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(inventory.skipped.items()))
         notice(

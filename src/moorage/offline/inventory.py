@@ -33,6 +33,7 @@ class Inventory:
         self.objects: dict[Kind, dict[str, Object | Unreadable]] = {kind: {} for kind in KINDS}
         self.workloads: dict[Identity, Found] = {}
         self.skipped: Counter[str] = Counter()  # by kind
+        self.empty_files: list[str] = []  # those with no Kubernetes object
         self._notes: dict[Identity, list[str]] = {}
         self._seen_in_file: set[Identity] = set()
 
@@ -40,8 +41,12 @@ class Inventory:
         """Adds the objects of files, folders and standard input. Raises InputError."""
         for source in read_sources(paths):
             self._seen_in_file.clear()
-            for found in manifests_in(source, lambda _: self.skipped.update(["not a Kubernetes object"])):
+            is_empty = True
+            for found in manifests_in(source):
+                is_empty = False
                 self.add(found)
+            if is_empty:
+                self.empty_files.append(source.name)
 
     def add(self, found: Found) -> None:
         manifest = found.manifest

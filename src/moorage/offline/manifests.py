@@ -1,6 +1,6 @@
 """The Kubernetes objects in a file, out of whatever lists hold them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,11 +21,10 @@ class Found:
     repeated_keys: tuple[str, ...] = ()
 
 
-def manifests_in(source: Source, on_stranger: Callable[[str], None]) -> Iterator[Found]:
-    """A document that is no Kubernetes object is an error; in a folder, its place goes to `on_stranger`."""
+def manifests_in(source: Source) -> Iterator[Found]:
+    """A document that is no Kubernetes object is an error, unless its file was found in a folder."""
     for document in documents(source.data, source.name):
         if source.found_in_folder and not _resembles_objects(document.value):
-            on_stranger(document.place)
             continue
         repeated = document.repeated_keys
         for manifest, place in _flattened(document.value, document.place, {}):
@@ -53,9 +52,9 @@ def _flattened(value: Any, place: str, implied: dict[str, Any]) -> Iterator[tupl
     kind = manifest.get("kind")
     if not kind or not isinstance(kind, str):
         raise InputError(f"{place}: not a Kubernetes object: it has no `kind`{misspelt_header(manifest)}")
-    if kind == "List" or (kind.endswith("List") and "items" in manifest):
+    if kind == "List" or (kind.lower().endswith("list") and "items" in manifest):
         # The items of a PodList, as the API server sends it, say neither their kind nor their version.
-        header = {"apiVersion": manifest.get("apiVersion"), "kind": kind.removesuffix("List")}
+        header = {"apiVersion": manifest.get("apiVersion"), "kind": kind[: -len("List")]}
         yield from _flattened(manifest.get("items") or [], place, header if header["kind"] else {})
     else:
         yield manifest, place

@@ -40,7 +40,7 @@ class Planner:
         apply_defaults(inventory, now)
         remove_nodes(inventory, without_nodes)
         catalog = Catalog(frozenset(scheduler_names) or None)
-        events: list[Event] = []
+        events = catalog.ignore(settings.ignored_resources)
         for kind in KINDS:
             for _, wire in sorted(inventory.objects[kind].items()):
                 events += catalog.put(kind, wire)

@@ -22,6 +22,11 @@ _CHARACTERS_PER_VALUE = 100  # a long string counts as several values
 _WORDS = {"true": True, "false": False, "null": None, "Null": None, "NULL": None, "~": None, "": None}
 _is_integer = re.compile(r"0|-?[1-9][0-9]{0,17}").fullmatch
 _NO_KEY = object()
+_HINTS = (
+    (rb"^ *\t", "indent with spaces, not tabs"),
+    (rb"^\s*```", "remove the Markdown fence"),
+    (rb"\{\{", "render the template first"),
+)
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
@@ -159,8 +164,4 @@ def _describe(error: yaml.MarkedYAMLError, data: bytes, source: str) -> str:
     if error.context and error.context_mark and error.context_mark.line != line:
         message += f", {error.context} from line {error.context_mark.line + 1}"
     text = b"".join(data.split(b"\n", line + 1)[line : line + 1])
-    if text.lstrip(b" ").startswith(b"\t"):
-        return f"{message}; indent with spaces, not tabs"
-    if b"{{" in text:
-        return f"{message}; render the template first"
-    return message
+    return message + next((f"; {hint}" for sign, hint in _HINTS if re.search(sign, text)), "")
