@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 
 import msgspec
 
@@ -21,9 +21,8 @@ UNBATCHED_TAIL = 100
 
 
 class Binds:
-    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        self._chunks = chunks
-        self._unread = bytearray()
+    def __init__(self, counts: AsyncIterator[int]) -> None:
+        self._counts = counts
         self.seen = 0
 
     async def time_of(self, number: int) -> float:
@@ -31,20 +30,31 @@ class Binds:
         while self.seen < number:
             if number - self.seen > UNBATCHED_TAIL:
                 await asyncio.sleep(BATCH_SECONDS)
-            self._unread += await anext(self._chunks)
-            while len(self._unread) >= (size := LENGTH_BYTES + int.from_bytes(self._unread[:LENGTH_BYTES])):
-                del self._unread[:size]
-                self.seen += 1
+            self.seen = max(self.seen, await anext(self._counts))
         return time.monotonic()
 
 
 @asynccontextmanager
 async def watch_binds(client: Client) -> AsyncIterator[Binds]:
+    async with aclosing(_count_bound(client)) as counts:
+        await anext(counts)
+        yield Binds(counts)
+
+
+async def _count_bound(client: Client) -> AsyncGenerator[int, None]:
+    """A starved API server drops a watch now and then. The next one begins with every pod bound so far."""
     params = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
-    async with client.stream(
-        PODS.path(), params, silence=SILENCE_SECONDS, accept=FRAMES_OF_METADATA
-    ) as chunks:
-        yield Binds(chunks)
+    while True:
+        watch = client.stream(PODS.path(), params, silence=SILENCE_SECONDS, accept=FRAMES_OF_METADATA)
+        async with watch as chunks:
+            unread, count = bytearray(), 0
+            yield count
+            async for chunk in chunks:
+                unread += chunk
+                while len(unread) >= (size := LENGTH_BYTES + int.from_bytes(unread[:LENGTH_BYTES])):
+                    del unread[:size]
+                    count += 1
+                yield count
 
 
 async def await_events(client: Client, expected: int) -> tuple[int, float]:
