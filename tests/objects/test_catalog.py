@@ -118,6 +118,14 @@ def test_secrets_are_not_kept():
     assert "hunter2" not in kept
 
 
+def test_an_ignored_resource_is_neither_a_share_nor_an_obstacle():
+    limits = {"volcano.sh/vgpu-cores": 10, "volcano.sh/gpu-memory": 10}
+    model = Model(bare_pod(limits=limits), bare_pod("q"))
+    assert model.task().obstacle.reason == "Unsupported"
+    (task,) = model.catalog.ignore(frozenset(limits))
+    assert (task.obstacle, task.needs.share) == (None, None)
+
+
 def test_scheduler_names():
     model = Model(
         bare_pod("a", schedulerName="moorage"),

@@ -193,6 +193,11 @@ def test_an_unusable_reservation_holds_nothing(document):
     assert model.warnings.startswith("Reservation/r: ")
 
 
+def test_a_reservation_of_nothing_is_never_met():
+    read = Model(reservation(tasks=[])).only(Reservation)
+    assert read.min_available > len(read.tasks)
+
+
 def test_a_written_status_is_read_back_whole():
     before = Model(reservation()).only(Reservation)
     state = {

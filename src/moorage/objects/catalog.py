@@ -115,6 +115,14 @@ class Catalog:
         unserved ^= {kind}
         return self._read_dependents([source for source in self._dependents if source[0] is kind])
 
+    def ignore(self, resources: frozenset[str]) -> list[Event]:
+        """The engine leaves these out of requests. Here they stop being GPU shares, or unsupported."""
+        if resources == self._known.ignored:
+            return []
+        self._known.ignored = resources
+        asking = [(kind, key) for kind in (kinds.RESERVATION, kinds.POD) for key in self._results[kind]]
+        return [change for kind, key in asking for change in self._read(kind, key)]
+
     def get(self, kind: Kind, key: str) -> Any:
         """The wire object as last put, or None."""
         return self._known.objects[kind].get(key)

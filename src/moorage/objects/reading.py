@@ -26,6 +26,7 @@ class Known:
     scheduler_names: frozenset[str] | None
     live: bool
     objects: dict[Kind, dict[str, Any]] = field(default_factory=lambda: {kind: {} for kind in KINDS})
+    ignored: frozenset[str] = frozenset()
     unserved: set[Kind] = field(default_factory=set)
 
 
@@ -107,6 +108,10 @@ class Reading(Notes):
     def live(self) -> bool:
         """Whether objects come from watches, each of which may trail the others."""
         return self._known.live
+
+    @property
+    def ignored(self) -> frozenset[str]:
+        return self._known.ignored
 
     def is_ours(self, scheduler_name: str) -> bool:
         names = self._known.scheduler_names

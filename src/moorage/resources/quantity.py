@@ -20,7 +20,7 @@ _INT64_MAX = 2**63 - 1
 
 # The API server accepts 1e2000000000. Writing that out would take minutes, so amounts stop at 1e100.
 _MOST_DIGITS = 109
-_LARGEST = 10**_MOST_DIGITS
+_LARGEST: int = 10**_MOST_DIGITS
 _KEPT_DIGITS = 400
 
 

@@ -12,7 +12,7 @@ from moorage.objects import keys
 from moorage.objects.core import constraints, requests
 from moorage.objects.core.admission import admit
 from moorage.objects.kai.shares import kai_share, share_annotations
-from moorage.objects.reading import Notes
+from moorage.objects.reading import Notes, Reading
 from moorage.objects.scalars import one_of
 from moorage.objects.volcano.shares import SHARE_RESOURCES, volcano_share
 from moorage.objects.wire.cluster import RuntimeClass
@@ -35,7 +35,7 @@ _by_spec: dict[bytes, _Read] = {}
 _by_value: dict[Needs, Needs] = {}
 
 
-def pod_needs(pod: Pod, admitted: bool, runtime: RuntimeClass | None, notes: Notes) -> Needs:
+def pod_needs(pod: Pod, admitted: bool, runtime: RuntimeClass | None, reading: Reading) -> Needs:
     """A pod that is not `admitted` first gets what the API server would add to it."""
     spec, status, metadata = pod.spec, pod.status, pod.metadata
     annotations = metadata.annotations
@@ -48,18 +48,18 @@ def pod_needs(pod: Pod, admitted: bool, runtime: RuntimeClass | None, notes: Not
             (status.container_statuses, status.init_container_statuses),
             status.container_statuses and requests.is_resize_infeasible(status),
             annotations and (share_annotations(annotations), annotations.get(keys.NUMA_POLICY)),
-            (admitted, runtime),
+            (admitted, runtime, reading.ignored),
         )
     )
     read = _by_spec.get(key)
     if read is None:
-        read = _read(pod, admitted, runtime)
+        read = _read(pod, admitted, runtime, reading.ignored)
         if len(key) <= _LONGEST_REMEMBERED:
             read = _remember(key, read)
     else:
         _share_parts(pod, read.first)
     if read.notes.warnings:
-        notes.adopt(read.notes)
+        reading.adopt(read.notes)
     return read.needs
 
 
@@ -80,7 +80,7 @@ def _share_parts(pod: Pod, twin: Pod) -> None:
     pod.status.container_statuses = twin.status.container_statuses
 
 
-def _read(pod: Pod, admitted: bool, runtime: RuntimeClass | None) -> _Read:
+def _read(pod: Pod, admitted: bool, runtime: RuntimeClass | None, ignored: frozenset[str]) -> _Read:
     notes, metadata = Notes(), pod.metadata
     spec = pod.spec if admitted else admit(pod.spec, runtime, notes)
     demand = requests.pod_demand(spec, pod.status, notes)
@@ -93,7 +93,7 @@ def _read(pod: Pod, admitted: bool, runtime: RuntimeClass | None) -> _Read:
     policy = metadata.annotations.get(keys.NUMA_POLICY, "")
     needs = Needs(
         Resources.from_nanos(request | {PODS: NANO}),
-        _share(pod, asked, notes),
+        _share(pod, asked.without(ignored), notes),
         constraints.node_needs(spec, notes),
         constraints.peer_needs(spec, metadata.namespace, metadata.labels, notes),
         requests.numa_needs(demand, SHARE_RESOURCES),

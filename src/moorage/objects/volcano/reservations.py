@@ -34,7 +34,7 @@ def read_reservation(wire: volcano.Reservation, reading: Reading) -> tuple[Reser
         for task in _usable_tasks(spec, reading)
         for placeholder in _placeholders(wire, task, reading)
     ]
-    minimum = count("minAvailable", spec.min_available, reading) or len(tasks)
+    minimum = count("minAvailable", spec.min_available, reading) or len(tasks) or 1
     if tasks and minimum > len(tasks):
         reading.refuse(f"minAvailable is {minimum}, and its tasks have only {len(tasks)} replicas")
     priority = group_priority(spec.priority_class_name, reading)[0] if spec.priority_class_name else None
