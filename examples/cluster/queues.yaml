@@ -1,9 +1,14 @@
-# Each team deserves part of the 52 GPUs, and may borrow what the others leave idle.
+# Two teams deserve the 52 GPUs between them. Any queue may borrow what the others leave idle.
 apiVersion: scheduling.volcano.sh/v1beta1
 kind: Queue
 metadata: {name: research}
 spec:
   deserved: {nvidia.com/gpu: 32}
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: Queue
+metadata: {name: sweeps}
+spec: {weight: 1}
 ---
 apiVersion: scheduling.volcano.sh/v1beta1
 kind: Queue

@@ -53,7 +53,7 @@ metadata:
   name: sweep-0
   namespace: research
   annotations:
-    scheduling.volcano.sh/queue-name: research
+    scheduling.volcano.sh/queue-name: sweeps
     volcano.sh/preemptable: "true"
 spec:
   schedulerName: moorage
@@ -72,7 +72,7 @@ metadata:
   name: sweep-1
   namespace: research
   annotations:
-    scheduling.volcano.sh/queue-name: research
+    scheduling.volcano.sh/queue-name: sweeps
     volcano.sh/preemptable: "true"
 spec:
   schedulerName: moorage

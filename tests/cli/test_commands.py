@@ -121,7 +121,7 @@ def test_queues_shows_the_present_state_as_a_tree(moorage):
         each["queue"]: each for each in json.loads(moorage("queues", *EXAMPLE, "-o", "json").out)["queues"]
     }
     assert rows["product"]["children"] == ["notebooks", "serving"]
-    assert rows["research"]["allocated"]["nvidia.com/gpu"] == "32"
+    assert rows["research"]["allocated"]["nvidia.com/gpu"] == "16"
     assert rows["serving"]["demand"]["nvidia.com/gpu"] == "6"
     lines = {line.split()[0]: line for line in moorage("queues", *EXAMPLE).out.splitlines()}
     assert lines["serving"].index("serving") == lines["product"].index("product") + 2

@@ -11,13 +11,14 @@ from tests.support.waiting import eventually
 
 SECRET = "hunter2"
 IN_GANG = {"scheduling.k8s.io/group-name": "train"}
+QUEUE_NAME = "scheduling.volcano.sh/queue-name"
 RBAC = "rbac.authorization.k8s.io"
 
 
 @pytest.fixture
 def cluster(plane, api):
     """Two nodes, a gang that takes them both, a pod that must then wait, and a Job that has no pods."""
-    leaky = pod("notebook", gpus=1, annotations={"example.com/token": SECRET}, priority=0)
+    leaky = pod("notebook", gpus=1, annotations={"example.com/token": SECRET, QUEUE_NAME: "research"})
     leaky["spec"]["containers"][0] |= {"env": [{"name": "KEY", "value": SECRET}], "args": [SECRET]}
     template = {"spec": pod("", gpus=1, restartPolicy="Never")["spec"]}
     api.create_all([node("a"), node("b"), manifests.queue("research")])
