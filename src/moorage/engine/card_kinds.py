@@ -1,6 +1,9 @@
 """What a node's cards are like, the unit in which shares of them are counted, and their names."""
 
+import itertools
+import math
 import re
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 
@@ -21,22 +24,21 @@ class CardKind(Key, frozen=True):
     units: int = _MOST_UNITS  # in one card
     healthy: frozenset[str] | None = None  # where the protocol has a fixed list of cards
 
-    def amount(self, share: Share) -> int | None:
-        """The units that a share takes of each card; None for memory of a card whose size is unknown."""
-        if part := share.fraction:
-            return -(-part.numerator * self.units // part.denominator)
-        if not self.memory or not share.memory:
-            return None
-        asked, size = share.memory, self.memory
-        return -(-asked.numerator * size.denominator * self.units // (asked.denominator * size.numerator))
-
     def need(self, share: Share) -> int | None:
-        """The same for a new sharer; None if no such card can take it."""
-        amount = self.amount(share) if share.protocol is self.protocol else None
+        """The units that a new sharer takes of each card; None if no such card can take it."""
+        amount = amount_of(share, self) if share.protocol is self.protocol else None
         return amount if amount and amount <= self.units else None
 
 
 NO_CARDS = CardKind()
+
+
+@lru_cache(maxsize=4096)
+def amount_of(share: Share, kind: CardKind) -> int | None:
+    """The units that a share takes of each card; None for memory of a card whose size is unknown."""
+    if share.fraction:
+        return math.ceil(share.fraction * kind.units)
+    return math.ceil(share.memory / kind.memory * kind.units) if share.memory and kind.memory else None
 
 
 def kind_of(node: Node | None) -> CardKind:
@@ -63,7 +65,7 @@ def _units(memory: Fraction | None) -> int:
     return int(size * 10 ** (len(str(_MOST_UNITS // size)) - 1))
 
 
-def card_name(node: str, number: int) -> str:
-    """A name that is a valid label value and label name, and that no card of another node has."""
+def card_names(node: str) -> Iterator[str]:
+    """Names that are valid label values and label names, and that no card of another node has."""
     stem = node if _USABLE_STEM.fullmatch(node) else xxhash.xxh128_hexdigest(node.encode(errors="replace"))
-    return f"{stem}-{number}"
+    return map(f"{stem}-{{}}".format, itertools.count())

@@ -1,11 +1,13 @@
 """The exact ledger of shared GPU cards. Its state is a function of the nodes and the occupied seats."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from fractions import Fraction
+from functools import lru_cache
+from itertools import filterfalse, islice
 
 import numpy as np
 
-from moorage.engine.card_kinds import NO_CARDS, CardKind, card_name, kind_of
+from moorage.engine.card_kinds import NO_CARDS, CardKind, amount_of, card_names, kind_of
 from moorage.engine.columns import Columns, Ints
 from moorage.engine.jobs import Seat, Tenancy
 from moorage.engine.shapes import Amount, Charge, Shape
@@ -26,11 +28,12 @@ class _Card:
 class _Deck:
     """The cards in use on one row."""
 
-    __slots__ = ("cards", "seats", "taken", "unknown")
+    __slots__ = ("cards", "joinable", "seats", "taken", "unknown")
 
     def __init__(self) -> None:
         self.seats: set[Seat] = set()
         self.cards: dict[str, _Card] = {}
+        self.joinable: list[tuple[int, str]] = []  # what is left on each card with room, least first
         self.unknown = 0  # cards of sharers that name none: each counts as a card that nobody may join
         self.taken = 0  # from the columns, as whole GPUs
 
@@ -45,7 +48,7 @@ class Cards:
         self.left: Ints = np.zeros((0, 8), np.int64)  # what is left on each of those, least first
         self._columns = columns
         self._decks: dict[int, _Deck] = {}
-        self._largest: dict[Protocol | None, Fraction] | None = None
+        self._largest: dict[Protocol | None, CardKind] | None = None
         self.grow()
 
     def grow(self, width: int = 0) -> None:
@@ -54,6 +57,7 @@ class Cards:
         if rows or slots:
             self.kind, self.opened = np.pad(self.kind, (0, rows)), np.pad(self.opened, (0, rows))
             self.left = np.pad(self.left, ((0, rows), (0, slots)))
+            self._opened_view, self._left_view = self.opened.data, self.left.data
 
     def node_changed(self, row: int) -> None:
         self.grow()
@@ -85,14 +89,12 @@ class Cards:
 
     def names(self, row: int, first: int, count: int) -> tuple[str, ...]:
         """Names `count` cards from place `first` in `left`. Past the cards in use come fresh ones."""
-        deck = self._decks.get(row)
-        joinable = self._joinable(deck, row) if deck else []
-        names = [name for _, name in joinable[first : first + count]]
+        deck = self._decks.get(row) or _Deck()
+        names = [name for _, name in deck.joinable[first : first + count]]
         if len(names) < count:
-            in_use = deck.cards if deck else {}
-            fresh = (name for name in self._possible_names(row, len(in_use) + count) if name not in in_use)
-            names += list(fresh)[: count - len(names)]
-        return tuple(sorted(names, key=lambda name: (len(name), name)))
+            fresh = filterfalse(deck.cards.__contains__, self._possible_names(row))
+            names += islice(fresh, count - len(names))
+        return tuple(names if count == 1 else sorted(names, key=lambda name: (len(name), name)))
 
     def idle_holders(self, row: int) -> list[Seat]:
         """The holder pods that no sharer needs. Their GPUs are free only once they are gone."""
@@ -107,16 +109,16 @@ class Cards:
 
     def charge(self, shape: Shape, row: int) -> Charge:
         """What a queue pays for the pod on this row, with its share as GPUs."""
-        return _with_share(shape, self.kind_on(row).memory)
+        return _with_share(shape, self.kind_on(row) if shape.share and shape.share.memory else NO_CARDS)
 
     def estimate(self, shape: Shape) -> Charge:
         """The least that `charge` can be: on the largest card of the cluster."""
         if shape.share is None or shape.share.memory is None:
-            return _with_share(shape, None)
+            return _with_share(shape, NO_CARDS)
         if self._largest is None:
             present = [self.kinds[index] for index in np.flatnonzero(np.bincount(self.kind))]
-            sizes = [(kind.memory, kind.protocol) for kind in present if kind.memory]
-            self._largest = {protocol: memory for memory, protocol in sorted(sizes)}
+            by_size = sorted(present, key=lambda kind: kind.memory or 0)
+            self._largest = {kind.protocol: kind for kind in by_size if kind.memory}
         largest = self._largest.get(shape.share.protocol)
         return _with_share(shape, largest) if largest else shape.charge
 
@@ -148,9 +150,10 @@ class Cards:
         assert decks.keys() == self._decks.keys(), "the rows with shared cards differ from a recount"
         assert set(np.flatnonzero(self.opened).tolist()) <= decks.keys(), "a row with no sharer lists cards"
         for row, deck in decks.items():
-            kept, joinable = self._decks[row], self._joinable(deck, row)
-            assert (kept.seats, kept.taken) == (deck.seats, self._to_take(deck, row)), f"cards of row {row}"
-            assert self._joinable(kept, row) == joinable, f"shares of row {row}"
+            kept, (joinable, taken) = self._decks[row], _survey(deck, self.kind_on(row))
+            assert (kept.seats, kept.joinable, kept.taken) == (deck.seats, joinable, taken), (
+                f"cards of row {row}"
+            )
             assert self.left[row, : self.opened[row]].tolist() == [left for left, _ in joinable]
 
     def taken(self, row: int) -> tuple[tuple[str, int], ...]:
@@ -161,44 +164,44 @@ class Cards:
         row = seat.row
         kind = self.kind_on(row)
         _enter(deck, seat, kind, times)
-        joinable, taken = self._joinable(deck, row), self._to_take(deck, row)
+        joinable, taken = _survey(deck, kind)
         if row >= len(self.kind) or len(joinable) > self.left.shape[1]:
             self.grow(len(joinable))
-        self.opened[row] = len(joinable)
-        left = self.left.data
+        self._opened_view[row] = len(joinable)
         for slot, (amount, _) in enumerate(joinable):
-            left[row, slot] = amount
-        self._columns.take(row, ((kind.resource, taken - deck.taken),))
-        deck.taken = taken
+            self._left_view[row, slot] = amount
+        if taken == deck.taken:
+            self._columns.touch(row)
+        else:
+            self._columns.take(row, ((kind.resource, taken - deck.taken),))
+        deck.joinable, deck.taken = joinable, taken
 
-    def _joinable(self, deck: _Deck, row: int) -> list[tuple[int, str]]:
-        kind = self.kind_on(row)
-        units, healthy = kind.units, kind.healthy
-        return sorted(
-            [
-                (units - card.used, name)
-                for name, card in deck.cards.items()
-                if card.used < units
-                and (healthy is None or name in healthy)
-                and not (card.holders and any(seat.tenancy is Tenancy.LEAVING for seat in card.holders))
-            ]
-        )
-
-    def _to_take(self, deck: _Deck, row: int) -> int:
-        """A holder's request counts its card already, and the node does not count an unhealthy one."""
-        kind = self.kind_on(row)
-        healthy, taken = kind.healthy, deck.unknown
-        for name, card in deck.cards.items():
-            held = card.holders and any(kind.resource in seat.member.shape.request for seat in card.holders)
-            if card.sharers and not held and (healthy is None or name in healthy):
-                taken += 1
-        return taken
-
-    def _possible_names(self, row: int, count: int) -> Sequence[str]:
+    def _possible_names(self, row: int) -> Iterable[str]:
         node = self._columns.nodes[row]
         if node and node.cards and node.cards.protocol is Protocol.VOLCANO:
-            return [str(index) for index in node.cards.indices]
-        return [card_name(self._columns.names[row], number) for number in range(count)]
+            return map(str, node.cards.indices)
+        return card_names(self._columns.names[row])
+
+
+def _survey(deck: _Deck, kind: CardKind) -> tuple[list[tuple[int, str]], int]:
+    """The cards that can be joined, and how many whole GPUs to take from the columns."""
+    units, healthy = kind.units, kind.healthy
+    joinable, taken = [], deck.unknown
+    for name, card in deck.cards.items():
+        if healthy is not None and name not in healthy:
+            continue  # the node does not count it
+        if card.used < units and not (card.holders and any(map(_is_leaving, card.holders))):
+            joinable.append((units - card.used, name))
+        # A holder's own request counts its card already.
+        held = card.holders and any(kind.resource in seat.member.shape.request for seat in card.holders)
+        if card.sharers and not held:
+            taken += 1
+    joinable.sort()
+    return joinable, taken
+
+
+def _is_leaving(seat: Seat) -> bool:
+    return seat.tenancy is Tenancy.LEAVING
 
 
 def _enter(deck: _Deck, seat: Seat, kind: CardKind, times: int) -> None:
@@ -206,7 +209,7 @@ def _enter(deck: _Deck, seat: Seat, kind: CardKind, times: int) -> None:
     names = _known_cards(seat, share, kind) if share else ()
     if share:
         deck.unknown += times * max(share.devices - len(names), 0)
-        amount = kind.amount(share) or kind.units
+        amount = amount_of(share, kind) or kind.units
     for name in {*names, held} if held else names:
         card = deck.cards.get(name) or deck.cards.setdefault(name, _Card())
         if name in names:
@@ -231,13 +234,14 @@ def _flaw_of(seat: Seat, kind: CardKind) -> str | None:
         return None
     if len(_known_cards(seat, share, kind)) < share.devices:
         return "it shares a GPU but does not say which, so a whole card is set aside for it"
-    if kind.amount(share) is None:
+    if amount_of(share, kind) is None:
         return "it asks for GPU memory on a node whose card size is unknown, so it counts as a whole card"
     return None
 
 
-def _with_share(shape: Shape, card_memory: Fraction | None) -> Charge:
-    share = shape.share
+@lru_cache(maxsize=1024)
+def _with_share(shape: Shape, kind: CardKind) -> Charge:
+    share, card_memory = shape.share, kind.memory
     if share is None:
         return shape.charge
     part = share.fraction or (share.memory / card_memory if share.memory and card_memory else Fraction(1))

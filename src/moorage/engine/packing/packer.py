@@ -5,35 +5,35 @@ from collections import OrderedDict
 import numpy as np
 
 from moorage.engine.cards import Cards
-from moorage.engine.columns import CEILING, GPU_COLUMN, Columns, Mask
+from moorage.engine.columns import CEILING, GPU_COLUMN, Columns, Ints, Mask
 from moorage.engine.jobs import Member
 from moorage.engine.packing import scores
 from moorage.engine.packing.mix import Mix, Picture
-from moorage.engine.packing.outlook import ANYWHERE, make_outlook
+from moorage.engine.packing.outlook import ANYWHERE, Reach, make_outlook
 from moorage.engine.packing.scores import Rows
 from moorage.engine.rules.nodes import NodeRules
 from moorage.engine.shapes import Shape
 from moorage.model.needs import NodeNeeds
 from moorage.model.settings import Policy, Settings
 
-_CACHE_BYTES = 64 << 20
+_CACHE_BYTES = 48 << 20
 _FEWEST_CACHED, _MOST_CACHED = 8, 256
 _MOST_BITS = 60
+_MOST_GPUS = 1024
 _NO_PICTURE = Picture({}, 0, {}, 0, 0)
 
 
 class _Ranking:
-    """One shape's key for each row, as of `clock`, and the best row of each block."""
+    """One shape's table of scores, as of `clock`."""
 
-    __slots__ = ("allowed", "ask", "best", "clock", "keys", "outlook", "winners")
+    __slots__ = ("allowed", "ask", "best", "clock", "outlook", "table")
 
     allowed: Mask
+    ask: Ints
     outlook: scores.Outlook | None
 
     def __init__(self, size: int) -> None:
-        self.keys = np.empty(size, np.int64)
-        self.winners = np.empty(-(-size // scores.BLOCK), np.int64)
-        self.ask = np.zeros(0, np.int64)
+        self.table = np.empty((3, size), np.int64)
         self.clock = self.best = -1
 
 
@@ -49,7 +49,7 @@ class Packer:
         self._picture = _NO_PICTURE
         self._rankings: OrderedDict[Shape, _Ranking] = OrderedDict()
         self._layout = -1
-        self._bits: dict[NodeNeeds, int] = {}
+        self._reaches: dict[NodeNeeds, Reach] = {}
         self._lay_out()
 
     def configure(self, settings: Settings) -> None:
@@ -62,7 +62,7 @@ class Packer:
 
     def room(self, shape: Shape) -> Mask:
         """The rows that the pod's own selectors allow, and that have the resources and cards for it."""
-        room: Mask = self._ranking(shape).keys != scores.NO_ROOM
+        room: Mask = self._ranking(shape).table[scores.KEYS] != scores.NO_ROOM
         return room
 
     def best(self, shape: Shape, within: Mask | None = None) -> int:
@@ -70,14 +70,13 @@ class Packer:
         ranking = self._ranking(shape)
         if within is None or ranking.best < 0 or within[ranking.best]:
             return ranking.best
-        return scores.choose_within.run(ranking.keys, ranking.winners, self._rows.rank, within)
+        return scores.choose_within.run(ranking.table, self._rows.rank, within)
 
     def cards_for(self, member: Member, row: int) -> tuple[str, ...]:
         """The cards that a sharer should take on a row with room for it."""
         shape = member.shape
         assert shape.share is not None
-        ask = self._ranking(shape).ask
-        first = scores.choose_cards.run(self._rows, self._outlook, ask, row)
+        first = self._ranking(shape).table.item(scores.FIRSTS, row)
         return self._cards.names(row, first, shape.share.devices)
 
     def _ranking(self, shape: Shape) -> _Ranking:
@@ -99,8 +98,7 @@ class Packer:
                 self._outlook,
                 ranking.ask,
                 ranking.allowed,
-                ranking.keys,
-                ranking.winners,
+                ranking.table,
                 ranking.clock,
                 columns.clock,
             )
@@ -109,7 +107,7 @@ class Packer:
 
     def _start_ranking(self, shape: Shape) -> _Ranking:
         size, share, kinds = self._columns.size, shape.share, self._cards.kinds
-        full = len(self._rankings) >= min(max(_CACHE_BYTES // (8 * size), _FEWEST_CACHED), _MOST_CACHED)
+        full = len(self._rankings) >= min(max(_CACHE_BYTES // (16 * size), _FEWEST_CACHED), _MOST_CACHED)
         ranking = self._rankings[shape] = self._rankings.popitem(last=False)[1] if full else _Ranking(size)
         needs = [(kind.need(share) or 0) if share else 0 for kind in kinds]
         ranking.ask = np.array(
@@ -144,11 +142,10 @@ class Packer:
             kinds,
             notes=np.full((columns.size, scores.REACH + 1), -1, np.int64),
             parts=np.zeros(cards.left.shape[1] + scores.FRESH_SCORED, np.int64),
-            memo=np.zeros((2, scores.MEMO_SIZE), np.int64),
+            memo=np.zeros(scores.MEMO_SIZE, np.int64),
         )
-        self._gpu_nodes = int(
-            np.count_nonzero(columns.capacity[np.arange(columns.size), kinds[cards.kind, 0]])
-        )
+        self._gpus = np.minimum(columns.capacity[np.arange(columns.size), kinds[cards.kind, 0]], _MOST_GPUS)
+        self._gpu_nodes = int(np.count_nonzero(self._gpus))
         self._layout = columns.layout
         self._rankings.clear()
         self._mark_reach(set())
@@ -156,19 +153,19 @@ class Packer:
 
     def _look_ahead(self, picture: Picture) -> None:
         limits = {want.node for want in picture.wants}
-        if limits != self._bits.keys():
+        if limits != self._reaches.keys():
             self._mark_reach(limits)
         self._picture = picture
-        self._outlook = make_outlook(self._policy, picture, self._cards.kinds, self._bits, self._gpu_nodes)
+        self._outlook = make_outlook(self._policy, picture, self._cards.kinds, self._reaches, self._gpu_nodes)
         self._rows.notes[:, scores.PRICED] = 0
 
     def _mark_reach(self, limits: set[NodeNeeds]) -> None:
         """Gives each set of node constraints in the mix a bit, which the rows that it allows then have."""
-        self._bits = (
-            {needs: 2 << bit for bit, needs in enumerate(limits)} if len(limits) <= _MOST_BITS else {}
-        )
-        reach = np.full(self._columns.size, ANYWHERE, np.int64)
-        for needs, bit in self._bits.items():
-            reach += self._node_rules.allowed(needs) * bit
-        self._rows.notes[:, scores.REACH] = reach
+        self._reaches = {}
+        marks, all_gpus = np.full(self._columns.size, ANYWHERE.bit, np.int64), max(self._gpus.sum(), 1)
+        for number, needs in enumerate(limits if len(limits) <= _MOST_BITS else ()):
+            allowed = self._node_rules.allowed(needs)
+            self._reaches[needs] = Reach(2 << number, float(self._gpus @ allowed / all_gpus))
+            marks += allowed * (2 << number)
+        self._rows.notes[:, scores.REACH] = marks
         self._rows.notes[:, scores.NOTED_AT] = -1

@@ -18,9 +18,10 @@ MEMO_SIZE = 1024
 FRESH_SCORED = 16  # of the fresh cards that one pod opens
 _MOST_CARDS = 4096
 
+KEYS, FIRSTS, WINNERS = range(3)  # of a shape's table: by row, by row and by block
 # The columns of `Rows.notes`, the rows of `Outlook.wants[kind]`, and those of `Outlook.remainders[kind]`.
 NOTED_AT, DIGEST, PRICED, POTENTIAL, REACH = range(5)
-_CPU, _MEMORY, _SIZE, _BIT, _WEIGHT = range(5)
+_CPU, _MEMORY, _SIZE, _BIT, _WEIGHT, _DEMAND = range(6)
 _WASTE, _COST = range(2)
 
 
@@ -36,7 +37,7 @@ class Rows(NamedTuple):
     kinds: Ints  # for each kind of card, its column and the units in a thousandth of it
     notes: Ints  # what holds for a row whatever the pod
     parts: Ints  # scratch: one row's remainders
-    memo: Ints  # scratch: digests and their keys
+    memo: Ints  # scratch: by digest, a row that has been scored
 
 
 class Outlook(NamedTuple):
@@ -53,51 +54,62 @@ class Outlook(NamedTuple):
 
 @lean_kernel
 def choose(
-    rows: Rows, outlook: Outlook, ask: Ints, allowed: Mask, keys: Ints, winners: Ints, since: int, clock: int
+    rows: Rows, outlook: Outlook, ask: Ints, allowed: Mask, table: Ints, since: int, clock: int
 ) -> int:
-    """Brings one shape's `keys` and `winners` from clock `since` up to date, and returns the best row or -1.
+    """Brings one shape's `table` from clock `since` up to date, and returns the best row or -1.
 
     `ask` is a row of the columns, then the number of shared cards, then the units needed on each kind.
+    A sweep of all rows scores those in the same state, which have the same digest, only once.
     """
-    if since < 0 or clock - since > min(LOG_SIZE, len(keys)):
-        _score_all(rows, outlook, ask, allowed, keys, since)
-        for block in range(len(winners)):
-            winners[block] = _block_winner(keys, rows.rank, block)
-    else:
-        for tick in range(since, clock):
-            row = rows.log[tick % LOG_SIZE]
-            if rows.version[row] != tick + 1:
-                continue  # it changes again later
-            before, block = keys[row], row // BLOCK
-            keys[row] = _key(rows, outlook, ask, row) if allowed[row] and _fits(rows, ask, row) else NO_ROOM
+    keys, firsts, winners = table[KEYS], table[FIRSTS], table[WINNERS, : (len(allowed) + BLOCK - 1) // BLOCK]
+    notes, memo, rank = rows.notes, rows.memo, rows.rank
+    sweep = since < 0 or clock - since > min(LOG_SIZE, len(keys))
+    for slot in range(MEMO_SIZE if sweep else 0):
+        memo[slot] = -1
+    for step in range(len(keys) if sweep else clock - since):
+        row = step if sweep else rows.log[(since + step) % LOG_SIZE]
+        if rows.version[row] <= since if sweep else rows.version[row] != since + step + 1:
+            continue  # it has not changed, or changes again later
+        before, keys[row] = keys[row], NO_ROOM
+        if allowed[row] and _fits(rows, ask, row):
+            _note(rows, row)
+            slot = notes[row, DIGEST] % MEMO_SIZE
+            twin = memo[slot] if sweep else -1
+            if (
+                twin >= 0
+                and notes[twin, DIGEST] == notes[row, DIGEST]
+                and _takes(rows, ask, row, firsts[twin])
+            ):
+                keys[row], firsts[row] = keys[twin], firsts[twin]
+            else:
+                keys[row], firsts[row] = _score(rows, outlook, ask, row)
+                memo[slot] = row
+        if not sweep:
+            block = row // BLOCK
             if winners[block] == row and keys[row] > before:
-                winners[block] = _block_winner(keys, rows.rank, block)
-            elif _beats(keys, rows.rank, row, winners[block]):
+                winners[block] = _block_winner(keys, rank, block)
+            elif _beats(keys, rank, row, winners[block]):
                 winners[block] = row
+    for block in range(len(winners) if sweep else 0):
+        winners[block] = _block_winner(keys, rank, block)
     best = winners[0]
     for row in winners:
-        if _beats(keys, rows.rank, row, best):
+        if _beats(keys, rank, row, best):
             best = row
     return int(best) if keys[best] != NO_ROOM else -1
 
 
 @lean_kernel
-def choose_within(keys: Ints, winners: Ints, rank: Ints, within: Mask) -> int:
-    best = -1
-    for block, winner in enumerate(winners):
+def choose_within(table: Ints, rank: Ints, within: Mask) -> int:
+    keys, best = table[KEYS], -1
+    for block in range((len(keys) + BLOCK - 1) // BLOCK):
+        winner = table[WINNERS, block]
         if keys[winner] == NO_ROOM or (best >= 0 and not _beats(keys, rank, winner, best)):
             continue
         for row in range(block * BLOCK, min((block + 1) * BLOCK, len(keys))):
             if within[row] and keys[row] != NO_ROOM and (best < 0 or _beats(keys, rank, row, best)):
                 best = row
     return best
-
-
-@lean_kernel
-def choose_cards(rows: Rows, outlook: Outlook, ask: Ints, row: int) -> int:
-    """The place in the row's `left` of the first card to take."""
-    _note(rows, row)
-    return _cheapest(rows, outlook, ask, row)[1]
 
 
 @lean_subroutine
@@ -115,40 +127,29 @@ def _block_winner(keys: Ints, rank: Ints, block: int) -> int:
 
 
 @lean_subroutine
-def _score_all(rows: Rows, outlook: Outlook, ask: Ints, allowed: Mask, keys: Ints, since: int) -> None:
-    """Rows in the same state have the same digest, and are scored once."""
-    memo = rows.memo
-    for slot in range(MEMO_SIZE):
-        memo[0, slot] = -1
-    for row in range(len(keys)):
-        if rows.version[row] <= since:
-            continue
-        if not (allowed[row] and _fits(rows, ask, row)):
-            keys[row] = NO_ROOM
-            continue
-        if rows.notes[row, NOTED_AT] != rows.version[row]:
-            _note(rows, row)
-        digest = rows.notes[row, DIGEST]
-        slot = digest % MEMO_SIZE
-        if memo[0, slot] != digest:
-            memo[0, slot], memo[1, slot] = digest, _key(rows, outlook, ask, row)
-        keys[row] = memo[1, slot]
-
-
-@lean_subroutine
 def _fits(rows: Rows, ask: Ints, row: int) -> bool:
     width = rows.free.shape[1]
     for column in range(width):
         if rows.free[row, column] < ask[column]:
             return False
-    devices = ask[width]
-    if devices == 0:
+    if ask[width] == 0:
         return True
-    kind = rows.kind[row]
-    need, column = ask[width + 1 + kind], rows.kinds[kind, 0]
-    shared = devices - (rows.free[row, column] - ask[column])  # how many must be cards already in use
-    count = rows.opened[row]
-    return bool(need > 0 and (shared <= 0 or (shared <= count and rows.left[row, count - shared] >= need)))
+    column = rows.kinds[rows.kind[row], 0]
+    in_use = max(ask[width] - (rows.free[row, column] - ask[column]), 0)  # the fewest that cannot be fresh
+    return _takes(rows, ask, row, rows.opened[row] - in_use)
+
+
+@lean_subroutine
+def _takes(rows: Rows, ask: Ints, row: int, first: int) -> bool:
+    """Whether a sharer can take neighbours in the row's `left` from `first` on, and then fresh cards."""
+    width, kind, count = rows.free.shape[1], rows.kind[row], rows.opened[row]
+    devices, need, column = ask[width], ask[width + 1 + kind], rows.kinds[kind, 0]
+    if devices == 0:
+        return first == 0
+    enough = first + devices - count <= rows.free[row, column] - ask[column]
+    return bool(
+        need > 0 and enough and 0 <= first <= count and (first == count or rows.left[row, first] >= need)
+    )
 
 
 @lean_subroutine
@@ -172,60 +173,49 @@ def _stir(digest: int, value: int) -> int:
 
 
 @lean_subroutine
-def _key(rows: Rows, outlook: Outlook, ask: Ints, row: int) -> int:
-    _note(rows, row)
-    cost, _, gpus = _cheapest(rows, outlook, ask, row)
+def _score(rows: Rows, outlook: Outlook, ask: Ints, row: int) -> tuple[int, int]:
+    """The row's key, and the first card to take there."""
+    kind, gpus = rows.kind[row], 0
+    for slot in range(rows.opened[row]):
+        rows.parts[slot] = rows.left[row, slot] // rows.kinds[kind, 1]
+        gpus += rows.parts[slot]
+    whole = min(rows.free[row, rows.kinds[kind, 0]], _MOST_CARDS)
+    cost, first = _cheapest(rows, outlook, ask, row, whole)
     if outlook.policy == FGD:
         # As published: a score out of 100, so that small differences tie.
         cost = -math.floor(100 / (1 + math.exp(min(cost / 1e6, 50.0))))
     slack = 0.0
     for column in (CPU_COLUMN, MEMORY_COLUMN):
         slack += rows.free[row, column] / max(rows.capacity[row, column], 1)
-    return (max(min(cost, 2**30), -(2**30)) * 2**16 + min(gpus, 2**16 - 1)) * 2**16 + int(slack * 32767)
+    emptiness = min(whole * CARD + gpus, 2**16 - 1) * 2**16 + int(slack * 32767)
+    return max(min(cost, 2**30), -(2**30)) * 2**32 + emptiness, first
 
 
 @lean_subroutine
-def _cheapest(rows: Rows, outlook: Outlook, ask: Ints, row: int) -> tuple[int, int, int]:
-    """The least cost, in millionths of a GPU; the first card that it takes; and the GPU free beforehand.
-
-    A sharer takes neighbours in the order of remainders, which goes on into the fresh cards.
-    """
+def _cheapest(rows: Rows, outlook: Outlook, ask: Ints, row: int, whole: int) -> tuple[int, int]:
+    """The least cost, in millionths of a GPU, and the first card that it takes."""
     width, kind, count, parts = rows.free.shape[1], rows.kind[row], rows.opened[row], rows.parts
-    column, thousandth = rows.kinds[kind, 0], rows.kinds[kind, 1]
     cpu, memory = rows.free[row, CPU_COLUMN], rows.free[row, MEMORY_COLUMN]
-    whole = min(rows.free[row, column], _MOST_CARDS)
-    gpus = whole * CARD
-    for slot in range(count):
-        parts[slot] = rows.left[row, slot] // thousandth
-        gpus += parts[slot]
     if not rows.notes[row, PRICED]:
-        before = (
-            _potential(rows, outlook, row, cpu, memory, whole, count)
-            if outlook.policy in (DEFAULT, FGD)
-            else 0
-        )
+        by_change = outlook.policy in (DEFAULT, FGD)  # the others judge only what is left
+        before = _potential(rows, outlook, row, cpu, memory, whole, count) if by_change else 0
         rows.notes[row, POTENTIAL], rows.notes[row, PRICED] = before, 1
-    before = rows.notes[row, POTENTIAL]
-    cpu, memory, whole = cpu - ask[CPU_COLUMN], memory - ask[MEMORY_COLUMN], max(whole - ask[column], 0)
-    devices, need = ask[width], ask[width + 1 + kind]
-    if devices == 0:
-        return (_potential(rows, outlook, row, cpu, memory, whole, count) - before + 500) // 1000, 0, gpus
-    size, spare = (need + thousandth - 1) // thousandth, rows.free[row, column] - ask[column]
+    cpu, memory, whole = cpu - ask[CPU_COLUMN], memory - ask[MEMORY_COLUMN], whole - ask[rows.kinds[kind, 0]]
+    devices, size = ask[width], -(-ask[width + 1 + kind] // rows.kinds[kind, 1])
     least, chosen = NO_ROOM, 0
-    for first in range(count + 1):
-        fresh = max(first + devices - count, 0)
-        if fresh > spare or (first < count and rows.left[row, first] < need):
+    for first in range(count + 1 if devices else 1):
+        if not _takes(rows, ask, row, first):
             continue
-        end = min(first + devices, count + FRESH_SCORED)
+        fresh, end = max(first + devices - count, 0), min(first + devices, count + FRESH_SCORED)
         for slot in range(first, end):
             parts[slot] = (parts[slot] if slot < count else CARD) - size
         after = _potential(rows, outlook, row, cpu, memory, max(whole - fresh, 0), max(end, count))
         for slot in range(first, end):
             parts[slot] += size
-        cost = (after - before + 500) // 1000
+        cost = (after - rows.notes[row, POTENTIAL] + 500) // 1000
         if cost < least or outlook.policy == SPREAD:
             least, chosen = cost, first
-    return least, chosen, gpus
+    return least, chosen
 
 
 @lean_subroutine
@@ -245,7 +235,7 @@ def _potential(rows: Rows, outlook: Outlook, row: int, cpu: int, memory: int, wh
     if outlook.policy == BEST_FIT:
         cost = gpus + cpu / 16_000
     elif outlook.policy == SPREAD:
-        cost = -gpus / max(cards, 1) - cpu / max(rows.capacity[row, CPU_COLUMN], 1) + (cards == 0) * -1.0
+        cost = -gpus / max(cards, 1) - cpu / max(rows.capacity[row, CPU_COLUMN], 1) - (cards == 0)
     elif outlook.policy == FGD:
         cost = _fragmented(outlook, kind, rows.notes[row, REACH], cpu, largest, parts, count, free)
     elif cards > 0:
@@ -274,19 +264,25 @@ def _fragmented(
 def _stranded(
     outlook: Outlook, kind: int, reach: int, cpu: int, memory: int, largest: int, gpus: float, waste: float
 ) -> float:
-    """The free GPU that is likely to stay idle for want of CPU or memory, or of pods that fit."""
-    wants, fitting = outlook.wants, 0
+    """The free GPU that is likely to stay idle for want of CPU or memory, or of pods that fit.
+
+    Against it counts the worth of that GPU to the pods that may use few other nodes.
+    """
+    wants, fitting, demand = outlook.wants, 0, 0
     for want in range(wants.shape[2]):
+        reaches = (wants[kind, _BIT, want] & reach) != 0
+        demand += wants[kind, _DEMAND, want] * reaches
         fitting += wants[kind, _WEIGHT, want] * (
-            (wants[kind, _SIZE, want] <= largest)
+            reaches
+            & (wants[kind, _SIZE, want] <= largest)
             & (wants[kind, _CPU, want] <= cpu)
             & (wants[kind, _MEMORY, want] <= memory)
-            & ((wants[kind, _BIT, want] & reach) != 0)
         )
     usable = max(gpus - waste, 0.0)
     fed_by_cpu, fed_by_memory = cpu / outlook.cpu_per_gpu, memory / outlook.memory_per_gpu
     return (
         0.1 * gpus * (1 - fitting / outlook.weight)
+        - gpus * demand / 1e6
         + 0.4 * max(usable - 1.33 * fed_by_cpu, 0.0)
         + 0.2 * max(usable - 1.33 * fed_by_memory, 0.0)
         + 0.025 * usable * usable / (fed_by_cpu + 1.5)
