@@ -1,6 +1,6 @@
 """All of kube-scheduler's rules behind one door."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from moorage.engine.columns import Bar, Columns, Mask
 from moorage.engine.jobs import Seat
@@ -15,7 +15,7 @@ from moorage.engine.rules.terms import Namespaces
 from moorage.engine.rules.volumes.mounting import Mounting
 from moorage.model.needs import PeerNeeds
 from moorage.model.nodes import Namespace
-from moorage.model.storage import Storage, VolumeChoice
+from moorage.model.storage import Mount, Storage, VolumeChoice
 from moorage.model.tasks import Task
 
 
@@ -91,6 +91,10 @@ class Rules:
     def volumes_for(self, task: Task, row: int) -> tuple[VolumeChoice, ...]:
         """How each of the pod's unbound claims is met on this row."""
         return self._mounting.choices(task, row)
+
+    def volume_ties(self, task: Task) -> Iterator[tuple[Mount, str]]:
+        """Its unmet claims, each with a label: the volume chosen may tie its users to one such domain."""
+        return self._mounting.ties(task)
 
     def validate(self, seats: Iterable[Seat]) -> None:
         seats = list(seats)

@@ -18,6 +18,7 @@ from moorage.model.storage import (
     AttachLimits,
     Attachment,
     Claim,
+    Mount,
     Storage,
     StorageCapacity,
     StorageClass,
@@ -26,6 +27,7 @@ from moorage.model.storage import (
 )
 from moorage.model.tasks import Task
 
+_HOST_LABEL = "kubernetes.io/hostname"
 _ONE_POD = "ReadWriteOncePod"
 _MANY_NODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
@@ -99,8 +101,7 @@ class Mounting:
         yield from self._attachments.bars(claim.key for claim in claims)
 
     def choices(self, task: Task, row: int) -> tuple[VolumeChoice, ...]:
-        usable = {mount.claim for mount in task.mounts if not self._inventory.flaw(mount, task.uid)}
-        unbound = [claim for claim in self._claims_of(task) if claim.key in usable and not claim.bound]
+        unbound = self._unbound(task)
         shopping = self._shopping(unbound)
         picked = (
             dict(zip(shopping, self._stock.pick(tuple(shopping.values()), row), strict=True))
@@ -108,6 +109,16 @@ class Mounting:
             else {}
         )
         return tuple(self._choice(claim, picked.get(claim.key), row) for claim in unbound)
+
+    def ties(self, task: Task) -> Iterator[tuple[Mount, str]]:
+        for key, want in self._shopping(self._unbound(task)).items():
+            labels = self._stock.labels_read(want.storage_class)
+            if (
+                self._inventory.classes[want.storage_class].provisioner
+                and not want.access_modes & _MANY_NODES
+            ):
+                labels.add(_HOST_LABEL)
+            yield from ((Mount(key), label) for label in sorted(labels))
 
     def validate(self, seats: Iterable[Seat]) -> None:
         recount = Mounting(self._columns, self._nodes)
@@ -126,6 +137,10 @@ class Mounting:
         known = self._inventory.claims
         claims = {mount.claim: known[mount.claim] for mount in task.mounts if mount.claim in known}
         return sorted(claims.values(), key=lambda claim: claim.size)
+
+    def _unbound(self, task: Task) -> list[Claim]:
+        usable = {mount.claim for mount in task.mounts if not self._inventory.flaw(mount, task.uid)}
+        return [claim for claim in self._claims_of(task) if claim.key in usable and not claim.bound]
 
     def _in_use(self, claim: Claim) -> bool:
         """A pod whose node is gone does not count."""

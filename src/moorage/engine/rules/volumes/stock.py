@@ -113,6 +113,13 @@ class Stock:
         self._locate_all()
         return _pick(wants, self._shelves_at[row])
 
+    def labels_read(self, storage_class: str) -> set[str]:
+        """The node labels that decide where the volumes of this class can be used."""
+        places = (
+            place for place, shelf in self._shelves.items() if shelf.volumes and place[0] == storage_class
+        )
+        return {wanted.key for _, affinity in places for term in affinity or () for wanted in term.labels}
+
     def _blank_answer(self, wants: tuple[Want, ...]) -> _Answer:
         return _Answer(np.zeros((len(wants), len(self._version)), np.bool_))
 
