@@ -37,10 +37,21 @@ class Attempts:
             (member,) = job.pending.values()
             seat = self._placer.place(member)
             return Outcome((seat,)) if seat else Outcome((), (Failure((member,)),))
+        first = self._search(job, smallest=False)
+        if not first.failures or self._gangs.satisfied(job):
+            return first
+        # A large pod that fits may have left no room for the rest of the minimum, where small ones would.
+        smallest = self._gangs.select(job, {}, smallest=True)
+        if any(failure.members == smallest for failure in first.failures):
+            return first
+        second = self._search(job, smallest=True)
+        return second if second.seats else Outcome((), [*first.failures, *second.failures])
+
+    def _search(self, job: Job, *, smallest: bool) -> Outcome:
         caps: dict[Shape, int] = {}
         skipped: set[str] = set()
         failures: list[Failure] = []
-        while members := self._gangs.select(job, caps, skipped):
+        while members := self._gangs.select(job, caps, skipped, smallest=smallest):
             if failure := self._try(job, members, caps, skipped):
                 failures.append(failure)
             else:

@@ -13,10 +13,18 @@ from moorage.engine.shapes import Shape
 class Draft:
     """Counts each picked pod into the roster as if it were seated, and out again before it answers."""
 
-    def __init__(self, roster: Roster, caps: Mapping[Shape, int], skipped: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        roster: Roster,
+        caps: Mapping[Shape, int],
+        skipped: Container[str] = (),
+        *,
+        smallest: bool = False,
+    ) -> None:
         self._roster = roster
         self._caps = caps
         self._skipped = skipped
+        self._smallest = smallest
         self._picked: list[Member] = []
         self._used: Counter[Shape] = Counter()
 
@@ -87,7 +95,8 @@ class Draft:
 
     def _pick(self, unit: Unit, role: str | None) -> bool:
         best = None
-        for index in range(unit.line_cursor, len(unit.lines)):
+        indices = range(unit.line_cursor, len(unit.lines))
+        for index in reversed(indices) if self._smallest else indices:
             line = unit.lines[index]
             if best and line.shape.size != best.shape.size:
                 break

@@ -49,20 +49,23 @@ class Gangs:
             return None
         roster = self._roster(job)
         for unit in roster.unit_of(member).upwards():
-            if unit.parent and not Draft(roster, {}).can_meet(unit):
-                return _unit_lack(roster, unit)
+            if unit.parent and unit not in roster.lacks:
+                roster.lacks[unit] = None if Draft(roster, {}).can_meet(unit) else _unit_lack(roster, unit)
+            if lack := roster.lacks.get(unit):
+                return lack
         return None
 
     def select(
-        self, job: Job, caps: Mapping[Shape, int], skipped: Container[str] = ()
+        self, job: Job, caps: Mapping[Shape, int], skipped: Container[str] = (), *, smallest: bool = False
     ) -> list[Member] | None:
         """The pods of its next step: what its minimum lacks, else one more pod or one more whole sub-gang.
 
         It takes no more of a shape than its cap, and nothing from the sub-gangs named in `skipped`.
+        Where there is a choice it takes the largest pods, or if asked the smallest.
         """
         if not job.pending:
             return None
-        return Draft(self._roster(job), caps, skipped).next_step()
+        return Draft(self._roster(job), caps, skipped, smallest=smallest).next_step()
 
     def place(
         self, job: Job, members: Sequence[Member], within: Mask | None = None, *, anywhere: bool = False

@@ -29,6 +29,7 @@ class Roster:
         self.root = self.tree.root
         self.role_minimums: Mapping[str, int] = job.group.role_minimums if job.group else {}
         self.roles: Counter[str] = Counter()
+        self.lacks: dict[Unit, str | None] = {}  # of the sub-gangs asked about; seating pods changes none
         self._units: dict[Member, Unit] = {}
         self._counted: set[Member] = set()
         self._places: dict[Member, tuple[Line, int]] = {}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.engine.columns import Ints, Mask
-from moorage.engine.kernels import kernel, subroutine
+from moorage.engine.kernels import kernel, lean_subroutine, subroutine
 
 Scores = NDArray[np.int8]
 
@@ -22,7 +22,7 @@ USABLE, SPARE, TAKEN, PLANES = range(4)  # of `work`; spare is what init contain
 _TRIES = 4096  # sets of one size; never reached with 14 zones or fewer
 
 
-@subroutine
+@lean_subroutine
 def _next_set(zones: int) -> int:
     """The next larger bitmask with as many bits."""
     lowest = zones & -zones
@@ -30,7 +30,7 @@ def _next_set(zones: int) -> int:
     return carried | ((zones ^ carried) // lowest >> 2)
 
 
-@subroutine
+@lean_subroutine
 def _covers(amounts: Ints, ask: Ints, first: int, end: int, zones: int) -> bool:
     for column in range(first, end):
         total, zone = 0, 0
@@ -42,13 +42,13 @@ def _covers(amounts: Ints, ask: Ints, first: int, end: int, zones: int) -> bool:
     return True
 
 
-@subroutine
+@lean_subroutine
 def _provider_end(rules: Ints, column: int) -> int:
     """All kinds of memory give one hint together; every other resource gives its own."""
     return int(max(column + 1, rules[MEMORY_END]))
 
 
-@subroutine
+@lean_subroutine
 def _asks(ask: Ints, first: int, end: int) -> bool:
     total = 0
     for column in range(first, end):
@@ -56,7 +56,7 @@ def _asks(ask: Ints, first: int, end: int) -> bool:
     return total > 0
 
 
-@subroutine
+@lean_subroutine
 def _tied(spare: Ints, rules: Ints, first: int, end: int, ask: Ints) -> int:
     """The zones that a hint must include, since an init container left CPUs or devices there."""
     zones = 0
@@ -67,7 +67,7 @@ def _tied(spare: Ints, rules: Ints, first: int, end: int, ask: Ints) -> int:
     return zones
 
 
-@subroutine
+@lean_subroutine
 def _narrowest(amounts: Ints, count: int, ask: Ints, first: int, end: int, tied: int) -> int:
     """The fewest zones that cover the ask, or 0 if all of them do not."""
     for width in range(1, count + 1):
@@ -81,7 +81,7 @@ def _narrowest(amounts: Ints, count: int, ask: Ints, first: int, end: int, tied:
     return 0
 
 
-@subroutine
+@lean_subroutine
 def _memory_is_open(usable: Ints, count: int, zones: int) -> bool:
     """A zone that holds memory for one set of zones serves no other set."""
     closed = 0
@@ -91,7 +91,7 @@ def _memory_is_open(usable: Ints, count: int, zones: int) -> bool:
     return not closed
 
 
-@subroutine
+@lean_subroutine
 def _preferred(usable: Ints, spare: Ints, sizes: Ints, rules: Ints, ask: Ints) -> int:
     """The lowest set that is a preferred hint of every resource, or 0."""
     count, columns = int(rules[ZONES]), int(rules[COLUMNS])
@@ -169,7 +169,7 @@ def _not_preferred(usable: Ints, spare: Ints, rules: Ints, ask: Ints) -> int:
     return (1 << count) - 1
 
 
-@subroutine
+@lean_subroutine
 def _allocate(work: Ints, rules: Ints, ask: Ints, hint: int, keeps: bool) -> int:
     """Takes what init containers left, then the hint's zones in order, then others. Returns those used."""
     used = hint
@@ -196,7 +196,7 @@ def _allocate(work: Ints, rules: Ints, ask: Ints, hint: int, keeps: bool) -> int
     return used
 
 
-@subroutine
+@lean_subroutine
 def _distance(costs: Ints, count: int, zones: int) -> int:
     total = 0
     for one in range(count):
@@ -205,7 +205,7 @@ def _distance(costs: Ints, count: int, zones: int) -> int:
     return total
 
 
-@subroutine
+@lean_subroutine
 def _width_score(costs: Ints, rules: Ints, used: int) -> tuple[int, bool]:
     """How many zones these are, and whether no set of as many is closer."""
     count, width = int(rules[ZONES]), 0
@@ -221,7 +221,7 @@ def _width_score(costs: Ints, rules: Ints, used: int) -> tuple[int, bool]:
     return width, True
 
 
-@subroutine
+@lean_subroutine
 def _fullness_score(free: Ints, rules: Ints, ask: Ints, scoring: int) -> int:
     """The lowest score above 0 of any zone."""
     lowest = 0

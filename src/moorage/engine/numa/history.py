@@ -10,7 +10,7 @@ from moorage.engine.numa.layout import Layout
 from moorage.engine.numa.readings import read
 from moorage.engine.numa.replay import Replay, Step, bounds, distinct
 from moorage.engine.numa.states import MOST_OUTCOMES
-from moorage.engine.numa.tenants import Reading, Tenant
+from moorage.engine.numa.tenants import Reading, Tenant, correct_places
 from moorage.model.numa import NodeZones
 from moorage.model.tasks import Phase, Task
 
@@ -52,6 +52,9 @@ class History:
         findings = read(self.export, self.layout, self._all(), self._received, now)
         self._readings, self._is_read = findings.readings, True
         self._replays.clear()
+        if len(self._readings) == 1:
+            shown = [tenant for tenant in self._all() if self._readings[0].shows(tenant)]
+            correct_places(shown, self.layout.empty - self.layout.available(self.export))
         self.in_doubt = not findings.proven or len(findings.readings) > 1
         if not self.in_doubt:
             self._accept_common()

@@ -1,4 +1,4 @@
-"""Works out which pods a late export shows: by its fingerprint, else by its totals, else by their age."""
+"""Works out which pods a late export shows: by its fingerprint, else by its amounts, else by their age."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh64_hexdigest, xxh64_intdigest
 
+from moorage.engine.columns import Ints
+from moorage.engine.numa.admission import FIRST_RESOURCE
 from moorage.engine.numa.layout import Layout, is_memory
+from moorage.engine.numa.replay import bounds
 from moorage.engine.numa.tenants import Reading, Tenant
 from moorage.model.numa import NodeZones, Stage
 from moorage.model.tasks import Task
@@ -42,7 +45,8 @@ def read(export: NodeZones, layout: Layout, tenants: Sequence[Tenant], received:
     if len(readings) != 1:
         aligned = [tenant for tenant in tenants if tenant.ask.aligned]
         guesses = readings or list(_guesses(aligned, received))
-        readings = _by_totals(guesses, export, layout, aligned) or readings or _cautious(aligned, received)
+        used = layout.empty - layout.available(export)
+        readings = _by_amounts(guesses, used, aligned) or readings or _cautious(aligned, received)
     readings, review_at = _by_age(readings, now)
     return Findings(readings, proven, review_at)
 
@@ -94,19 +98,29 @@ def _is_exclusive(task: Task, layout: Layout) -> bool:
     )
 
 
-def _by_totals(
-    guesses: list[Reading], export: NodeZones, layout: Layout, aligned: list[Tenant]
+def _by_amounts(guesses: list[Reading], used: Ints, aligned: list[Tenant]) -> list[Reading]:
+    """Those whose pods add up to what is in use, and if any do so zone by zone, only these."""
+    if not aligned:
+        return guesses
+    # Init containers may or may not still hold what they had.
+    asks = [tenant.ask for tenant in aligned]
+    totals = [(ask.amounts[:-1][ask.keeps[:-1]].sum(axis=0), ask.amounts[:-1].sum(axis=0)) for ask in asks]
+    guesses = _adding_up(guesses, used.sum(axis=0), aligned, totals)
+    if len(guesses) < 2:
+        return guesses
+    by_zone = [
+        bounds(tenant.places or [0 * used, np.broadcast_to(most, used.shape)])
+        for tenant, (_, most) in zip(aligned, totals, strict=True)
+    ]
+    return _adding_up(guesses, used, aligned, by_zone) or guesses
+
+
+def _adding_up(
+    guesses: list[Reading], used: Ints, aligned: list[Tenant], ranges: Sequence[Sequence[Ints]]
 ) -> list[Reading]:
-    """Those whose pods add up to what is in use. Init containers may or may not still hold what they had."""
-    used = (layout.empty - layout.available(export)).sum(axis=0)
-    shape = len(aligned), len(used)
-    least = np.array([t.ask.amounts[:-1][t.ask.keeps[:-1]].sum(axis=0) for t in aligned], float).reshape(
-        shape
-    )
-    most = np.array([t.ask.amounts[:-1].sum(axis=0) for t in aligned], float).reshape(shape)
-    shown = np.array([[guess.shows(tenant) for tenant in aligned] for guess in guesses], float)
-    shown = shown.reshape(len(guesses), len(aligned))
-    fits = ((shown @ least <= used) & (used <= shown @ most)).all(axis=1)
+    shown = np.array([[guess.shows(tenant) for tenant in aligned] for guess in guesses], np.float64)
+    least, most = np.tensordot(shown, np.array(ranges, np.float64), 1).swapaxes(0, 1)
+    fits = ((least <= used) & (used <= most))[..., FIRST_RESOURCE:].reshape(len(guesses), -1).all(axis=1)
     return [guess for guess, fit in zip(guesses, fits, strict=True) if fit]
 
 

@@ -67,10 +67,11 @@ class Replay:
         layout, tenant = self._layout, step.tenant
         worlds, places = [], []
         for free, early in self.raced(before.worlds, step.racing):
-            # A record of more than a zone has is wrong, and changes nothing: the pod's zones are predicted.
-            trusted = tenant.recorded and (tenant.places[0] <= free).all()
-            places.append(tenant.places[0] if trusted else layout.take(free, tenant.ask)[1])
-            worlds.append(World(free - places[-1], early))
+            # A record is only what was predicted then. One of more than a zone has is wrong, and takes nothing.
+            here = [place for place in tenant.places if tenant.recorded and (place <= free).all()]
+            here.append(layout.take(free, tenant.ask)[1])
+            places += here
+            worlds += [World(free - place, early) for place in here]
         return _Stage(step, _distinct(worlds), before.occupants + 1, distinct(places))
 
     def _leave(self, before: _Stage, step: Step) -> _Stage:

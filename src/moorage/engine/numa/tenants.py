@@ -1,7 +1,10 @@
 """A pod's stay on a node that has zones."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from moorage.engine.columns import Ints
 from moorage.engine.jobs import Seat
@@ -46,3 +49,14 @@ class Reading(NamedTuple):
 
     def shows(self, tenant: Tenant) -> bool:
         return (tenant.arrived is None or tenant in self.arrivals) and tenant not in self.departures
+
+
+def correct_places(shown: Sequence[Tenant], used: Ints) -> None:
+    """Drops the places that an export contradicts, since a departure can make the kubelet choose otherwise."""
+    surely = {tenant: np.min(tenant.places, axis=0) for tenant in shown if tenant.places}
+    total = sum(surely.values(), np.zeros_like(used))
+    # A resource that the export does not count down, such as memory with no manager, proves nothing.
+    counted = total.sum(axis=0) <= used.sum(axis=0)
+    for tenant, own in surely.items():
+        room = np.maximum(used - total + own, 0)
+        tenant.places = [place for place in tenant.places if (place <= room)[:, counted].all()]

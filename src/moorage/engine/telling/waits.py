@@ -11,7 +11,7 @@ from moorage.engine.lines import Line, Verdicts
 from moorage.engine.obstacles import obstacle_of
 from moorage.engine.parts import Parts
 from moorage.engine.telling.diagnosis import Diagnosis
-from moorage.engine.telling.words import counted
+from moorage.engine.words import counted
 from moorage.model.reasons import Reason, Verdict
 
 IN_TURN: Verdicts = {None: Verdict(Reason.RESERVED, "it would fit, and waits for its turn")}
@@ -33,7 +33,14 @@ class Waits:
         line.verdicts_stale = False
         return self.diagnosis.of(line.head[6])
 
-    def estimate(self) -> list[Job]:
+    def afresh(self, job: Job) -> dict[Member, Verdict]:
+        """For one job, whether or not its line was diagnosed."""
+        if job.line is not None:
+            job.line.verdicts = self.diagnose(job.line) or IN_TURN
+            self.estimate(also=job)
+        return dict(self.of(job))
+
+    def estimate(self, also: Job | None = None) -> list[Job]:
         """Estimates afresh, for lines that are diagnosed. Returns the jobs whose estimate changed."""
         estimator, before = self._parts.calendar.estimator, self.estimates
         lines = [
@@ -44,7 +51,11 @@ class Waits:
         count = estimator.affordable() if lines else 0
         first = nsmallest(count, lines, key=lambda line: line.head)
         entries = nsmallest(count, (line.entry_of(job) for line in first for job in line.first(count)))
-        self.estimates = estimator.estimate([entry[6] for entry in entries])
+        jobs = [entry[6] for entry in entries]
+        self.estimates = estimator.estimate(jobs)
+        if also is not None and also.line in lines and also not in jobs:
+            # Without the jobs in between, a time would be a guess; that it never fits is not.
+            self.estimates[also] = Estimate(never_fits=estimator.never_fits(also))
         return [job for job in {*before, *self.estimates} if before.get(job) != self.estimates.get(job)]
 
     def of(self, job: Job) -> Iterator[tuple[Member, Verdict]]:
@@ -65,8 +76,8 @@ class Waits:
             if key in job.pending:
                 verdict = (
                     obstacle
-                    or verdicts.get(None)
                     or self._stranded(job, member)
+                    or verdicts.get(None)
                     or verdicts.get(member.shape)
                 )
             elif seat is not None:
