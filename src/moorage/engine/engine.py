@@ -9,13 +9,14 @@ from moorage.engine.kernels import compile_kernels
 from moorage.engine.parts import Parts
 from moorage.engine.recount import recount
 from moorage.engine.scheduler import Scheduler
+from moorage.engine.telling.explanation import explain
 from moorage.engine.telling.nodes import gpu_totals, node_statuses
 from moorage.engine.telling.teller import Teller
 from moorage.engine.upkeep import Upkeep
 from moorage.model.decisions import Decision
 from moorage.model.events import Event
 from moorage.model.settings import Settings
-from moorage.model.statuses import GpuTotals, NodeStatus, Report, Status
+from moorage.model.statuses import Explanation, GpuTotals, NodeStatus, Report, Status
 
 _WORTH_COMPILING = 20_000  # rows times events so far; below it, loading Numba takes longer than the work
 
@@ -82,11 +83,20 @@ class Engine:
     def report(self) -> Report:
         return self._teller.report()
 
+    def explain(self, key: str) -> Explanation | None:
+        """For a pod or group; None if there is none with that key."""
+        return explain(self._parts, self._teller.waits, key)
+
     def nodes(self) -> list[NodeStatus]:
         return node_statuses(self._parts.cluster)
 
     def gpu_totals(self) -> GpuTotals:
         return gpu_totals(self._parts.cluster)
+
+    def leaving(self) -> list[str]:
+        """The keys of the pods that are terminating or evicted, and of the card holders that go with them."""
+        seats = self._parts.cluster.seats()
+        return sorted(seat.member.task.key for seat in seats if seat.tenancy is Tenancy.LEAVING)
 
     def overcommits(self, key: str) -> bool:
         """Whether the pod's node has given out more than it has, of something that this pod takes."""

@@ -121,6 +121,7 @@ class Intake:
             seat = member.seat
             parts.roster.update_task(member, task)
             if task.finished:
+                parts.solver.forget(member)
                 self._bury(seat)
         if member.seat is None:
             if task.nominated_node and task.key in member.job.pending:
@@ -140,10 +141,8 @@ class Intake:
             parts.roster.unseat(member)
             self._upkeep.pause(member, node, event.retry_after)
         elif isinstance(event, EvictionRefused) and seat.tenancy is Tenancy.LEAVING and task.deleted is None:
-            parts.solver.forget(member)
             parts.roster.set_tenancy(member, Tenancy.BOUND)
-            if event.at_fault:
-                parts.solver.refused(member)
+            parts.solver.refused(member, at_fault=event.at_fault)
 
     def _remove(self, member: Member, *, gone: bool) -> None:
         seat = member.seat

@@ -80,14 +80,6 @@ class Member:
         task = self.task
         return task.started if task.started is not None else now if task.scheduled is None else task.scheduled
 
-    def bind_time(self, now: float) -> float:
-        return self.start_time(now) if self.task.scheduled is None else self.task.scheduled
-
-    @property
-    def cooldown(self) -> float:
-        own, group = self.task.tenure.cooldown, self.job.group
-        return (group.tenure.cooldown if own is None and group else own) or 0.0
-
     def end_time(self, now: float) -> float:
         """Infinity where it states no run time."""
         return math.inf if self.run_time is None else self.start_time(now) + self.run_time

@@ -36,6 +36,9 @@ class Nominations:
         """The seats are occupied, and their members still pending."""
         for seat in seats:
             self._roster.commit(seat, Tenancy.NOMINATED)
+        for member in _holders(awaited, Tenancy.BOUND):  # they are removed once their last sharer is gone
+            self._roster.set_tenancy(member, Tenancy.LEAVING)
+            self._solver.leaving(member)
         self.by_job.setdefault(job, []).append(Nomination([seat.member for seat in seats], awaited))
         self.alarm = min([self.alarm, *map(self._solver.stuck_at, awaited)])
 
@@ -74,6 +77,11 @@ class Nominations:
             broken = next((i for i, each in enumerate(nominations) if not self._holds(job, each)), None)
             if broken is not None:
                 members = [member for each in nominations[broken:] for member in each.members]
+                for member in _holders(
+                    [m for each in nominations[broken:] for m in each.awaited], Tenancy.LEAVING
+                ):
+                    self._roster.set_tenancy(member, Tenancy.BOUND)
+                    self._solver.forget(member)
                 del nominations[broken:]
                 yield job, members, False
             if not nominations:
@@ -151,3 +159,15 @@ class Nominations:
 
     def _seat_elsewhere(self, job: Job, members: list[Member]) -> bool:
         return not self._gangs.place(job, members) and not breach(self._cluster.queues, job, members)
+
+
+def _holders(members: Sequence[Member], tenancy: Tenancy) -> list[Member]:
+    """The card holders among them that nobody has deleted yet."""
+    return [
+        member
+        for member in dict.fromkeys(members)
+        if member.task.holds_card
+        and member.task.deleted is None
+        and member.seat
+        and member.seat.tenancy is tenancy
+    ]

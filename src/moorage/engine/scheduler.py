@@ -240,13 +240,14 @@ class Scheduler:
 
     def _carry_out(self, job: Job, plan: Plan) -> None:
         self._spent += _SEARCH_COST
-        self._evict(plan.victims, job.reservation.key if job.reservation else job.key)
+        self._evict(plan.victims, job)
         for seat in plan.seats:
             self._cluster.occupy(seat)
         self._nominate(job, plan.seats, [*plan.awaited, *(seat.member for seat, _ in plan.victims)])
 
-    def _evict(self, victims: Sequence[tuple[Seat, EvictionReason]], beneficiary: str | None) -> None:
+    def _evict(self, victims: Sequence[tuple[Seat, EvictionReason]], beneficiary: Job | None) -> None:
+        name = beneficiary and (beneficiary.reservation or beneficiary).key
         for seat, reason in victims:
             self._parts.roster.set_tenancy(seat.member, Tenancy.LEAVING)
-            self._parts.solver.evicting(seat.member)
-            self._decisions.append(Evict(seat.member.task, reason, beneficiary))
+            self._parts.solver.evicting(seat.member, beneficiary)
+            self._decisions.append(Evict(seat.member.task, reason, name))

@@ -60,7 +60,6 @@ class Planner:
         """Decides until nothing changes. Evicted and terminating pods go whenever the engine is quiet."""
         placements: dict[str, Placement] = {}
         evictions: dict[str, Evict] = {}
-        leaving = [key for key, task in self.tasks.items() if task.deleted is not None]
         events: list[Event] = []
         while True:
             for decision in self.engine.step(events, self.now):
@@ -68,12 +67,11 @@ class Planner:
                     placements.update((each.task.key, each) for each in decision.placements)
                 elif isinstance(decision, Evict):
                     evictions[decision.task.key] = decision
-                    leaving.append(decision.task.key)
             events = []
             if not self.engine.busy:
-                if not leaving:
+                events = [Gone(Task, key) for key in self.engine.leaving()]
+                if not events:
                     break
-                events, leaving = [Gone(Task, key) for key in leaving], []
         return Plan(
             tuple(placements[key] for key in sorted(placements)),
             tuple(evictions[key] for key in sorted(evictions)),

@@ -12,7 +12,7 @@ from moorage.engine.calendar.lending import Holder
 from moorage.engine.cluster import Cluster
 from moorage.engine.eviction.solver import Solver
 from moorage.engine.gangs.gangs import Gangs
-from moorage.engine.jobs import Job, Member
+from moorage.engine.jobs import Job
 
 _SEATS_SEARCHED = 150_000
 _FEWEST_JOBS, _MOST_JOBS = 3, 64
@@ -56,12 +56,13 @@ class Estimator:
                 # Room that is said to be free now, for a job that waits, is room that it cannot get at.
                 estimates[job] = Estimate(forecast.start if now < forecast.start < math.inf else None)
                 promises.append(Promise(forecast.seats, forecast.end))
-            elif self._never_fits(job, members):
+            elif self.never_fits(job):
                 estimates[job] = Estimate(never_fits=True)
         return estimates
 
-    def _never_fits(self, job: Job, members: Sequence[Member]) -> bool:
+    def never_fits(self, job: Job) -> bool:
         """Not even on the empty cluster, and it has no smaller pods to meet its minimum with."""
+        members = self._gangs.select(job, {}) or []
         if len(members) < len(job.pending) and len({member.shape for member in job.pending.values()}) > 1:
             return False
         table = self._cluster.table()

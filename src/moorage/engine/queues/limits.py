@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
-from math import ceil
 from typing import NamedTuple
 
 from moorage.engine.jobs import Job, Member
 from moorage.engine.queues.accounts import Account, Tally, add, less, total
 from moorage.engine.queues.tree import Queues
 from moorage.engine.shapes import Amount
+from moorage.engine.words import amount_of
 from moorage.model.gpus import GPU
 from moorage.model.settings import Borrowing
-from moorage.resources import Resources
 from moorage.resources.names import CPU, MEMORY
 
 
@@ -29,7 +28,7 @@ class Breach(NamedTuple):
     left: Amount  # before the ask; negative if the account is already past its bound
 
     def __str__(self) -> str:
-        asked, left = (_quantity(self.resource, amount) for amount in (self.asked, max(self.left, 0)))
+        asked, left = (amount_of(self.resource, amount) for amount in (self.asked, max(self.left, 0)))
         where = {
             Bound.LIMIT: f"under the limit of queue {self.account.name}",
             Bound.QUOTA: f"in the quota of queue {self.account.name} for work that is not preemptible",
@@ -130,7 +129,3 @@ def _unused(account: Account, resource: str, later: bool) -> Amount:
     used = account.allocated.get(resource, 0) - (account.leaving.get(resource, 0) if later else 0)
     below = sum(_unused(child, resource, later) for child in account.children)
     return max(account.guarantee[resource] - used, below)
-
-
-def _quantity(resource: str, amount: Amount) -> str:
-    return str(Resources.from_nanos({resource: ceil(amount)})[resource])

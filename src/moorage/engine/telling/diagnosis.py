@@ -8,7 +8,7 @@ from moorage.engine.jobs import Job, Member, Tenancy
 from moorage.engine.lines import Verdicts
 from moorage.engine.parts import Parts
 from moorage.engine.queues.limits import Bound
-from moorage.engine.telling.words import describe_ask, describe_refusals
+from moorage.engine.words import describe_ask, describe_refusals
 from moorage.model.reasons import Reason, Refusal, Rule, Verdict
 
 _ABOUT_ROOM = (Rule.ROOM, Rule.NUMA, Rule.HELD)

@@ -2,14 +2,28 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from math import ceil
 
-from moorage.engine.shapes import Shape
+from moorage.engine.shapes import Amount, Shape
 from moorage.model.reasons import Refusal
+from moorage.resources import NANO, Resources
 from moorage.resources.names import PODS
 
 
 def counted(number: int | Fraction, noun: str) -> str:
     return f"{float(number):g} {noun}{'' if number == 1 else 's'}"
+
+
+def amount_of(resource: str, nanos: Amount) -> str:
+    """Devices go as decimals, since few read `1500m` as one and a half GPUs."""
+    if "/" in resource:
+        return f"{round(float(nanos / NANO), 3):.12g}"
+    return str(Resources.from_nanos({resource: ceil(nanos)})[resource])
+
+
+def describe_duration(seconds: int) -> str:
+    hours, minutes = divmod(seconds // 60, 60)
+    return f"{hours}h" * bool(hours) + f"{minutes}m" * bool(minutes or not hours)
 
 
 def describe_ask(shape: Shape) -> str:

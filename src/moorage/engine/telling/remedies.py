@@ -1,0 +1,226 @@
+"""Changes that would let a waiting job start now. None is offered unless a trial shows that it works."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorage.engine.attempts import Failure
+from moorage.engine.jobs import Job, Member
+from moorage.engine.parts import Parts
+from moorage.engine.queues.limits import Bound, Breach
+from moorage.engine.telling.relaxations import relaxations
+from moorage.engine.telling.what_if import WhatIf, largest
+from moorage.engine.words import amount_of, counted, describe_duration
+from moorage.model.network import NetworkLimit
+from moorage.model.reasons import Reason, Verdict
+from moorage.model.tasks import Task
+from moorage.resources import NANO, Resources
+from moorage.resources.names import CPU, PODS
+
+_MOST_SHOWN = 4
+_MOST_PRIORITIES_TRIED = 4
+_GIBIBYTE = 2**30 * NANO
+
+
+class _Remedy(NamedTuple):
+    size: float  # from 0, for giving up nothing, to 1
+    text: str
+
+
+class Remedies:
+    def __init__(self, parts: Parts, job: Job) -> None:
+        self._parts = parts
+        self._job = job
+        self._what_if = WhatIf(parts, job)
+
+    def find(self, verdict: Verdict, failure: Failure | None) -> tuple[str, ...]:
+        """The smallest changes first."""
+        found = list(self._past_obstacle(verdict))
+        if failure is not None:
+            found += self._fewer_pods(failure.members)
+            found += self._smaller_requests(failure.members)
+            found += self._looser_rules(failure.members)
+            found += self._as_a_guest()
+            found += self._wider_network()
+            found += self._higher_priority()
+            found += self._larger_bound(failure.breach) if failure.breach else ()
+        return tuple(f"it would start now {remedy.text}" for remedy in sorted(found)[:_MOST_SHOWN])
+
+    def _past_obstacle(self, verdict: Verdict) -> Iterator[_Remedy]:
+        job, what_if = self._job, self._what_if
+        if verdict.reason is Reason.GATED and what_if.starts_with_tasks(_ungated):
+            yield _Remedy(0, "without its scheduling gates")
+        if verdict.reason is Reason.GANG_INCOMPLETE and job.group and job.pending:
+            pods = len(job.pending) + len(job.seated) + len(job.succeeded)
+            if what_if.starts_with_group(replace(job.group, min_member=pods)):
+                yield _Remedy(0, f"with a minimum of {counted(pods, 'pod')}")
+        if verdict.reason is Reason.QUEUE_UNAVAILABLE:
+            for level in job.account.path if job.account else ():
+                if what_if.starts_with_queue(level, replace(level.queue, open=True)):
+                    yield _Remedy(0, f"if queue {level.name} were open")
+            default = self._parts.cluster.settings.default_queue
+            if self._starts_with(lambda task: replace(task, queue=default), queue=default):
+                yield _Remedy(0.5, f"in queue {default}")
+
+    def _fewer_pods(self, members: Sequence[Member]) -> Iterator[_Remedy]:
+        group = self._job.group
+        if group is None or self._parts.gangs.satisfied(self._job):
+            return
+
+        def works(minimum: int) -> bool:
+            roles = {role: 1 for role, least in group.role_minimums.items() if least}
+            parts = tuple(replace(part, min_member=min(part.min_member, 1)) for part in group.parts)
+            smaller = replace(group, min_member=have + minimum, role_minimums=roles, parts=parts)
+            return self._what_if.starts_with_group(smaller)
+
+        have = len(self._job.seated) + len(self._job.succeeded)
+        if fitting := largest(len(members), works):
+            needed = have + len(members)
+            yield _Remedy(
+                1 - (have + fitting) / needed, f"with {counted(have + fitting, 'pod')} instead of {needed}"
+            )
+
+    def _smaller_requests(self, members: Sequence[Member]) -> Iterator[_Remedy]:
+        asked = Resources()
+        for member in members:
+            asked = asked.maximum(member.shape.request)
+        each = " each" if len(members) > 1 else ""
+        for name, nanos in asked.nanos.items():
+            step = _step_of(name, nanos)
+            if name != PODS and (steps := self._most_of(name, math.ceil(nanos / step), step)):
+                less, more = amount_of(name, steps * step), amount_of(name, nanos)
+                yield _Remedy(1 - steps * step / nanos, f"with {less} {name}{each} instead of {more}")
+        fractions = [share.fraction for member in members if (share := member.shape.share) and share.fraction]
+        if fractions and (percent := self._largest_share(math.ceil(max(fractions) * 100))):
+            yield _Remedy(1 - percent / 100 / max(fractions), f"with {percent / 100:g} of a GPU{each}")
+
+    def _most_of(self, name: str, below: int, step: int) -> int:
+        def capped(task: Task, nanos: int) -> Task:
+            needs = task.needs
+            numa = needs.numa and replace(
+                needs.numa,
+                containers=tuple(
+                    replace(c, aligned=_capped(c.aligned, name, nanos)) for c in needs.numa.containers
+                ),
+            )
+            return replace(task, needs=replace(needs, request=_capped(needs.request, name, nanos), numa=numa))
+
+        return largest(
+            below, lambda steps: self._what_if.starts_with_tasks(lambda task: capped(task, steps * step))
+        )
+
+    def _largest_share(self, below: int) -> int:
+        def capped(task: Task, percent: int) -> Task:
+            share = task.needs.share
+            if share is None or share.fraction is None:
+                return task
+            smaller = replace(share, fraction=min(share.fraction, Fraction(percent, 100)))
+            return replace(task, needs=replace(task.needs, share=smaller))
+
+        return largest(
+            below, lambda percent: self._what_if.starts_with_tasks(lambda task: capped(task, percent))
+        )
+
+    def _looser_rules(self, members: Sequence[Member]) -> Iterator[_Remedy]:
+        stated = {member.task.needs for member in members}
+        for text, loosen in relaxations(stated, self._parts.cluster.columns.nodes):
+            if self._what_if.starts_with_tasks(lambda task: replace(task, needs=loosen(task.needs))):  # noqa: B023
+                yield _Remedy(0.4, text)
+
+    def _as_a_guest(self) -> Iterator[_Remedy]:
+        def starts(**tenure: object) -> bool:
+            return self._what_if.starts_with_tasks(
+                lambda task: replace(task, tenure=replace(task.tenure, **tenure))
+            )
+
+        now = self._parts.cluster.now
+        gaps = {
+            hold.start - now for hold in self._parts.calendar.holds.by_job.values() if hold.start < math.inf
+        }
+        for minutes in sorted({int(gap // 60) for gap in gaps if gap >= 60}, reverse=True):
+            if starts(run_time=minutes * 60):
+                yield _Remedy(0.2, f"if it stated a run time of {describe_duration(minutes * 60)} or less")
+                break
+        if starts(preemptible=True):
+            yield _Remedy(0.3, "if it were preemptible")
+        elif self._parts.timeshare.active and starts(revocable=True):
+            yield _Remedy(0.3, "if it might use time-shared nodes")
+
+    def _wider_network(self) -> Iterator[_Remedy]:
+        group = self._job.group
+        if group is None or not self._parts.gangs.has_limits(self._job):
+            return
+        soft = replace(
+            group,
+            network=_softened(group.network),
+            parts=tuple(replace(part, network=_softened(part.network)) for part in group.parts),
+            part_policies=tuple(
+                replace(each, network=_softened(each.network)) for each in group.part_policies
+            ),
+        )
+        if self._what_if.starts_with_group(soft):
+            yield _Remedy(0.2, "if its network limit were a preference")
+
+    def _higher_priority(self) -> Iterator[_Remedy]:
+        job = self._job
+        rivals = job.account.jobs if job.account and job.account.preemptible else ()
+        levels = sorted(
+            {other.priority + 1 for other in rivals if other.seated and other.priority >= job.priority}
+        )
+        for priority in levels[:_MOST_PRIORITIES_TRIED]:
+            raised = self._what_if.tasks(lambda task: replace(task, priority=priority))  # noqa: B023
+            with self._what_if.group(replace(job.group, priority=priority)) if job.group else raised:
+                victims = self._what_if.victims()
+            if victims:
+                yield _Remedy(0.9, f"at priority {priority}, by evicting {counted(victims, 'pod')}")
+                return
+
+    def _larger_bound(self, breach: Breach) -> Iterator[_Remedy]:
+        account, name = breach.account, breach.resource
+        if breach.bound is Bound.GUARANTEES:
+            return
+        field = "limit" if breach.bound is Bound.LIMIT else "quota"
+        before: Resources = getattr(account.queue, field)
+        enough = math.ceil(before.nanos.get(name, 0) + breach.asked - breach.left)
+        raised = replace(account.queue, **{field: Resources.from_nanos({**before.nanos, name: enough})})
+        if self._what_if.starts_with_queue(account, raised):
+            yield _Remedy(
+                0.6, f"if the {field} of queue {account.name} were {amount_of(name, enough)} {name}"
+            )
+
+    def _starts_with(self, edit: Callable[[Task], Task], **group_fields: object) -> bool:
+        """The group's word counts where there is one."""
+        group = self._job.group
+        if group is None:
+            return self._what_if.starts_with_tasks(edit)
+        return self._what_if.starts_with_group(replace(group, **group_fields))
+
+
+def _ungated(task: Task) -> Task:
+    return replace(task, obstacle=None) if task.obstacle and task.obstacle.reason is Reason.GATED else task
+
+
+def _capped(resources: Resources, name: str, nanos: int) -> Resources:
+    if resources.nanos.get(name, 0) <= nanos:
+        return resources
+    return Resources.from_nanos({**resources.nanos, name: nanos})
+
+
+def _step_of(name: str, nanos: int) -> int:
+    """The unit that a person would round a suggestion to."""
+    if name == CPU:
+        return NANO if nanos > 4 * NANO else NANO // 10
+    if "/" in name:
+        return NANO
+    return _GIBIBYTE if nanos > 4 * _GIBIBYTE else _GIBIBYTE // 1024
+
+
+def _softened(limit: NetworkLimit | None) -> NetworkLimit | None:
+    if limit is None or limit.required is None:
+        return limit
+    return replace(
+        limit, required=None, preferred=limit.required if limit.preferred is None else limit.preferred
+    )

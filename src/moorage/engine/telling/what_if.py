@@ -1,0 +1,80 @@
+"""Tries a waiting job as it would be after some change, and puts everything back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from moorage.engine.jobs import Job
+from moorage.engine.obstacles import obstacle_of
+from moorage.engine.parts import Parts
+from moorage.engine.queues.accounts import Account
+from moorage.model.groups import Group
+from moorage.model.queues import Queue
+from moorage.model.tasks import Task
+
+
+class WhatIf:
+    def __init__(self, parts: Parts, job: Job) -> None:
+        self._parts = parts
+        self._job = job
+
+    def starts(self) -> bool:
+        """Whether the job, as it now stands, would get its next step in room that is free."""
+        parts, job = self._parts, self._job
+        if not job.pending or obstacle_of(job, parts.gangs, parts.cluster.queues):
+            return False
+        with parts.cluster.trial():
+            return bool(parts.attempts.attempt(job).seats)
+
+    def victims(self) -> int:
+        """How many pods it would evict in order to start; 0 if it could not."""
+        members = self._parts.gangs.select(self._job, {})
+        plan = self._parts.solver.plan(self._job, members) if members else None
+        return len(plan.victims) if plan else 0
+
+    def starts_with_tasks(self, edit: Callable[[Task], Task]) -> bool:
+        with self.tasks(edit):
+            return self.starts()
+
+    def starts_with_group(self, group: Group) -> bool:
+        with self.group(group):
+            return self.starts()
+
+    def starts_with_queue(self, account: Account, queue: Queue) -> bool:
+        before, account.queue = account.queue, queue
+        try:
+            return self.starts()
+        finally:
+            account.queue = before
+
+    @contextmanager
+    def tasks(self, edit: Callable[[Task], Task]) -> Iterator[None]:
+        """Edits every pod of the job that waits."""
+        roster = self._parts.roster
+        waiting = {member: member.task for member in self._job.members.values() if member.seat is None}
+        try:
+            for member, task in waiting.items():
+                roster.update_task(member, edit(task))
+            yield
+        finally:
+            for member, task in waiting.items():
+                roster.update_task(member, task)
+
+    @contextmanager
+    def group(self, group: Group) -> Iterator[None]:
+        before = self._job.group
+        try:
+            self._parts.roster.redefine(self._job, group)
+            yield
+        finally:
+            self._parts.roster.redefine(self._job, before)
+
+
+def largest(below: int, works: Callable[[int], bool]) -> int:
+    """The largest number from 1 to just under `below` that works, where all smaller ones do; else 0."""
+    if below < 2 or not works(1):
+        return 0
+    good, bad = 1, below
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if works(middle) else (good, middle)
+    return good
