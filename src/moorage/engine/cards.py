@@ -1,5 +1,6 @@
 """The exact ledger of shared GPU cards. Its state is a function of the nodes and the occupied seats."""
 
+from collections import Counter
 from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
@@ -8,7 +9,7 @@ from itertools import filterfalse, islice
 import numpy as np
 
 from moorage.engine.card_kinds import NO_CARDS, CardKind, amount_of, card_names, kind_of
-from moorage.engine.columns import Columns, Ints
+from moorage.engine.columns import Columns, Ints, in_units
 from moorage.engine.jobs import Seat, Tenancy
 from moorage.engine.shapes import Amount, Charge, Shape
 from moorage.model.gpus import GPU, Protocol, Share
@@ -132,7 +133,7 @@ class Cards:
 
     def problems(self) -> list[Problem]:
         found = [
-            Problem(f"Pod/{seat.member.task.key}", flaw)
+            Problem.about("Pod", seat.member.task.key, flaw)
             for row, deck in self._decks.items()
             for seat in deck.seats
             if self._columns.nodes[row] and (flaw := _flaw_of(seat, self.kind_on(row)))
@@ -140,25 +141,27 @@ class Cards:
         return sorted(found, key=lambda problem: problem.object)
 
     def validate(self, seats: Iterable[Seat]) -> None:
-        """Checks the ledger against one made afresh."""
+        """Checks the ledger, and the columns' count of whole cards, against a recount."""
         decks: dict[int, _Deck] = {}
+        taken: Counter[int] = Counter()
         for seat in seats:
+            kind = self.kind_on(seat.row)
+            taken[seat.row] += dict(seat.member.shape.amounts).get(kind.resource, 0)
             if seat.member.shape.share or seat.member.task.holds_card:
-                deck = decks.setdefault(seat.row, _Deck())
-                deck.seats.add(seat)
-                _enter(deck, seat, self.kind_on(seat.row), 1)
+                decks.setdefault(seat.row, _Deck()).seats.add(seat)
+                _enter(decks[seat.row], seat, kind, 1)
         assert decks.keys() == self._decks.keys(), "the rows with shared cards differ from a recount"
-        assert set(np.flatnonzero(self.opened).tolist()) <= decks.keys(), "a row with no sharer lists cards"
-        for row, deck in decks.items():
-            kept, (joinable, taken) = self._decks[row], _survey(deck, self.kind_on(row))
-            assert (kept.seats, kept.joinable, kept.taken) == (deck.seats, joinable, taken), (
-                f"cards of row {row}"
+        for row, node in enumerate(self._columns.nodes[: len(self.kind)]):
+            kind, kept, deck = kind_of(node), self._decks.get(row) or _Deck(), decks.get(row) or _Deck()
+            joinable, in_use = _survey(deck, kind)
+            whole = (
+                (dict(in_units(node.allocatable)).get(kind.resource, 0) if node else 0) - taken[row] - in_use
             )
-            assert self.left[row, : self.opened[row]].tolist() == [left for left, _ in joinable]
-
-    def taken(self, row: int) -> tuple[tuple[str, int], ...]:
-        """What the row's sharers take from the columns, beyond their own requests."""
-        return ((self.kind_on(row).resource, self._decks[row].taken),) if row in self._decks else ()
+            assert (self.kind_on(row), kept.seats, kept.joinable) == (kind, deck.seats, joinable), (
+                f"row {row}"
+            )
+            assert self.left[row, : self.opened[row]].tolist() == [left for left, _ in joinable], f"row {row}"
+            assert self._columns.exact_free(row, kind.resource) == whole, f"whole cards of row {row}"
 
     def _count(self, deck: _Deck, seat: Seat, times: int) -> None:
         row = seat.row

@@ -1,0 +1,66 @@
+"""Nodes and pods with GPUs, as model values."""
+
+from fractions import Fraction
+
+from moorage.engine.engine import Engine
+from moorage.model.decisions import Start
+from moorage.model.gpus import GPU, CardSet, Protocol, Share
+from moorage.model.needs import Needs, NodeNeeds
+from moorage.model.nodes import Node
+from moorage.model.selectors import Selector
+from moorage.model.settings import Policy, Settings
+from moorage.model.tasks import Task
+from moorage.resources import Resources
+
+VOLCANO_CARDS = "volcano.sh/gpu-number"
+
+
+def node(name, gpus, card=None, cpu=64, memory="512Gi", resource=GPU, healthy=None, model=""):
+    """With `healthy`, the indices of its good cards, the node speaks Volcano's protocol."""
+    size = card and Fraction(card)
+    if healthy is None:
+        cards = CardSet(Protocol.KAI, resource, size) if gpus else None
+    else:
+        cards, gpus = CardSet(Protocol.VOLCANO, VOLCANO_CARDS, size, tuple(healthy)), len(healthy)
+    amounts = {"cpu": cpu, "memory": memory, **({cards.resource: gpus} if cards else {})}
+    return Node(name, Resources(amounts), {"model": model}, cards=cards)
+
+
+def pod(name, gpus=0, *, mib=None, devices=1, volcano=False, cpu=0, memory=0, model=None, on=None, **fields):
+    """`gpus` is a number of whole cards, or a share written as text."""
+    share = None
+    if mib or isinstance(gpus, str):
+        protocol = Protocol.VOLCANO if volcano else Protocol.KAI
+        share = Share(protocol, None if mib else Fraction(gpus), mib and Fraction(mib), devices)
+    request = Resources({"pods": 1, "cpu": cpu, "memory": memory, GPU: 0 if share else gpus}).nonzero()
+    needs = Needs(request, share, NodeNeeds(Selector.of({"model": model} if model else {})))
+    return Task(f"ml/{name}", name, "ml", needs, node=on, **fields)
+
+
+def pods(count, *arguments, prefix="p", **options):
+    return [pod(f"{prefix}{number:03}", *arguments, **options) for number in range(count)]
+
+
+class Scene:
+    """An engine, and where it has put each pod."""
+
+    def __init__(self, *events, policy=Policy.DEFAULT):
+        self.engine = Engine(Settings(policy=policy))
+        self.placed = {}
+        self.tell(*events)
+
+    def tell(self, *events):
+        flat = [each for event in events for each in (event if isinstance(event, list) else [event])]
+        for decision in self.engine.step(flat, 0.0):
+            if isinstance(decision, Start):
+                self.placed.update((each.task.name, each) for each in decision.placements)
+        self.engine.validate()
+        return self
+
+    @property
+    def nodes(self):
+        return {name: placement.node for name, placement in self.placed.items()}
+
+    @property
+    def warnings(self):
+        return {problem.object: problem.message for problem in self.engine.report().problems}
