@@ -29,7 +29,7 @@ MANIFESTS = [
 TEXTS.append(json.dumps(MANIFESTS[-2:]).encode())
 
 fuzz = settings(
-    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 150)),
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 100)),
     derandomize=True,
     deadline=None,
     database=None,

@@ -64,6 +64,7 @@ FORMS = {
     "nested lists": as_list([json.loads(as_list(OBJECTS))]),
     "JSON array in UTF-16": json.dumps(OBJECTS, indent="\t").encode("utf-16"),
     "concatenated JSON": "".join(map(json.dumps, OBJECTS)),
+    "JSON after a comment": "# made by a script\n" + "\n".join(map(json.dumps, OBJECTS)),
     "JSON between YAML": json.dumps(OBJECTS[1]) + f"\n---\n{NODE}",
     "typed lists": "\n".join(
         as_list([{k: v for k, v in each.items() if k not in ("kind", "apiVersion")}], each["kind"] + "List")

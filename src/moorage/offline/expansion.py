@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import msgspec
 
 from moorage.errors import InputError
-from moorage.objects.expand.parts import Owner, Part, Replicas, TooManyPods, within_limit
+from moorage.objects.expand.parts import Owner, Part, Replicas
 from moorage.objects.expand.table import WORKLOADS, wants_pods
 from moorage.objects.kinds import KINDS, POD, VOLCANO_GROUP, kind_of
 from moorage.objects.wire.meta import Metadata, Object
 from moorage.offline.inventory import Identity, Inventory, key_of
 from moorage.offline.manifests import Found
 
+MAX_PODS = 500_000
 _NAME_LABELS = {workload.name_label: kind for kind, workload in WORKLOADS.items() if workload.name_label}
 
 
@@ -30,14 +31,13 @@ def expand_workloads(inventory: Inventory) -> None:
         if identity in represented or _without_group(identity) in represented:
             continue
         owner = Owner(found.manifest, group=groups.get(identity, ""))
-        try:
-            parts = _parts(identity, owner)
-            pods = within_limit(pods + sum(part.count for part in parts if isinstance(part, Replicas)))
-        except TooManyPods as error:
-            raise InputError(f"{found.place}: {identity[1]}/{owner.name}: {error}") from None
+        parts, place = _parts(identity, owner), f"{found.place}: {identity[1]}/{owner.name}"
+        pods += sum(part.count for part in parts if isinstance(part, Replicas))
+        if pods > MAX_PODS:
+            raise InputError(f"{place}: workloads expand to {pods:,} pods, past the limit of {MAX_PODS:,}")
         inventory.note(identity, owner.notes)
         if not _pods_are_there(inventory, parts):
-            expansions.append((identity, f"{found.place}: {identity[1]}/{owner.name}", parts))
+            expansions.append((identity, place, parts))
     # Fixed names are taken first, so that it is the arbitrary ones that give way.
     for random_names in (False, True):
         for identity, place, parts in expansions:

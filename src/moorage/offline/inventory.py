@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,8 +24,6 @@ from moorage.offline.sources import read_sources
 W = TypeVar("W", bound=Object)
 Identity = tuple[str, str, str]  # API group, kind, and namespace/name
 
-_KIND_NAMES = sorted({kind.kind for kind in KINDS})
-
 
 class Inventory:
     """An object replaces an earlier one of the same kind and name."""
@@ -42,9 +41,12 @@ class Inventory:
         for source in read_sources(paths):
             self._seen_in_file.clear()
             is_empty = True
-            for found in manifests_in(source):
-                is_empty = False
-                self.add(found)
+            try:
+                for found in manifests_in(source):
+                    is_empty = False
+                    self.add(found)
+            except RecursionError:
+                raise InputError(f"{source.name}: nested deeper than the limit for JSON") from None
             if is_empty:
                 self.empty_files.append(source.name)
 
@@ -100,7 +102,7 @@ class Inventory:
     def _skip(self, found: Found, api_version: str) -> None:
         kind_name, metadata = found.manifest["kind"], found.manifest.get("metadata")
         self.skipped[kind_name] += 1
-        meant = intended(kind_name, _KIND_NAMES)
+        meant = _kind_meant(kind_name)
         if meant is None:
             return
         if not api_version:
@@ -113,6 +115,11 @@ class Inventory:
             name = str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
             message = f"skipped: {api_version} has no {kind_name}; did you mean the {meant} of {versions}?"
             self.note((api_version, kind_name, name), [message])
+
+
+@lru_cache(maxsize=256)
+def _kind_meant(name: str) -> str | None:
+    return intended(name, sorted({kind.kind for kind in KINDS}))
 
 
 def key_of(manifest: dict[str, Any]) -> str:

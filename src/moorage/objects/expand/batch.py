@@ -1,10 +1,10 @@
 """Jobs and JobSets."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 
-import msgspec
-
-from moorage.objects.expand.parts import Count, Fields, Member, Owner, Part, Replicas, Template, within_limit
+from moorage.objects.expand.parts import Count, Fields, Member, Owner, Part, Replicas, Template
 from moorage.objects.text.conform import conform
 
 JOB_SET = "jobset.sigs.k8s.io/"
@@ -44,47 +44,41 @@ class _JobSet(Fields):
 def job(owner: Owner) -> Iterator[Part]:
     spec = owner.spec(_Job)
     status = conform(owner.manifest.get("status") or {}, _JobStatus, [])
-    yield _pods_of(owner, spec, spec.pods(status.succeeded), {})
+    member = partial(_member, owner, spec.completion_mode == "Indexed", {})
+    yield Replicas(owner, spec.template, spec.pods(status.succeeded), member, random_names=True)
 
 
 def job_set(owner: Owner) -> Iterator[Part]:
     spec = owner.spec(_JobSet)
-    if spec.suspend:
-        return
-    for replicated in spec.replicated_jobs:
-        stamp = replicated.template.metadata
+    for replicated in () if spec.suspend else spec.replicated_jobs:
         job_spec = conform(replicated.template.spec, _Job, owner.notes)
-        job_spec = msgspec.structs.replace(job_spec, completion_mode=job_spec.completion_mode or "Indexed")
-        within_limit(replicated.replicas * max(job_spec.pods(), 1))
-        for index in range(replicated.replicas):
-            name = f"{owner.name}-{replicated.name}-{index}"
-            keys = {
-                JOB_SET + "jobset-name": owner.name,
-                JOB_SET + "replicatedjob-name": replicated.name,
-                JOB_SET + "replicatedjob-replicas": str(replicated.replicas),
-                JOB_SET + "job-index": str(index),
-                JOB_SET + "job-key": name,
-            }
-            made = owner.child(
-                "batch/v1",
-                "Job",
-                name,
-                replicated.template.spec,
-                stamp.labels | keys,
-                stamp.annotations | keys,
-            )
-            yield made
-            yield _pods_of(Owner(made), job_spec, job_spec.pods(), keys)
+        member = partial(_job_set_member, owner, replicated, job_spec)
+        yield Replicas(
+            owner, job_spec.template, replicated.replicas * job_spec.pods(), member, random_names=True
+        )
 
 
-def _pods_of(owner: Owner, spec: _Job, count: int, keys: Mapping[str, str]) -> Replicas:
-    """`keys` become both labels and annotations."""
+def _job_set_member(owner: Owner, replicated: _ReplicatedJob, spec: _Job, position: int) -> Member:
+    job_index, index = divmod(position, spec.pods())
+    name, template = f"{owner.name}-{replicated.name}-{job_index}", replicated.template
+    marks = {
+        JOB_SET + "jobset-name": owner.name,
+        JOB_SET + "replicatedjob-name": replicated.name,
+        JOB_SET + "replicatedjob-replicas": str(replicated.replicas),
+        JOB_SET + "job-index": str(job_index),
+        JOB_SET + "job-key": name,
+    }
+    stamp = template.metadata
+    parent = Owner(
+        owner.child("batch/v1", "Job", name, template.spec, stamp.labels | marks, stamp.annotations | marks)
+    )
+    return replace(_member(parent, spec.completion_mode != "NonIndexed", marks, index), parent=parent)
+
+
+def _member(owner: Owner, indexed: bool, marks: Mapping[str, str], index: int) -> Member:
+    """`marks` become both labels and annotations."""
     labels = {"job-name": owner.name, JOB_NAME: owner.name}
     if owner.uid:
         labels["batch.kubernetes.io/controller-uid"] = owner.uid
-
-    def member(index: int) -> Member:
-        both = {**keys, _COMPLETION_INDEX: str(index)} if spec.completion_mode == "Indexed" else keys
-        return Member(f"{owner.name}-{index}", {**labels, **both}, both)
-
-    return Replicas(owner, spec.template, count, member, random_names=True)
+    both = {**marks, _COMPLETION_INDEX: str(index)} if indexed else marks
+    return Member(f"{owner.name}-{index}", {**labels, **both}, both)

@@ -8,16 +8,9 @@ import msgspec
 
 from moorage.objects.text.conform import conform
 
-MAX_PODS = 500_000  # for all the workloads of one input together
-
 Manifest = dict[str, Any]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 T = TypeVar("T")
-
-
-class TooManyPods(Exception):
-    def __init__(self, count: int) -> None:
-        super().__init__(f"{count:,} replicas are past the limit of {MAX_PODS:,} expanded pods in all")
 
 
 class Fields(msgspec.Struct, rename="camel", kw_only=True):
@@ -98,6 +91,7 @@ class Member:
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     claims: Mapping[str, Manifest] = field(default_factory=dict)  # its own claims, by volume name
+    parent: Owner | None = None  # an object between the workload and the pod
 
 
 @dataclass(frozen=True)
@@ -113,9 +107,11 @@ class Replicas:
     def manifests(self) -> Iterator[Manifest]:
         stamp = self.template.metadata
         for member in map(self.member, range(self.count)):
+            if member.parent:
+                yield member.parent.manifest
             yield from member.claims.values()
             claim_names = {volume: claim["metadata"]["name"] for volume, claim in member.claims.items()}
-            yield self.owner.child(
+            yield (member.parent or self.owner).child(
                 "v1",
                 "Pod",
                 member.name,
@@ -126,12 +122,6 @@ class Replicas:
 
 
 Part = Manifest | Replicas
-
-
-def within_limit(count: int) -> int:
-    if count > MAX_PODS:
-        raise TooManyPods(count)
-    return count
 
 
 def mounting(pod_spec: Manifest, claim_names: Mapping[str, str]) -> Manifest:

@@ -9,7 +9,7 @@ import msgspec
 from moorage.errors import InputError
 from moorage.objects.text.document import Document
 
-_skip_gap = re.compile(rb"(?:\s+|---)*+").match
+_skip_gap = re.compile(rb"(?:\s+|---|#[^\n]*)*+").match
 _find_offset = re.compile(r" \(byte (\d+)\)$").search
 _decode = msgspec.json.Decoder(float_hook=str).decode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode

@@ -8,7 +8,7 @@ from moorage.objects.text.document import Document
 from moorage.objects.text.encoding import to_utf8
 from moorage.objects.text.json_stream import MalformedJson, json_documents
 
-_opens_like_json = re.compile(rb'\s*+(?:---\s*+)?(?:\[\s*+)?\{\s*+"').match
+_opens_like_json = re.compile(rb'(?:\s+|---|#[^\n]*)*+(?:\[\s*+)?\{\s*+"').match
 _has_yaml_markers = re.compile(rb"\n(?:---|#)").search
 _find_pasted_space = re.compile(rb"^ *+(?:-|(?:- )?[\w./-]++: ?)?\xc2\xa0", re.MULTILINE).search
 _RETRY_BELOW_BYTES = 1 << 20
