@@ -194,3 +194,19 @@ def test_an_invalid_selector_affects_only_its_own_pod():
     wrong = {"labelSelector": {"matchExpressions": [{"key": "app", "operator": "Like"}]}, "topologyKey": HOST}
     result = plan(node("a"), pod("bad", **away(wrong)), pod("good"))
     assert (result.waiting, result.placed) == ({"bad": "InvalidRequest"}, {"good": "a"})
+
+
+@pytest.mark.parametrize(
+    "running, pending",
+    [(listening(), listening()), ({"labels": W}, away(pod_term("w", ZONE))), (away(pod_term("w", ZONE)), {"labels": W})],
+)
+@pytest.mark.parametrize("leaving", [{"terminating": True}, {"preemptible": True}])
+def test_a_pod_starts_once_the_pod_in_its_way_has_left(running, pending, leaving):
+    result = plan(zoned(a=1), pod("x", on="a", **leaving, **running), pod("p", priority=9, **pending))
+    assert result.placed == {"p": "a"}
+    assert set(result.evicted) == ({"x"} if "preemptible" in leaving else set())
+
+
+def test_spread_does_not_count_a_terminating_pod():
+    running = [pod("x", on="a", labels=W, terminating=True), pod("busy", on="a", cpu=50)]
+    assert plan(zoned(a=1, b=2), running, pod("p", cpu=1, labels=W, **spreading())).placed == {"p": "a"}
