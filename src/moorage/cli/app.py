@@ -32,20 +32,21 @@ def run_command(arguments: Sequence[str] | None = None) -> int:
         _app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments)
     except SystemExit as ended:
         return int(ended.code or 0)
-    except InputError as error:
-        return _fail(error, 2)
-    except (Failure, OSError) as error:
-        return _fail(error, 1)
     except Exception as error:
         if os.environ.get("MOORAGE_TRACEBACK"):
             raise
-        return _fail(f"{type(error).__name__}: {error} (a bug; MOORAGE_TRACEBACK=1 shows where)", 1)
+        return _fail(error)
     return 0
 
 
-def _fail(cause: object, status: int) -> int:
-    print("moorage: error:", "\n".join(map(printable, str(cause).split("\n"))), file=sys.stderr)
-    return status
+def _fail(error: Exception) -> int:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    cause = str(error)
+    if not isinstance(error, InputError | Failure | OSError):
+        cause = f"{type(error).__name__}: {cause} (a bug; MOORAGE_TRACEBACK=1 shows where)"
+    print("moorage: error:", "\n".join(map(printable, cause.split("\n"))), file=sys.stderr)
+    return 2 if isinstance(error, InputError) else 1
 
 
 def _app(names: Iterable[str]) -> typer.Typer:

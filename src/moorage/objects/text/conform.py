@@ -27,7 +27,7 @@ class BadQuantity(Exception):
     """A field that must hold a quantity, and does not."""
 
     def __init__(self, cause: str, *path: str) -> None:
-        self.cause, self.path = cause, list(path)
+        self.cause, self.path = cause, path
 
     def __str__(self) -> str:
         return f"{'.'.join(self.path)}: {self.cause}"
@@ -131,8 +131,7 @@ def _mapping(info: inspect.DictType) -> _Fit:
                 if item is not None or keeps_empty:
                     copy[key] = "" if item is None else fit_value(item, notes)
         except BadQuantity as error:
-            error.path.insert(0, key)
-            raise
+            raise BadQuantity(error.cause, key, *error.path) from None
         return copy
 
     return fit
@@ -159,8 +158,7 @@ def _struct(info: inspect.StructType) -> _Fit:
                         f"the field {key!r:.80} is unknown and has no effect; did you mean {meant!r}?"
                     )
         except BadQuantity as error:
-            error.path.insert(0, key)
-            raise
+            raise BadQuantity(error.cause, key, *error.path) from None
         return copy
 
     return fit
