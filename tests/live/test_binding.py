@@ -72,7 +72,7 @@ def test_a_malformed_object_is_reported_and_a_late_crd_is_picked_up(plane, api, 
     )
     scheduler = start_scheduler()
     eventually(lambda: bound(api) == {"a": "n"} and condition(api, "b").get("reason") == "InvalidRequest")
-    eventually(lambda: "q" in events(api, "Unusable"))
+    eventually(lambda: events(api, "Unusable").keys() == {"q", "b"})
     assert "Queue/q" in scheduler.log()
 
     plane.install_crds([crd for crd in crd_manifests() if crd["metadata"]["name"] == VOLCANO_GROUPS])

@@ -1,7 +1,6 @@
 """The cluster as the watches show it."""
 
 import asyncio
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -21,7 +20,6 @@ from moorage.objects.wire.meta import Metadata, Object, Unreadable
 
 T = TypeVar("T")
 Wire = Object | Unreadable
-log = logging.getLogger(__name__)
 
 # An operator's kind can fail for long, as when its conversion webhook is down. Only its own pods wait.
 OPERATOR_PATIENCE = 10.0
@@ -124,17 +122,10 @@ class Mirror:
             if wire is None:
                 events += self.catalog.remove(kind, key)
             else:
-                events += self._put(kind, identity, wire)
+                events += self.catalog.put(kind, wire)
             for listener in self.on_wire:
                 listener(kind, key, wire)
         self.publish(events)
-
-    def _put(self, kind: Kind, identity: Identity, wire: Wire) -> list[Event]:
-        try:
-            return self.catalog.put(kind, wire)
-        except Exception as error:
-            log.exception("cannot read %s %s", kind.kind, wire.metadata.key)
-            return self.catalog.put(kind, _unreadable(kind, identity, repr(error)))
 
 
 def _unreadable(kind: Kind, identity: Identity, cause: str) -> Unreadable:

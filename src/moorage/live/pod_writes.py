@@ -1,6 +1,7 @@
 """One bind or one eviction, followed up until its outcome is known."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from moorage.objects.kinds import POD
 from moorage.objects.wire.meta import Metadata, Wire
 from moorage.objects.writes.patches import Json
 from moorage.objects.writes.pods import eviction
+
+log = logging.getLogger(__name__)
 
 # Short at first, since a lost request holds up its gang; then longer, to spare a slow server.
 TIMEOUTS = (3.0, 6.0, 12.0, 24.0, 48.0)
@@ -84,13 +87,14 @@ def _is_denial(error: ApiError) -> bool:
 
 async def _read(client: Client, task: Task) -> _Pod | None:
     """Asks for as long as it takes: until the answer comes, nothing is known."""
-    backoff = Backoff(longest=2.0)
+    backoff = Backoff()
     while True:
         try:
             pod = msgspec.json.decode(await client.request("GET", path_of(POD, task.key)), type=_Pod)
         except (KubeError, msgspec.DecodeError) as error:
             if isinstance(error, ApiError) and error.status == 404:
                 return None
+            log.warning("cannot tell yet what became of %s: %s", task.key, error)
             await asyncio.sleep(backoff.delay(error.retry_after if isinstance(error, ApiError) else None))
         else:
             return pod if pod.metadata.uid == task.uid else None

@@ -31,7 +31,8 @@ class Problems(Observer):
 
     def _report(self, problem: Problem) -> None:
         log.warning("%s: %s", problem.object, problem.message)
-        name, _, key = problem.object.partition("/")
+        kind_name, _, name = problem.object.partition("/")
+        key = f"{problem.namespace}/{name}" if problem.namespace else name
         for kind in KINDS:
-            if self._recorder and kind.kind == name and (stored := self._mirror.catalog.get(kind, key)):
+            if self._recorder and kind.kind == kind_name and (stored := self._mirror.catalog.get(kind, key)):
                 self._recorder.record(Notice(kind, key, stored.metadata.uid, "Unusable", problem.message))

@@ -29,7 +29,7 @@ class Recorder(Observer):
         """A pressing one does not wait for the binds."""
         self._last_ns = max(time.time_ns(), self._last_ns + 1)
         outbox = self._pressing if pressing else self._routine
-        outbox.put((notice.uid, notice.reason), partial(self._write, notice, self._last_ns))
+        outbox.put(notice, partial(self._write, notice, self._last_ns))
 
     def bound(self, placement: Placement) -> None:
         self.record(events.scheduled(placement.task, placement.node))

@@ -119,6 +119,5 @@ class Volumes(Preparer):
 
 
 def _admits(term: NodeTerm, node: Node) -> bool:
-    return all(wanted.accepts(node.labels.get(wanted.key)) for wanted in term.labels) and all(
-        wanted.accepts(node.key) for wanted in term.names
-    )
+    """Kubernetes ignores a volume's terms on the node's name."""
+    return all(wanted.accepts(node.labels.get(wanted.key)) for wanted in term.labels)

@@ -101,9 +101,10 @@ class Problem(Value, frozen=True):
 
     object: str  # Kind/name
     message: str
+    namespace: str = ""
 
     @classmethod
     def about(cls, kind: str, key: str, message: str) -> "Problem":
         """`key` is a name, or namespace/name."""
         namespace, _, name = key.rpartition("/")
-        return cls(f"{kind}/{name}", f"{message} ({key})" if namespace else message)
+        return cls(f"{kind}/{name}", f"{message} ({key})" if namespace else message, namespace)
