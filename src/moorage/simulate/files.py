@@ -54,13 +54,15 @@ def read_pods(data: bytes, source: str) -> tuple[list[TracePod], list[str]]:
 
 def placements_csv(outcomes: Iterable[Outcome]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("name", "node", "gpus"))
-    writer.writerows(
-        (_as_text(outcome.name), _as_text(outcome.node), "|".join(map(str, outcome.cards)))
-        for outcome in outcomes
-        if outcome.node is not None
-    )
+    plain = csv.writer(text, lineterminator="\n")
+    quoting = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)  # `plain` lets a lone CR through
+    plain.writerow(("name", "node", "gpus"))
+    for outcome in outcomes:
+        if outcome.node is not None:
+            writer = quoting if "\r" in outcome.name + outcome.node else plain
+            writer.writerow(
+                (_as_text(outcome.name), _as_text(outcome.node), "|".join(map(str, outcome.cards)))
+            )
     return text.getvalue()
 
 

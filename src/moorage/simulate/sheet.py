@@ -16,6 +16,7 @@ _TITLE_ROWS = 50
 _LARGEST = 10**15
 _NOTHING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_TOTAL = re.compile(r"(Grand [Tt]otal|Totals?|TOTALS?|Sum|SUM):?")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '\u00a0\u202f\u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", re.ASCII)
 
@@ -86,9 +87,10 @@ class Sheet:
     def __init__(self, data: bytes, source: str, required: Sequence[str], optional: Sequence[str]) -> None:
         self.source = source
         self.required = required
+        known = (*required, *optional)
+        self._spellings = {_letters(name): name for name in known}
         self._text = to_utf8(data, source).decode()
         self.separator, self._header_line, self._header = self._find_header()
-        known = (*required, *optional)
         self.columns = {name: place for place, name in enumerate(self._header) if name in known}
         for name in self.columns:
             if self._header.count(name) > 1:
@@ -112,8 +114,11 @@ class Sheet:
                     f"the row has {len(cells)} cells, and the header only {width}"
                 )
             row = Row(self, line, cells)
+            name = row.text(first) or ""
+            if _TOTAL.fullmatch(name):
+                raise row.error(first, f"{name!r} looks like a row of totals: remove it")
             # Files joined with `cat` repeat their header.
-            if (row.text(first) or "").lower() != first or list(map(_column_name, cells)) != self._header:
+            if name.lower() != first or self._names(cells) != self._header:
                 yield row
 
     def _find_header(self) -> tuple[str, int, list[str]]:
@@ -121,7 +126,7 @@ class Sheet:
         nearest: tuple[int, list[str]] = (1, list(self.required))
         for separator in _SEPARATORS:
             for line, cells in islice(self._records(separator, strict=False), _TITLE_ROWS):
-                header = list(map(_column_name, cells))
+                header = self._names(cells)
                 missing = [name for name in self.required if name not in header]
                 if not missing:
                     return separator, line, header
@@ -131,6 +136,10 @@ class Sheet:
             f"the header has no column {', '.join(nearest[1])}" if self._text.strip() else "the file is empty"
         )
         raise InputError(f"{self.source}:{nearest[0]}: {cause}; it needs {', '.join(self.required)}")
+
+    def _names(self, cells: list[str]) -> list[str]:
+        """`CPU milli`, `cpuMilli` and `cpu-milli` are all `cpu_milli`."""
+        return [self._spellings.get(_letters(cell), cell.lower()) for cell in cells]
 
     def _records(self, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(self._text, newline=""), delimiter=separator, skipinitialspace=True)
@@ -146,7 +155,5 @@ class Sheet:
                 raise InputError(f"{self.source}:{line}: {error}") from None
 
 
-def _column_name(cell: str) -> str:
-    """`CPU milli`, `cpuMilli` and `cpu-milli` are all `cpu_milli`."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]{2})", " ", cell.lstrip("# "))
-    return re.sub(r"[\s_-]+", "_", words).lower()
+def _letters(name: str) -> str:
+    return re.sub(r"[\s#_-]+", "", name).lower()
