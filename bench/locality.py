@@ -20,7 +20,7 @@ from moorage.model.settings import Settings
 from moorage.model.tasks import Phase, Task
 from moorage.resources import Resources
 
-RACK, BLOCK = 25, 1_250  # nodes
+RACK, BLOCK = 25, 2_500  # nodes
 MACHINE = Resources({"cpu": 128, "memory": "1Ti", GPU: 8, "pods": 110})
 POLICIES = (NumaPolicy.SINGLE_NUMA_NODE, NumaPolicy.RESTRICTED, NumaPolicy.BEST_EFFORT)
 
@@ -77,7 +77,7 @@ def _gang_seconds(count: int, size: int, policies: tuple[PartPolicy, ...]) -> fl
         _task(f"g-{i}", 96, 768, 8, group="default/g", labels={"part": str(i // 16)}) for i in range(size)
     )
     placed, seconds = _placed(engine, gang)
-    assert placed == size or policies
+    assert placed == size
     return seconds
 
 

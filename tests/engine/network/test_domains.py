@@ -221,3 +221,10 @@ def test_a_broken_tree_warns_and_stops_only_the_jobs_that_need_the_broken_part(e
     result = plan(NODES, tree, limited(waits[0], hard(waits[1])), pod("plain", gpu=8))
     assert (result.placed.keys(), result.waiting["g-0"]) == ({"plain"}, APART)
     assert warning in result.warnings
+
+
+def test_sub_gangs_that_outnumber_their_places_are_refused_by_counting():
+    spare = [node(f"loose{index}", gpu=8) for index in range(4)]
+    result = plan(NODES, spare, TREE, partitioned(16, [2] * 8))
+    assert racks_of(result) == APART
+    assert "only 5 of its 8 sub-gangs find room" in result.by_name("pending")["s0-0"]["message"]

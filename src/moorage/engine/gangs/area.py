@@ -16,6 +16,7 @@ class Area:
     def __init__(self, mask: Mask | None, turns: dict[Tier, Ints] | None = None) -> None:
         self.mask = mask
         self._turns = turns or {}  # widest tier first: for each row, when its domain is to be filled
+        self._rows = np.flatnonzero(mask if turns and mask is not None else ())
         self._filling: dict[Shape, Mask] = {}
 
     @classmethod
@@ -41,7 +42,7 @@ class Area:
             return domains
         above = self._turns[tiers[tiers.index(tier) - 1]]
         turns = np.full(len(tier.names), len(above), np.int64)
-        np.minimum.at(turns, tier.of_row, above)
+        turns[tier.of_row[self._rows]] = above[self._rows]
         return domains[np.argsort(turns[domains], kind="stable")]
 
     def seat(self, placer: Placer, member: Member, within: Mask | None) -> bool:

@@ -78,6 +78,12 @@ class Tally:
             placed += fit
         return None
 
+    def copies(self, tier: Tier) -> int:
+        """How many times over the tier could hold them, each time within one domain."""
+        counts = [len(alike) for alike in self._alike.values()]
+        times = [self._sum(tier, slots) // count for slots, count in zip(self._slots, counts, strict=True)]
+        return int(np.min(times, axis=0)[1:].sum())
+
     def roomiest(self, tier: Tier) -> int:
         """The domain that could hold the most of them, or 0 if the tier has none."""
         held = np.sum(self._fits(tier), axis=0)[1:]

@@ -73,12 +73,15 @@ class Gangs:
         """Seats all of the members, given largest first, or none. `anywhere` waives the network limits."""
         if not members:
             return None
-        if anywhere or not self.has_limits(job):
-            return self._seating.seat(Block(list(members), None, _runs(members)), within)
+        return self._seating.seat(_flat(members) if anywhere else self.block(job, members), within)
+
+    def block(self, job: Job, members: Sequence[Member]) -> Block:
+        """The members, divided by the sub-gangs that have network limits."""
+        if not self.has_limits(job):
+            return _flat(members)
         roster = self._roster(job)
         paths = {m: [u for u in roster.unit_of(m).upwards() if u.limit and u.parent][::-1] for m in members}
-        root = roster.root if roster.root.limit else None
-        return self._seating.seat(Block(list(members), root, _divide(members, paths, 0)), within)
+        return Block(list(members), roster.root if roster.root.limit else None, _divide(members, paths, 0))
 
     def has_limits(self, job: Job) -> bool:
         group = job.group
@@ -115,6 +118,10 @@ def _minimum(job: Job) -> int:
 def _has_structure(job: Job) -> bool:
     group = job.group
     return group is not None and bool(group.role_minimums or group.parts or group.part_policies)
+
+
+def _flat(members: Sequence[Member]) -> Block:
+    return Block(list(members), None, _runs(members))
 
 
 def _runs(members: Sequence[Member]) -> list[Block]:

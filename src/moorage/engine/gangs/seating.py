@@ -16,6 +16,7 @@ from moorage.engine.jobs import Member
 from moorage.engine.network.network import Network
 from moorage.engine.network.tiers import Span, Tier
 from moorage.engine.placer import Placer
+from moorage.engine.shapes import Shape
 
 _REORDERINGS = 4
 _MEETING_PLACES = 8
@@ -75,6 +76,8 @@ class Seating:
     def _arrange(self, block: Block, area: Area) -> Stuck | None:
         """Largest first; where that fails and another way might not, a few other ways."""
         order = list(block.blocks)
+        if hopeless := self._too_few_domains(order, area):
+            return hopeless
         first = stuck = self._attempt(order, area, {})
         if stuck is None or _interchangeable(order):
             return first
@@ -89,6 +92,25 @@ class Seating:
             if stuck is None:
                 return None
         return first
+
+    def _too_few_domains(self, order: list[Block], area: Area) -> Stuck | None:
+        """Counts the places for the first sub-gang and its like, so that they need not be tried one by one."""
+        first = order[0]
+        if len(order) < _WORTH_COUNTING or not (first.unit and first.unit.limit):
+            return None
+        alike = [
+            b for b in order if b.unit and b.unit.limit == first.unit.limit and _shapes(b) == _shapes(first)
+        ]
+        tally, tiers = (
+            Tally(self._cluster, first.members, area.mask),
+            self._network.span(first.unit.limit).tried,
+        )
+        places = sum(tally.copies(tier) for tier in tiers)
+        if not 0 < places < len(alike):
+            return None
+        detail = f"only {places} of its {len(alike)} sub-gangs find room in a {tiers[-1].title}"
+        earlier = [member for block in alike[:places] for member in block.members]
+        return Stuck(alike[places].members[0], 0, 0, detail).after(earlier)
 
     def _attempt(self, order: Sequence[Block], area: Area, pinned: Mapping[Member, Mask]) -> Stuck | None:
         area.restart()
@@ -123,16 +145,28 @@ class Seating:
         self, stuck: Member, members: list[Member], area: Area
     ) -> Iterator[dict[Member, Mask]]:
         """For a pod that must be near others of the gang: domains with room for it, its like and them."""
+        for company, label in self._companies(stuck, members):
+            tier = self._network.label_tier(label)
+            # The roomiest go first, since counting is blind to the rules that made the first try fail.
+            for domain in Tally(self._cluster, company, area.mask).fitting(tier)[::-1][:_MEETING_PLACES]:
+                yield dict.fromkeys(company, tier.of_row == domain)
+
+    def _companies(self, stuck: Member, members: list[Member]) -> Iterator[tuple[list[Member], str]]:
+        """Pods that affinity or a shared claim ties to this one, and the label of their domain."""
         for term in peers.affinity if (peers := stuck.shape.needs.peers) else ():
             selector = term.selector
             company = [
                 m for m in members if m.shape is stuck.shape or (selector and selector.matches(m.task.labels))
             ]
             if selector and any(selector.matches(member.task.labels) for member in company):
-                tier = self._network.label_tier(term.topology_key)
-                # The roomiest go first, since counting is blind to the rules that made the first try fail.
-                for domain in Tally(self._cluster, company, area.mask).fitting(tier)[::-1][:_MEETING_PLACES]:
-                    yield dict.fromkeys(company, tier.of_row == domain)
+                yield company, term.topology_key
+        for mount, label in self._cluster.rules.volume_ties(stuck.task):
+            if len(company := [member for member in members if mount in member.task.mounts]) > 1:
+                yield company, label
+
+
+def _shapes(block: Block) -> list[Shape]:
+    return [member.shape for member in block.members]
 
 
 def _follows_others(member: Member) -> bool:

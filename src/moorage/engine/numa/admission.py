@@ -293,26 +293,50 @@ def admit(
     return score, zones, work[TAKEN].copy()
 
 
+@lean_subroutine
+def _look_up(
+    candidates: Mask, first: Ints, counts: Ints, scores: Scores, by_row: Scores, open_rows: Ints
+) -> int:
+    """Fills in the rows that have one state whose score is known. Lists the others, and returns how many."""
+    listed = 0
+    for row in range(len(candidates)):
+        by_row[row] = score = scores[first[row]] if candidates[row] else REFUSED
+        if score == UNKNOWN or (counts[row] > 1 and score != REFUSED):
+            open_rows[listed] = row
+            listed += 1
+    return listed
+
+
 @kernel
-def score_states(
-    wanted: Ints,
+def score_rows(
+    candidates: Mask,
     scores: Scores,
-    states: tuple[Ints, Ints],
+    states: tuple[Ints, Ints, Ints, Ints],
     layouts: tuple[Ints, Ints, Ints, Ints],
     asks: Ints,
     keeps: Mask,
     scoring: int,
-) -> None:
-    """Fills in the scores of the wanted states. `asks` has a column for every resource of any layout."""
-    frees, layout_of = states
+) -> Scores:
+    """A candidate scores as its likeliest state does, if all of its states admit the pod.
+
+    `scores` is by state, and is filled in as needed. `asks` has a column for every resource of any layout.
+    """
+    outcomes, counts, frees, layout_of = states
     sizes, costs, rules, resources = layouts
+    by_row, open_rows = np.empty(len(candidates), np.int8), np.empty(len(candidates), np.int64)
     work = np.empty((PLANES, frees.shape[1], frees.shape[2]), np.int64)
     local = np.zeros((len(asks), frees.shape[2]), np.int64)
-    for state in wanted:
-        layout = layout_of[state]
-        for index in range(len(asks)):
-            for column in range(FIRST_RESOURCE, rules[layout, COLUMNS]):
-                local[index, column] = asks[index, resources[layout, column]]
-        scores[state] = _admit(
-            frees[state], sizes[layout], costs[layout], rules[layout], local, keeps, scoring, work
-        )[0]
+    for row in open_rows[: _look_up(candidates, outcomes[0], counts, scores, by_row, open_rows)]:
+        for outcome in range(counts[row]):
+            state = outcomes[outcome, row]
+            if scores[state] == UNKNOWN:
+                layout = layout_of[state]
+                for index in range(len(asks)):
+                    for column in range(FIRST_RESOURCE, rules[layout, COLUMNS]):
+                        local[index, column] = asks[index, resources[layout, column]]
+                scores[state] = _admit(
+                    frees[state], sizes[layout], costs[layout], rules[layout], local, keeps, scoring, work
+                )[0]
+            if not outcome or scores[state] == REFUSED:
+                by_row[row] = scores[state]
+    return by_row

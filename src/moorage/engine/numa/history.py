@@ -8,7 +8,7 @@ from moorage.engine.jobs import Seat, Tenancy
 from moorage.engine.numa.admission import FIRST_RESOURCE
 from moorage.engine.numa.layout import Layout
 from moorage.engine.numa.readings import read
-from moorage.engine.numa.replay import Replay, Step, bounds, distinct
+from moorage.engine.numa.replay import Replay, Step, World, bounds, distinct
 from moorage.engine.numa.states import MOST_OUTCOMES
 from moorage.engine.numa.tenants import Reading, Tenant, correct_places
 from moorage.model.numa import NodeZones
@@ -28,6 +28,8 @@ class History:
         self._placeholders: dict[str, Tenant] = {}
         self._readings = [Reading()]
         self._replays: dict[Reading, Replay] = {}
+        self._outcomes: list[Ints] | None = None
+        self._is_certain = False  # there is one outcome, and no departure could make it more
         self._is_read = not export.lags
         self._is_ordered = False
 
@@ -51,7 +53,7 @@ class History:
             self._order_by_binding()
         findings = read(self.export, self.layout, self._all(), self._received, now)
         self._readings, self._is_read = findings.readings, True
-        self._replays.clear()
+        self.start_over()
         if len(self._readings) == 1:
             shown = [tenant for tenant in self._all() if self._readings[0].shows(tenant)]
             correct_places(shown, self.layout.empty - self.layout.available(self.export))
@@ -63,6 +65,7 @@ class History:
     def add(self, seat: Seat, lifted: Tenant | None) -> None:
         """`lifted` is this pod's last decision on this node, if that has just been removed."""
         task = seat.member.task
+        before, self._outcomes = self._outcomes, None
         if seat.tenancy in (Tenancy.NOMINATED, Tenancy.RESERVED):
             self._placeholders[task.key] = Tenant(seat, self.layout, next(self._moments), decided=True)
             return
@@ -72,9 +75,11 @@ class History:
             tenant = lifted
         if tenant is None:
             tenant = Tenant(seat, self.layout, next(self._moments), decided=decided)
-            if not decided and not self.export.lags:
+            if decided and before and self._is_certain:  # the common case needs no replay
+                self._outcomes = [before[0] - self.layout.take(before[0], tenant.ask)[1]]
+            elif not decided and not self.export.lags:
                 tenant.arrived = None
-                self._replays.clear()
+                self.start_over()
         self._tenants[task.key, task.uid] = tenant
         tenant.seat, tenant.task, tenant.left = seat, task, None
         if not decided:
@@ -82,7 +87,7 @@ class History:
 
     def remove(self, seat: Seat) -> Tenant | None:
         """Returns the tenant of a mere decision, which leaves no trace here."""
-        task = seat.member.task
+        task, self._outcomes = seat.member.task, None
         if seat.tenancy in (Tenancy.NOMINATED, Tenancy.RESERVED):
             del self._placeholders[task.key]
         elif self._tenants[task.key, task.uid].bound:
@@ -95,33 +100,43 @@ class History:
         tenant = self._tenants.pop((task.key, task.uid), None)
         if tenant is None or tenant.released:
             return
-        tenant.gone, tenant.left = True, next(self._moments)
+        tenant.gone, tenant.left, self._outcomes = True, next(self._moments), None
         tenant.leaving = tenant.leaving or tenant.left
         self._departed.append(tenant)
         if len(self._departed) > _MOST_DEPARTED:
             del self._departed[0]
-            self._replays.clear()
+            self.start_over()
 
     def seats(self) -> list[Seat]:
         return [t.seat for t in (*self._tenants.values(), *self._placeholders.values()) if t.left is None]
 
-    def outcomes(self, *, afresh: bool = False) -> list[Ints]:
+    def outcomes(self) -> list[Ints]:
         """Every way that the zones may stand when the kubelet meets another pod, likeliest first."""
-        if afresh:
-            self._replays.clear()
-        aligned = [tenant for tenant in self._all() if tenant.ask.aligned]
-        frees = []
-        for reading in self._readings:
-            replay, steps = self._replay(reading, aligned), _steps(reading, aligned)
-            leaving = [t for t in aligned if t.leaving and t.left is None and t not in reading.departures]
-            worlds = replay.raced(replay.play(steps), leaving)
-            if promised := [Step(t, True) for _, t in sorted(self._placeholders.items()) if t.ask.aligned]:
-                worlds = worlds + replay.play(
-                    [*steps, *(Step(tenant, False) for tenant in leaving), *promised]
-                )
-            frees += [world.free for world in worlds]
-        frees = distinct(frees)
-        return frees if len(frees) <= MOST_OUTCOMES else bounds(frees)
+        if self._outcomes is None:
+            aligned = [tenant for tenant in self._all() if tenant.ask.aligned]
+            frees = distinct([w.free for reading in self._readings for w in self._worlds(reading, aligned)])
+            self._outcomes = frees if len(frees) <= MOST_OUTCOMES else bounds(frees)
+            self._is_certain = (
+                len(frees) == 1 and not self._placeholders and not any(t.leaving for t in aligned)
+            )
+        return self._outcomes
+
+    def start_over(self) -> None:
+        """Forgets all that was worked out."""
+        self._replays.clear()
+        self._outcomes = None
+
+    def _worlds(self, reading: Reading, aligned: list[Tenant]) -> list[World]:
+        replay, steps = self._replay(reading, aligned), _steps(reading, aligned)
+        leaving = [t for t in aligned if t.leaving and t.left is None and t not in reading.departures]
+        worlds = replay.raced(replay.play(steps), leaving)
+        # The kubelet knows of no placeholder, so a pod must do both without them and beside them.
+        promised = [
+            Step(tenant, True) for _, tenant in sorted(self._placeholders.items()) if tenant.ask.aligned
+        ]
+        if promised:
+            return worlds + replay.play([*steps, *(Step(tenant, False) for tenant in leaving), *promised])
+        return worlds
 
     def _all(self) -> list[Tenant]:
         return self._departed + [tenant for tenant in self._tenants.values() if not tenant.released]
@@ -162,6 +177,7 @@ class History:
 
     def _remember_places(self) -> None:
         """Once an export shows a pod it is played no more, so where it went must be kept."""
+        self._outcomes = None
         self.outcomes()
         played = [self._replays[reading].places for reading in self._readings]
         for tenant in self._all():
@@ -176,7 +192,7 @@ class History:
             tenant.released = True
         self._departed = [tenant for tenant in self._departed if not tenant.released]
         self._readings = [Reading()]
-        self._replays.clear()
+        self.start_over()
 
 
 def _steps(reading: Reading, aligned: list[Tenant]) -> list[Step]:

@@ -96,9 +96,7 @@ class Layout:
 
     def record(self, zones: int, taken: Ints) -> ZoneAmounts:
         return {
-            self.ids[position]: Resources.from_nanos(
-                {name: amount * NANO for name, amount in zip(self.names, row, strict=True) if amount}
-            )
+            self.ids[position]: _resources(self.names, tuple(row))
             for position, row in enumerate(taken[:, FIRST_RESOURCE:].tolist())
             if zones >> position & 1
         }
@@ -129,6 +127,11 @@ class Layout:
 
 def is_memory(resource: str) -> bool:
     return resource == MEMORY or resource.startswith("hugepages-")
+
+
+@lru_cache(maxsize=4096)
+def _resources(names: tuple[str, ...], amounts: tuple[int, ...]) -> Resources:
+    return Resources.from_nanos({name: n * NANO for name, n in zip(names, amounts, strict=True) if n})
 
 
 def _cells(amounts: Resources, names: tuple[str, ...], largest: int, rounding: int) -> list[int]:

@@ -173,7 +173,8 @@ class Numa:
         states = self._current_states()
         for row, history in self._histories.items():
             assert set(history.seats()) == set(self._seats[row].values()), history.export.key
-            assert states.holds(row, history.layout, history.outcomes(afresh=True)), history.export.key
+            history.start_over()
+            assert states.holds(row, history.layout, history.outcomes()), history.export.key
 
     def _attach(self, row: int, export: NodeZones) -> None:
         layout = Layout(export, self._settings.ignored_resources)

@@ -3,42 +3,14 @@
 import numpy as np
 
 from moorage.engine.columns import Ints, Mask
-from moorage.engine.kernels import kernel
-from moorage.engine.numa.admission import FIRST_RESOURCE, REFUSED, RULE_COUNT, UNKNOWN, Scores, score_states
+from moorage.engine.numa.admission import FIRST_RESOURCE, RULE_COUNT, UNKNOWN, Scores, score_rows
 from moorage.engine.numa.layout import Layout, ask_of
 from moorage.engine.rules.recent import Recent
 from moorage.model.numa import NumaNeeds
 
 MOST_OUTCOMES = 8
 _KEPT_ASKS = 256
-
-
-@kernel
-def unscored(candidates: Mask, outcomes: Ints, counts: Ints, scores: Scores) -> Ints:
-    """The candidates' states that have no score yet, each once."""
-    found = np.empty(len(scores), np.int64)
-    count = 0
-    for row in range(len(candidates)):
-        for outcome in range(counts[row] if candidates[row] else 0):
-            state = outcomes[outcome, row]
-            if scores[state] == UNKNOWN:
-                scores[state] = REFUSED
-                found[count] = state
-                count += 1
-    return found[:count]
-
-
-@kernel
-def score_rows(candidates: Mask, outcomes: Ints, counts: Ints, scores: Scores) -> Scores:
-    """A row scores as its likeliest state does, if all of its states admit the pod; with no zones, 0."""
-    by_row = np.full(len(candidates), REFUSED, np.int8)
-    for row in range(len(candidates)):
-        if candidates[row]:
-            by_row[row] = scores[outcomes[0, row]] if counts[row] else 0
-            for outcome in range(1, counts[row]):
-                if scores[outcomes[outcome, row]] == REFUSED:
-                    by_row[row] = REFUSED
-    return by_row
+_NO_ZONES = 0  # the state of a row with no export, which admits every pod and scores 0
 
 
 class States:
@@ -46,8 +18,9 @@ class States:
 
     def __init__(self, rows: int, scoring: int) -> None:
         self.rows = rows
+        self.crowded = False
         self._scoring = scoring
-        self._outcomes = np.zeros((MOST_OUTCOMES, rows), np.int64)
+        self._outcomes = np.full((MOST_OUTCOMES, rows), _NO_ZONES, np.int64)
         self._counts = np.zeros(rows, np.int64)
         self._names: tuple[str, ...] = ()
         self._states: dict[tuple[Layout, bytes], int] = {}
@@ -56,12 +29,8 @@ class States:
         self._sizes, self._costs = np.zeros((1, 1, 1), np.int64), np.zeros((1, 1, 1), np.int64)
         self._rules, self._resources = np.zeros((1, RULE_COUNT), np.int64), np.zeros((1, 1), np.int64)
         self._scores: Recent[tuple[bytes, bytes], list[Scores]] = Recent(
-            lambda _: [np.zeros(0, np.int8)], _KEPT_ASKS
+            lambda _: [np.zeros(_NO_ZONES + 1, np.int8)], _KEPT_ASKS
         )
-
-    @property
-    def crowded(self) -> bool:
-        return len(self._states) > 4 * int(self.rows) + 4096
 
     def set_row(self, row: int, layout: Layout, outcomes: list[Ints]) -> None:
         self._counts[row] = len(outcomes)
@@ -69,7 +38,7 @@ class States:
             self._outcomes[position, row] = self._state(layout, free)
 
     def clear_row(self, row: int) -> None:
-        self._counts[row] = 0
+        self._counts[row], self._outcomes[0, row] = 0, _NO_ZONES
 
     def holds(self, row: int, layout: Layout, outcomes: list[Ints]) -> bool:
         states = [self._states.get((layout, free.tobytes())) for free in outcomes]
@@ -83,44 +52,48 @@ class States:
         kept = self._scores[ask.amounts.tobytes(), ask.keeps.tobytes()]
         if missing := len(self._layout_of) - len(kept[0]):
             kept[0] = np.concatenate((kept[0], np.full(missing, UNKNOWN, np.int8)))
-        scores = kept[0]
-        wanted = unscored.run(candidates, self._outcomes, self._counts, scores)
-        if len(wanted):
-            layouts = self._sizes, self._costs, self._rules, self._resources
-            score_states.run(wanted, scores, (self._frees, self._layout_of), layouts, *ask[:2], self._scoring)
-        return score_rows.run(candidates, self._outcomes, self._counts, scores)
+        states = self._outcomes, self._counts, self._frees, self._layout_of
+        layouts = self._sizes, self._costs, self._rules, self._resources
+        return score_rows.run(candidates, kept[0], states, layouts, ask.amounts, ask.keeps, self._scoring)
 
     def _state(self, layout: Layout, free: Ints) -> int:
         key = layout, free.tobytes()
         state = self._states.get(key)
         if state is None:
-            state = self._states[key] = len(self._states)
-            self._frees = _stored(self._frees, state, free)
-            self._layout_of = _stored(self._layout_of, state, np.array(self._layout(layout)))
+            state = self._states[key] = len(self._states) + 1
+            index = self._layouts.get(layout)
+            if index is None:
+                index = self._add_layout(layout)
+            if state == len(self._layout_of):
+                self._frees, self._layout_of = _grown(self._frees, state), _grown(self._layout_of, state)
+            self._frees[state, : free.shape[0], : free.shape[1]] = free
+            self._layout_of[state] = index
+            self.crowded = state > (MOST_OUTCOMES + 1) * self.rows + 4096
         return state
 
-    def _layout(self, layout: Layout) -> int:
-        index = self._layouts.get(layout)
-        if index is None:
-            index = self._layouts[layout] = len(self._layouts)
-            if new_names := tuple(name for name in layout.names if name not in self._names):
-                self._names += new_names
-                self._scores.clear()
-            columns = [0] * FIRST_RESOURCE + [
-                FIRST_RESOURCE + self._names.index(name) for name in layout.names
-            ]
-            self._sizes = _stored(self._sizes, index, layout.sizes)
-            self._costs = _stored(self._costs, index, layout.costs)
-            self._rules = _stored(self._rules, index, layout.rules)
-            self._resources = _stored(self._resources, index, np.array(columns))
+    def _add_layout(self, layout: Layout) -> int:
+        index = self._layouts[layout] = len(self._layouts)
+        if new_names := tuple(name for name in layout.names if name not in self._names):
+            self._names += new_names
+            self._scores.clear()
+        zones, columns = layout.sizes.shape
+        if index == len(self._rules) or zones > self._sizes.shape[1] or columns > self._sizes.shape[2]:
+            self._frees = _grown(self._frees, 0, zones, columns)
+            self._sizes = _grown(self._sizes, index, zones, columns)
+            self._costs = _grown(self._costs, index, zones, zones)
+            self._rules = _grown(self._rules, index, RULE_COUNT)
+            self._resources = _grown(self._resources, index, columns)
+        self._sizes[index, :zones, :columns] = layout.sizes
+        self._costs[index, :zones, :zones] = layout.costs
+        self._rules[index] = layout.rules
+        positions = [FIRST_RESOURCE + self._names.index(name) for name in layout.names]
+        self._resources[index, FIRST_RESOURCE:columns] = positions
         return index
 
 
-def _stored(table: Ints, index: int, entry: Ints) -> Ints:
-    """The table, grown if need be, with the entry in the corner of its place."""
-    wanted = (len(table) if index < len(table) else 2 * index, *map(max, table.shape[1:], entry.shape))
-    if wanted != table.shape:
-        table = np.pad(table, [(0, new - old) for new, old in zip(wanted, table.shape, strict=True)])
-    corner: list[int | slice] = [index, *(slice(size) for size in entry.shape)]
-    table[tuple(corner)] = entry
-    return table
+def _grown(table: Ints, index: int, *entry_shape: int) -> Ints:
+    """The table with a place at this index, and with places that hold an entry of this shape."""
+    padding = [(0, len(table) if index >= len(table) else 0)] + [(0, 0)] * (table.ndim - 1)
+    for axis, size in enumerate(entry_shape, 1):
+        padding[axis] = 0, max(size - table.shape[axis], 0)
+    return np.pad(table, padding)
