@@ -198,7 +198,11 @@ def test_an_invalid_selector_affects_only_its_own_pod():
 
 @pytest.mark.parametrize(
     "running, pending",
-    [(listening(), listening()), ({"labels": W}, away(pod_term("w", ZONE))), (away(pod_term("w", ZONE)), {"labels": W})],
+    [
+        (listening(), listening()),
+        ({"labels": W}, away(pod_term("w", ZONE))),
+        (away(pod_term("w", ZONE)), {"labels": W}),
+    ],
 )
 @pytest.mark.parametrize("leaving", [{"terminating": True}, {"preemptible": True}])
 def test_a_pod_starts_once_the_pod_in_its_way_has_left(running, pending, leaving):

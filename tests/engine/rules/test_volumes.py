@@ -194,3 +194,16 @@ def test_only_one_pending_pod_gets_a_single_pod_claim():
     result = plan(CLUSTER, bound_claim("c", mode="ReadWriteOncePod"), users)
     assert result.waiting == {"q": NO_MATCH}
     assert "ReadWriteOncePod" in message(result, "q")
+
+
+def test_a_gang_that_shares_a_claim_takes_the_volume_that_all_can_reach():
+    stock = [volume(name, zone, mode="ReadWriteMany") for name, zone in (("v", 1), ("w", 2))]
+    users = gang("g", 2, cpu=96, **mounting("c"))
+    result = plan(zoned(a=1, b=2, c=2), LOCAL, stock, claim("c", mode="ReadWriteMany"), users)
+    assert sorted(result.placed.values()) == ["b", "c"]
+
+
+def test_a_gang_that_shares_a_new_volume_for_one_node_takes_a_node_with_room_for_all():
+    busy = pod("busy", on="a", cpu=50)
+    result = plan(zoned(a=1, b=1), busy, DYNAMIC, claim("c"), gang("g", 2, cpu=40, **mounting("c")))
+    assert result.placed == {"g-0": "b", "g-1": "b"}
