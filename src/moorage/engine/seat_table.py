@@ -61,6 +61,8 @@ class SeatTable:
         self._gang_seats: dict[Job, list[int]] = {}  # each gang's number, and how many slots it has
         self._free_numbers: list[int] = []
         self.gangs: list[Job | None] = [None]
+        # How many of our preemptible pods there are: by account number, priority, and gang or else None.
+        self.opted_in: dict[int, dict[int, dict[Job | None, int]]] = {}
         self.seats: list[Seat | None] = []
         self.facts = np.zeros(0, _FACTS)
         self.asks: Floats = np.zeros((0, len(columns.index) + 1))
@@ -143,9 +145,14 @@ class SeatTable:
         )
         self.asks[slot] = self.taken_by(seat)
         self._settle(seat.row, -self.asks[slot])
+        if task.ours and member.preemptible:
+            self._count_opted_in(job.account.number if job.account else -1, job.priority, job, 1)
 
     def _clear(self, member: Member, slot: int) -> None:
         self._settle(self.facts["row"][slot], self.asks[slot])
+        facts = self.facts[slot]
+        if facts["ours"] and facts["preemptible"]:
+            self._count_opted_in(int(facts["account"]), int(facts["priority"]), member.job, -1)
         del self._slots[member]
         self.seats[slot] = None
         self.facts["occupied"][slot] = False
@@ -154,6 +161,17 @@ class SeatTable:
         if member.job.is_gang:
             self.facts["gang"][slot] = 0
             self._count_gang(member.job, -1)
+
+    def _count_opted_in(self, account: int, priority: int, job: Job, change: int) -> None:
+        by_priority = self.opted_in.setdefault(account, {})
+        counts, gang = by_priority.setdefault(priority, {}), job if job.is_gang else None
+        counts[gang] = counts.get(gang, 0) + change
+        if not counts[gang]:
+            del counts[gang]
+            if not counts:
+                del by_priority[priority]
+                if not by_priority:
+                    del self.opted_in[account]
 
     def _count_gang(self, job: Job, change: int) -> int:
         if job not in self._gang_seats:

@@ -30,20 +30,25 @@ class Candidates:
     """Its arrays go by position, and are copies: a trial may refresh the seat table."""
 
     def __init__(
-        self, cluster: Cluster, budgets: Budgets, departures: Departures, job: Job, grounds: Grounds
+        self, cluster: Cluster, budgets: Budgets, departures: Departures, job: Job, grounds: Grounds | None
     ) -> None:
         self._cluster = cluster
         self._claimant = job.account
         self.retry_at = math.inf  # when a protection ends
         table = cluster.table()
-        self._gangs = _GangFacts(table)
-        slots = self._unprotected(table, np.flatnonzero(grounds), budgets, departures)
+        if grounds is None:
+            grounds = np.zeros(0, np.int8)
+        slots = np.flatnonzero(grounds)
+        self._gangs = _GangFacts(table, slots)
+        slots = self._unprotected(table, slots, budgets, departures)
         facts, gangs = table.facts, self._gangs
         self.gang: Ints = facts["gang"][slots]  # 0 for a lone pod
         self.rigid: Ints = self.gang * gangs.rigid[self.gang]  # the gang, if it can only go whole
         self.rows: Ints = facts["row"][slots]
         self.priority: Ints = facts["priority"][slots]
         self.account: Ints = facts["account"][slots]
+        self.budget: Ints = facts["budget"][slots]
+        self.lent: Mask = grounds[slots] == REASONS.index(EvictionReason.RECLAIMED)
         self.asks: Floats = table.asks[slots]
         self.weight: Ints = np.where(self.rigid, gangs.size[self.gang], 1)  # how many pods go with it
         self.started: Floats = np.where(self.rigid, gangs.earliest[self.gang], facts["started"][slots])
@@ -70,6 +75,15 @@ class Candidates:
     def on_row(self, row: int) -> Ints:
         return self.by_row[self.first[row] : self.first[row + 1]]
 
+    def room_by_row(self, taken: Mask, wanted: Floats) -> Floats:
+        """What these would free, in the columns of which some is wanted."""
+        room = np.zeros((len(self.first) - 1, len(wanted)))
+        positions = np.flatnonzero(taken)
+        rows = self.rows[positions]
+        for column in np.flatnonzero(wanted).tolist():
+            room[:, column] = np.bincount(rows, self.asks[positions, column], len(room))
+        return room
+
     def may_go_whole(self, job: Job) -> bool:
         return not job.is_gang or self._wholes.get(job) is not None
 
@@ -84,7 +98,7 @@ class Candidates:
                 continue
             if job.is_gang and job not in gangs:
                 gangs[job] = self._whole(job, self.gang.item(position))
-            if not job.is_gang or (len(job.seated) > 1 and _elastic_pods(job) > 0):
+            if not job.is_gang or (len(job.seated) > 1 and elastic_pods(job) > 0):
                 found.append(Unit((seat,), member.start_time(self._cluster.now)))
         for whole in gangs.values():
             if whole:
@@ -156,12 +170,17 @@ class Candidates:
 
 
 class _GangFacts:
-    """By the gang's number in the seat table. Number 0 stands for every lone pod."""
+    """By the gang's number in the seat table. Only the gangs of the wanted slots are filled in."""
 
-    def __init__(self, table: SeatTable) -> None:
+    def __init__(self, table: SeatTable, wanted: Ints) -> None:
         facts, count = table.facts, len(table.gangs)
-        self.rigid: Mask = np.array([job is not None and _elastic_pods(job) <= 0 for job in table.gangs])
-        slots = np.flatnonzero(facts["gang"])
+        concerned = np.zeros(count, np.bool_)
+        concerned[facts["gang"][wanted]] = True
+        concerned[0] = False
+        self.rigid: Mask = concerned.copy()
+        jobs = (table.gangs[number] for number in np.flatnonzero(concerned).tolist())
+        self.rigid[concerned] = [job is not None and elastic_pods(job) <= 0 for job in jobs]
+        slots = np.flatnonzero(concerned[facts["gang"]])
         slots = slots[facts["tenancy"][slots] != Tenancy.LEAVING.value]
         gang, started = facts["gang"][slots], facts["started"][slots]
         self.size: Ints = np.bincount(gang, minlength=count)
@@ -183,6 +202,6 @@ def cost_of(seats: Sequence[Seat], now: float) -> tuple[int, list[float]]:
     return len(seats), [-start for start in sorted(seat.member.start_time(now) for seat in seats)]
 
 
-def _elastic_pods(job: Job) -> int:
+def elastic_pods(job: Job) -> int:
     """At most: roles and sub-gangs may need some of them."""
     return len(job.seated) + len(job.succeeded) - (job.group.min_member if job.group else 1)

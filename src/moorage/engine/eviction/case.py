@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from moorage.engine.attempts import seats_of
 from moorage.engine.columns import Mask
+from moorage.engine.eviction.budgets import Budgets
 from moorage.engine.eviction.candidates import Candidates
 from moorage.engine.eviction.clearing import Clearing
+from moorage.engine.eviction.entitlement import Entitlement
+from moorage.engine.eviction.leaving import Leaving
 from moorage.engine.eviction.rivals import CURABLE, Rivals
+from moorage.engine.eviction.toll import Toll
 from moorage.engine.gangs.gangs import Gangs
-from moorage.engine.jobs import Job, Member, Seat
+from moorage.engine.jobs import Member, Seat
 from moorage.engine.placer import Placer
 from moorage.engine.queues.accounts import total
 from moorage.engine.queues.limits import Ask, Breach, breaches
-from moorage.engine.seat_table import Floats
 from moorage.engine.shapes import Shape
 from moorage.model.reasons import Rule
 
@@ -26,26 +27,23 @@ class Case:
         self,
         placer: Placer,
         gangs: Gangs,
-        job: Job,
+        budgets: Budgets,
         members: Sequence[Member],
+        entitlement: Entitlement,
         candidates: Candidates,
-        clearing: Clearing,
-        leaving: list[Seat],
+        leaving: Leaving,
     ) -> None:
         self.placer = placer
         self.cluster = cluster = placer.cluster
         self.gangs = gangs
-        self.job = job
+        self.job = job = members[0].job
         self.members = members
         self.candidates = candidates
-        self.clearing = clearing
+        self.clearing = Clearing(cluster)
+        self.toll = Toll(cluster, gangs, budgets, candidates, self.clearing, entitlement)
+        self.is_bounded = bool(entitlement.account.restricted or cluster.queues.root.guarantee)
         self.leaving = leaving
-        self.leaving_on: dict[int, list[Seat]] = {}
         self.table = table = cluster.table()
-        self.free: Floats = table.free.copy()  # once the leaving pods are gone
-        for seat in leaving:
-            self.leaving_on.setdefault(seat.row, []).append(seat)
-        np.add.at(self.free, [s.row for s in leaving], table.asks[[table.slot_of(s.member) for s in leaving]])
         self.alike: dict[Shape, list[Member]] = {}
         for member in members:
             self.alike.setdefault(member.shape, []).append(member)
@@ -71,10 +69,10 @@ class Case:
         return rows
 
     def rivals(self, member: Member) -> Rivals:
-        """Candidates go by their positions, and leaving pods by negative places in `leaving`."""
+        """Candidates go by their positions, and leaving pods by negative places in their list."""
         if member.shape not in self._rivals:
             seats = [(position, self.candidates.seat(position)) for position in range(len(self.candidates))]
-            seats += enumerate(self.leaving, -len(self.leaving))
+            seats += enumerate(self.leaving.seats, -len(self.leaving.seats))
             self._rivals[member.shape] = Rivals(self.cluster, member.task, seats)
         return self._rivals[member.shape]
 
@@ -85,21 +83,26 @@ class Case:
     def placed(self) -> list[Seat]:
         return seats_of(self.members)
 
+    def placed_on(self, row: int) -> list[Seat]:
+        pending = self.job.pending
+        return [
+            seat for seat in self.cluster.seats_on(row) if pending.get(seat.member.task.key) is seat.member
+        ]
+
     def unseat(self, seats: Sequence[Seat] | None = None) -> None:
         for seat in self.placed() if seats is None else seats:
             self.cluster.vacate(seat)
 
     def breach(self) -> Breach | None:
         """The first bound that the job passes, with all of its members seated."""
-        account, queues = self.job.account, self.cluster.queues
-        if account is None or not (account.restricted or queues.root.guarantee):
+        if not self.is_bounded:
             return None
         if self._ask is None or any(shape.share and shape.share.memory for shape in self.alike):
             seats = self.placed()
             amounts = total(seat.charge for seat in seats)
             firm = total(seat.charge for seat in seats if not seat.member.preemptible)
             self._ask = Ask(amounts, firm, amounts, firm)
-        return next(breaches(queues, account, self._ask, later=True), None)
+        return next(breaches(self.cluster.queues, self.toll.entitlement.account, self._ask, later=True), None)
 
     def seat_all(self, within: Mask | None, hint: Sequence[Seat] = ()) -> bool:
         """Seats the members, none of which is seated, as the gang would be, or else on the rows of `hint`."""
@@ -117,4 +120,4 @@ class Case:
 
     def stands(self) -> bool:
         """Whether the members, all seated, are within their queue's bounds and may have these victims."""
-        return self.breach() is None and self.clearing.justifies(self.clearing.victims(), self.placed())
+        return self.breach() is None and self.toll.justifies(self.clearing.victims(), self.placed())

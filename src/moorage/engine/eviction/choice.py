@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from moorage.engine.eviction.candidates import Unit, cost_of, seats_in
 from moorage.engine.eviction.case import Case
-from moorage.engine.eviction.clearing import gone_of
+from moorage.engine.eviction.clearing import gone_of, seated_of
 from moorage.engine.eviction.subsets import Covers
 from moorage.engine.jobs import Seat
 
@@ -59,6 +59,9 @@ class Choice:
         return self._try(seats) is _Outcome.WORKS
 
     def _try(self, seats: list[Seat]) -> _Outcome:
+        if not self._case.toll.may_take(seats):
+            self._case.trials += 1
+            return _Outcome.FORBIDDEN
         with self._case.cluster.trial():
             self._case.clearing.evict(seats)
             return self._judge(seats)
@@ -66,13 +69,13 @@ class Choice:
     def _judge(self, seats: list[Seat]) -> _Outcome:
         case = self._case
         case.trials += 1
-        if not case.clearing.allows(seats):
+        if not case.toll.allows(seats):
             return _Outcome.FORBIDDEN
         with case.cluster.trial():
             placed = self._goal()
             if placed is None:
                 return _Outcome.NO_ROOM
-            return _Outcome.WORKS if case.clearing.justifies(seats, placed) else _Outcome.FORBIDDEN
+            return _Outcome.WORKS if case.toll.justifies(seats, placed) else _Outcome.FORBIDDEN
 
     def _is_hopeless(self) -> bool:
         """With every unit gone it still does not fit. That proves nothing if it must be near one of them."""
@@ -95,10 +98,10 @@ class Choice:
         need = self._need
         with cluster.trial():
             for index in order:
-                new = [seat for seat in self._units[index].seats if seat.member.seat is seat]
+                new = seated_of(self._units[index].seats)
                 with cluster.trial() as trial:
                     clearing.evict(new)
-                    if not (new and clearing.allows(new)):
+                    if not (new and self._case.toll.allows(new)):
                         continue
                     trial.keep()
                 taken.append(new)

@@ -1,7 +1,8 @@
 """What a job's share lets it take back from other queues."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from moorage.engine.cluster import Cluster
 from moorage.engine.eviction.protections import apart
@@ -17,60 +18,69 @@ class Entitlement:
 
     def __init__(self, cluster: Cluster, account: Account, members: Sequence[Member]) -> None:
         self._cluster = cluster
-        self._account = account
-        self._free = cluster.columns.free.copy()
+        self.account = account
+        self._free = cluster.columns.free
         self._shares: dict[Account, Mapping[str, Amount]] = {}
         self.asked = total(member.demand for member in members)
         firm = total(member.demand for member in members if not member.preemptible)
         self.breaches = list(breaches(cluster.queues, account, Ask(self.asked, firm, {}, {}), later=True))
-        self.overshoot: Tally = {}  # how far the job would take its queue above its share
 
-    def find_borrowers(self) -> list[Account]:
-        """The queues that are above their share in something that the job asks for."""
-        queues, own = self._cluster.queues, self._account
-        share, staying = queues.share(own), own.staying()
-        self.overshoot = {
+    @cached_property
+    def _overshoot(self) -> Tally:
+        """How far the job would take its queue above its share."""
+        own = self.account
+        share, staying = self._cluster.queues.share(own), own.staying()
+        return {
             name: excess
             for name, amount in own.counted(self.asked).items()
             if (excess := staying.get(name, 0) + amount - share.get(name, 0)) > 0
         }
-        if not self.is_within_share([own.preemptible.items()]):
-            return []
+
+    def is_within_share_less(self, given_up: Mapping[str, Amount]) -> bool:
+        """Whether the job leaves its queue within its share, once the queue has given this up."""
+        freed = self.account.counted(given_up)
+        return all(freed.get(name, 0) >= excess for name, excess in self._overshoot.items())
+
+    def is_within_share(self, displaced: Iterable[Seat]) -> bool:
+        return not self._overshoot or self.is_within_share_less(total(seat.charge for seat in displaced))
+
+    def borrowers(self) -> list[Account]:
+        """The queues that are above their share in something that the job asks for. Call before the trial."""
+        queues = self._cluster.queues
+        self._free = self._free.copy()
         for account in queues.accounts.values():
-            if account is not own and account.jobs and account.allocated:
-                staying, share = account.staying(), account.share
+            if account is not self.account and account.jobs and account.allocated:
+                staying, share = account.staying(), queues.share(account)
                 if any(staying.get(name, 0) > share.get(name, 0) for name in account.counted(self.asked)):
                     self._shares[account] = share
         return list(self._shares)
 
-    def is_within_share(self, given_up: Iterable[Iterable[tuple[str, Amount]]]) -> bool:
-        """Whether the job leaves its queue within its share, once the queue has given up these charges."""
-        if not self.overshoot:
-            return True
-        freed = self._account.counted(total(given_up))
-        return all(freed.get(name, 0) >= excess for name, excess in self.overshoot.items())
-
     def shield_of(self, borrower: Account) -> Account | None:
         """The queue, from the borrower up, that is not reclaimable."""
-        return next((level for level in apart(borrower, self._account) if not level.queue.reclaimable), None)
+        return next((level for level in apart(borrower, self.account) if not level.queue.reclaimable), None)
 
-    def broken_guarantee(self, borrower: Account, taken: Collection[str]) -> Account | None:
-        """The queue, from the borrower up, that is now below its guarantee in one of these resources."""
-        for level in apart(borrower, self._account):
-            if guarantee := level.queue.guarantee.nanos:
-                staying = level.staying()
-                if any(staying.get(name, 0) < guarantee.get(name, 0) for name in taken):
-                    return level
-        return None
+    def broken_guarantee(self, borrower: Account, victims: Iterable[Seat]) -> bool:
+        """Whether it, or a queue above it, is now below its guarantee in something that these held."""
+        guarantors = [level for level in apart(borrower, self.account) if level.queue.guarantee]
+        taken = {name for seat in victims for name, _ in seat.charge} if guarantors else ()
+        return any(
+            level.staying().get(name, 0) < level.queue.guarantee.nanos.get(name, 0)
+            for level in guarantors
+            for name in taken
+        )
 
-    def was_above_share(self, borrower: Account, losses: Iterable[Tally], lacked: Collection[str]) -> bool:
+    def was_above_share(
+        self, borrower: Account, losses: Iterable[Tally], lacked: Iterable[str], to_lose: Sequence[Tally] = ()
+    ) -> bool:
         """Whether one of its losses, taken last, found it above its share. The earlier ones then did too."""
         staying, share = borrower.staying(), self._shares[borrower]
-        names = borrower.counted(dict.fromkeys(lacked, 1))
-        return any(
-            staying.get(name, 0) + loss.get(name, 0) > share.get(name, 0)
-            for loss in map(borrower.counted, losses)
-            for name in names
+        going = borrower.counted(total(loss.items() for loss in to_lose))
+        gaps = [
+            (name, share.get(name, 0) - staying.get(name, 0) + going.get(name, 0))
+            for name in borrower.counted(dict.fromkeys(lacked, 1))
+        ]
+        return any(gap < 0 for _, gap in gaps) or any(
+            loss.get(name, 0) > gap for loss in map(borrower.counted, losses) for name, gap in gaps
         )
 
     def lacked(self, seats: Iterable[Seat]) -> set[str]:

@@ -13,60 +13,60 @@ from moorage.engine.eviction.protections import stale_at
 from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Job, Tenancy
 from moorage.engine.queues.accounts import Account
-from moorage.engine.seat_table import SeatTable
 from moorage.model.reasons import EvictionReason
 
 
 class Claims:
-    """A pod that is open on several grounds goes as preempted, else as a guest, else as reclaimed."""
+    """Works from the queues' tallies, so a job with no claim costs no pass over the pods."""
 
-    def __init__(self, cluster: Cluster, gangs: Gangs, departures: Departures, job: Job) -> None:
-        self._cluster = cluster
-        self._gangs = gangs
-        self._departures = departures
+    def __init__(
+        self, cluster: Cluster, gangs: Gangs, departures: Departures, job: Job, entitlement: Entitlement
+    ) -> None:
+        self._table = cluster.table()
         self._job = job
+        self._own = own = entitlement.account
+        self._outranks = False
+        self._stale: list[Job] = []
+        self._borrowers: list[Account] = []
         self.retry_at = math.inf  # when a gang goes stale
-        self.possible = False  # there would be some if shares changed, or decided pods were seen bound
+        if cluster.settings.preempt:
+            by_priority = self._table.opted_in.get(own.number, {})
+            self._outranks = any(priority < job.priority for priority in by_priority)
+            for gang in by_priority.get(job.priority, ()):
+                if gang and gang.group and gang is not job and not gangs.satisfied(gang):
+                    time = stale_at(gang, departures, cluster.settings, cluster.now)
+                    if time <= cluster.now:
+                        self._stale.append(gang)
+                    else:
+                        self.retry_at = min(self.retry_at, time)
+        preempts = self._outranks or bool(self._stale)
+        may_reclaim = cluster.settings.reclaim and cluster.queues.root.preemptible != own.preemptible
+        if may_reclaim and entitlement.is_within_share_less(own.preemptible if preempts else {}):
+            self._borrowers = [each for each in entitlement.borrowers() if not entitlement.shield_of(each)]
+        self.exist = preempts or bool(self._borrowers)
+        self.may_arise = preempts or may_reclaim  # as shares change
 
-    def grounds(self, entitlement: Entitlement, guests: Mask | None) -> Grounds:
-        cluster, job, own = self._cluster, self._job, self._job.account
-        assert own
-        table = cluster.table()
+    def grounds(self, guests: Mask | None) -> Grounds:
+        """Of several, a booking's comes first, then preemption, then a hold's, then reclaim."""
+        table, job = self._table, self._job
         facts = table.facts
         grounds = np.zeros(len(facts), np.int8)
-        ours = facts["occupied"] & facts["ours"] & ~facts["critical"]
-        opted = ours & facts["preemptible"]
-        if cluster.settings.reclaim and cluster.queues.root.preemptible != own.preemptible:
-            self.possible = True
-            borrowers = [each for each in entitlement.find_borrowers() if not entitlement.shield_of(each)]
-            if borrowers:
-                grounds[opted & charged_to(table, borrowers)] = REASONS.index(EvictionReason.RECLAIMED)
+        running = facts["occupied"] & facts["ours"] & ~facts["critical"]
+        running &= facts["tenancy"] == Tenancy.BOUND.value
+        opted = running & facts["preemptible"]
+        if self._borrowers:
+            lent = np.isin(facts["account"], [account.number for account in self._borrowers], kind="table")
+            grounds[opted & lent] = REASONS.index(EvictionReason.RECLAIMED)
         if guests is not None:
-            grounds[ours & guests] = REASONS.index(EvictionReason.RESERVED)
-        if cluster.settings.preempt and own.preemptible and (guests is None or job.reservation is None):
-            outranked = self._outranked(table, opted & (facts["account"] == own.number))
-            grounds[outranked] = REASONS.index(EvictionReason.PREEMPTED)
+            grounds[running & guests] = REASONS.index(EvictionReason.RESERVED)
+        if self._outranks:
+            lower = (facts["account"] == self._own.number) & (facts["priority"] < job.priority)
+            grounds[opted & lower] = REASONS.index(EvictionReason.PREEMPTED)
+        if self._stale:
+            stale = np.isin(facts["gang"], [table.gang_number(gang) for gang in self._stale])
+            grounds[opted & stale] = REASONS.index(EvictionReason.PREEMPTED)
+        if guests is not None and job.reservation is not None:
+            grounds[running & guests] = REASONS.index(EvictionReason.RESERVED)
         if number := table.gang_number(job):
             grounds[facts["gang"] == number] = 0
-        self.possible |= bool(grounds.any())
-        grounds[facts["tenancy"] != Tenancy.BOUND.value] = 0
         return grounds
-
-    def _outranked(self, table: SeatTable, neighbours: Mask) -> Mask:
-        cluster, facts = self._cluster, table.facts
-        stale = np.zeros(len(table.gangs), np.bool_)
-        equals = neighbours & (facts["priority"] == self._job.priority)
-        for number in np.flatnonzero(np.bincount(facts["gang"][equals])).tolist():
-            gang = table.gangs[number]
-            if gang and gang.group and gang is not self._job and not self._gangs.satisfied(gang):
-                time = stale_at(gang, self._departures, cluster.settings, cluster.now)
-                stale[number] = time <= cluster.now
-                if time > cluster.now:
-                    self.retry_at = min(self.retry_at, time)
-        lower: Mask = neighbours & (facts["priority"] < self._job.priority)
-        return lower | (equals & stale[facts["gang"]]) if stale.any() else lower
-
-
-def charged_to(table: SeatTable, accounts: list[Account]) -> Mask:
-    """By slot."""
-    return np.isin(table.facts["account"], [account.number for account in accounts], kind="table")

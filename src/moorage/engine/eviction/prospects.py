@@ -6,20 +6,12 @@ from itertools import islice
 import numpy as np
 
 from moorage.engine.columns import Mask
+from moorage.engine.eviction.arithmetic import copies, shortfall
 from moorage.engine.eviction.case import Case
-from moorage.engine.eviction.rows import shortfall
-from moorage.engine.seat_table import SLACK, Floats
+from moorage.engine.seat_table import Floats
 from moorage.model.reasons import Rule
 
 _SHAPES_COUNTED = 8  # leaving the smaller ones out only loosens the answer
-
-
-def copies(ask: Floats, free: Floats) -> Floats:
-    """How many pods with this ask each row could take, erring high."""
-    fit = np.full(len(free), 2.0**31)
-    for column in np.flatnonzero(ask).tolist():
-        np.minimum(fit, free[:, column] / ask[column], out=fit)
-    return np.maximum(np.floor(fit * (1 + 2 * SLACK)), 0)
 
 
 class Prospects:
@@ -28,12 +20,8 @@ class Prospects:
         self.allowed = allowed
         candidates = case.candidates
         self._wanted: Floats = np.sum([case.asks[s] * len(some) for s, some in case.alike.items()], axis=0)
-        self._cleared = case.free.copy()
-        for column in np.flatnonzero(self._wanted).tolist():
-            self._cleared[:, column] += np.bincount(
-                candidates.rows, candidates.asks[:, column] * allowed, len(case.free)
-            )
-        self.rows: Mask = np.zeros(len(case.free), np.bool_)  # where some member might go
+        self._cleared = case.leaving.free + candidates.room_by_row(allowed, self._wanted)
+        self.rows: Mask = np.zeros(len(case.leaving.free), np.bool_)  # where some member might go
         self._copies: list[tuple[Floats, int]] = []
         for shape, some in islice(case.alike.items(), _SHAPES_COUNTED):
             # Its own pods, once placed, may open rows that affinity and spread close now.
@@ -55,7 +43,8 @@ class Prospects:
     def need(self, domain: Mask | None) -> Floats:
         """What the job lacks even if all the free room in the domain were on one node."""
         return shortfall(
-            self._wanted, _pooled(self._case.free, self.rows if domain is None else self.rows & domain)
+            self._wanted,
+            _pooled(self._case.leaving.free, self.rows if domain is None else self.rows & domain),
         )
 
     def bound(self, domain: Mask | None) -> tuple[float, float]:

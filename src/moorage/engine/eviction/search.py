@@ -13,14 +13,15 @@ from moorage.engine.eviction.choice import Choice
 from moorage.engine.eviction.headroom import excess, make_headroom, may_relieve, relief
 from moorage.engine.eviction.prospects import Prospects
 from moorage.engine.eviction.rows import RowSearch
-from moorage.engine.eviction.sparing import spare
+from moorage.engine.eviction.sparing import FEW_MEMBERS, spare
+from moorage.engine.eviction.subgangs import seat_block
+from moorage.engine.gangs.seating import Block
 from moorage.engine.jobs import Seat
-from moorage.engine.queues.limits import Breach
 
 _NOBODY = -(2**63)  # the level at which only leaving pods go
-_TRIALS = 3000  # past this many, only the highest level and the first domain that works are still tried
+_TRIALS = 3000  # past this many, only the highest level is still tried, and no domain after one that works
 _FEW_CANDIDATES = 48  # so few are also searched set by set
-_EXACT_TRIES = 400
+_EXACT_TRIALS = 1600
 
 
 class Found(NamedTuple):
@@ -30,37 +31,41 @@ class Found(NamedTuple):
 
 
 class Search:
-    """Works inside a trial, which it leaves as it found it."""
+    """Works inside a trial, which it leaves as it found it. A level is the highest priority to be taken."""
 
-    def __init__(self, case: Case, breaches: Sequence[Breach], within: Mask | None) -> None:
+    def __init__(self, case: Case, within: Mask | None) -> None:
         self._case = case
-        self._breaches = breaches
+        self._breaches = case.toll.entitlement.breaches
         self._within = within
         self._prospects: dict[int, Prospects] = {}
 
     def run(self) -> Found | None:
         case = self._case
-        levels = [_NOBODY] * bool(case.leaving) + np.unique(case.candidates.priority).tolist()
+        levels = [_NOBODY] * bool(case.leaving.seats) + np.unique(case.candidates.priority).tolist()
         if not levels or not self._may_work(levels[-1]):
             return None
+        del levels[: bisect_left(levels, True, hi=len(levels) - 1, key=self._may_work)]
         domains = list(self._domains())
-        for level in levels[bisect_left(levels, True, hi=len(levels) - 1, key=self._may_work) :]:
+        if len(case.members) > FEW_MEMBERS and len(domains) == 1 and len(case.candidates) > _FEW_CANDIDATES:
+            # Starting afresh at each level would cost a large gang too much.
+            if found := self._greedily(levels, domains[0]):
+                return found
+            levels = levels[1:][-1:]
+        for level in levels:
             if (case.trials < _TRIALS or level == levels[-1]) and (found := self._at_level(level, domains)):
                 return found
         return None
 
     def _prospects_at(self, level: int) -> Prospects:
         if level not in self._prospects:
-            self._prospects[level] = Prospects(
-                self._case, self._case.candidates.priority <= level, self._within
-            )
+            allowed = self._case.candidates.priority <= level
+            self._prospects[level] = Prospects(self._case, allowed, self._within)
         return self._prospects[level]
 
     def _may_work(self, level: int) -> bool:
         prospects = self._prospects_at(level)
-        return prospects.may_fit() and all(
-            may_relieve(self._case, prospects.allowed, b) for b in self._breaches
-        )
+        reliefs = (may_relieve(self._case, prospects.allowed, breach) for breach in self._breaches)
+        return prospects.may_fit() and all(reliefs)
 
     def _domains(self) -> Iterator[Mask | None]:
         """The widest that the job's network limit allows: a set that clears a narrower one clears these."""
@@ -81,30 +86,32 @@ class Search:
         best: Found | None = None
         began = case.trials
         for index in sorted(range(len(hopeful)), key=bounds.__getitem__):
-            if case.trials > began + _TRIALS * (1 if best else 4) or (
-                best and bounds[index][0] > len(best.victims)
-            ):
+            if case.trials > began + _TRIALS * (0.5 if best else 4):
                 break
-            best = self._cheaper(best, self._in_domain(prospects, hopeful[index]))
+            if best and bounds[index][0] > len(best.victims):
+                break
+            found = self._greedily([level], hopeful[index])
+            if (len(case.members) > 1 or case.is_bounded) and not (found and not found.victims):
+                found = self._cheaper(found, self._exactly(prospects, hopeful[index], found))
+            best = self._cheaper(best, found)
         return best
 
-    def _in_domain(self, prospects: Prospects, domain: Mask | None) -> Found | None:
+    def _greedily(self, levels: Sequence[int], domain: Mask | None) -> Found | None:
+        """Exact for one pod that is short only of room on a node."""
         case = self._case
-        with case.cluster.trial():
-            found = (
-                self._finish(prospects, domain)
-                if RowSearch(case, prospects.allowed, domain).seat_all()
-                else None
-            )
-        exact_already = len(case.members) == 1 and not case.job.account.restricted and not self._breaches  # type: ignore[union-attr]
-        if not exact_already and not (found and not found.victims):
-            found = self._cheaper(found, self._exactly(prospects, domain, found))
+        for seeks_bargains in (True, False):
+            search = RowSearch(case, levels, seeks_bargains=seeks_bargains)
+            with case.cluster.trial():
+                seated = seat_block(case, search, Block([], None, [Block(list(case.members))]), domain)
+                found = self._finish(search.allowed, domain) if seated else None
+            if found or not search.took_bargains:
+                break
         return found
 
-    def _finish(self, prospects: Prospects, domain: Mask | None) -> Found | None:
+    def _finish(self, allowed: Mask, domain: Mask | None) -> Found | None:
         """With the members seated somehow: meets the queue's bounds, checks the whole, and spares."""
-        case = self._case
-        if not make_headroom(case, prospects.allowed):
+        case, clearing = self._case, self._case.clearing
+        if not make_headroom(case, allowed):
             return None
         if not case.is_local:
             hint = case.placed()
@@ -114,9 +121,7 @@ class Search:
         if not case.stands():
             return None
         spare(case, domain)
-        return Found(
-            case.placed(), case.clearing.victims(), [*case.clearing.leaving(), *case.clearing.holders()]
-        )
+        return Found(case.placed(), clearing.victims(), [*clearing.leaving(), *clearing.holders()])
 
     def _exactly(self, prospects: Prospects, domain: Mask | None, to_beat: Found | None) -> Found | None:
         case, candidates = self._case, self._case.candidates
@@ -124,12 +129,12 @@ class Search:
         relevant = prospects.allowed
         if (case.is_local and not self._breaches) or np.count_nonzero(relevant) > _FEW_CANDIDATES:
             relevant = relevant & rows[candidates.rows]
-        leaving = [seat for seat in case.leaving if rows[seat.row]]
+        leaving = [seat for seat in case.leaving.seats if rows[seat.row]]
         if np.count_nonzero(relevant) + len(leaving) > _FEW_CANDIDATES:
             return None
         units = candidates.units(np.flatnonzero(relevant).tolist())
-        need = prospects.need(domain)
-        short = np.flatnonzero(need > 0)
+        lacking = prospects.need(domain)
+        short = np.flatnonzero(lacking > 0)
 
         def gain(unit: Unit) -> list[float]:
             freed = candidates.asks[[candidates.position_of(seat) for seat in unit.seats if rows[seat.row]]]
@@ -138,18 +143,16 @@ class Search:
         def goal() -> list[Seat] | None:
             return case.placed() if case.seat_all(domain) and case.breach() is None else None
 
-        choice = Choice(
-            case, units, list(map(gain, units)), [*need[short].tolist(), *map(excess, self._breaches)], goal
-        )
+        need = [*lacking[short].tolist(), *map(excess, self._breaches)]
+        choice = Choice(case, units, list(map(gain, units)), need, goal)
+        known = to_beat.victims if to_beat else None
         with case.cluster.trial():
             case.clearing.let_leave(leaving)
-            victims = choice.cheapest(
-                max(_EXACT_TRIES * 4 // max(len(case.members), 4), 8), to_beat and to_beat.victims
-            )
-            if victims is None or (to_beat and victims is to_beat.victims):
+            victims = choice.cheapest(_EXACT_TRIALS // max(len(case.members), 4) + 1, known)
+            if victims is None or victims is known:
                 return None
             case.clearing.evict(victims)
-            return self._finish(prospects, domain) if case.seat_all(domain) else None
+            return self._finish(prospects.allowed, domain) if case.seat_all(domain) else None
 
     def _cheaper(self, one: Found | None, other: Found | None) -> Found | None:
         now = self._case.cluster.now

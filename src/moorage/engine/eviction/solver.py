@@ -4,18 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
+from moorage.engine.attempts import seats_of
 from moorage.engine.columns import Mask
+from moorage.engine.eviction.arithmetic import empty_fit
 from moorage.engine.eviction.budgets import Budgets
 from moorage.engine.eviction.candidates import Candidates, Grounds
 from moorage.engine.eviction.case import Case
-from moorage.engine.eviction.clearing import Clearing
 from moorage.engine.eviction.departures import Departures
 from moorage.engine.eviction.entitlement import Entitlement
 from moorage.engine.eviction.grounds import Claims
-from moorage.engine.eviction.loans import loan_problems
+from moorage.engine.eviction.leaving import Leaving
+from moorage.engine.eviction.loans import Loans
 from moorage.engine.eviction.protections import cooled_at, delay_ends_at, min_runtime
 from moorage.engine.eviction.search import Found, Search
 from moorage.engine.gangs.gangs import Gangs
@@ -40,6 +41,7 @@ class Solver:
         self._gangs = gangs
         self.budgets = Budgets(placer.cluster)
         self.departures = Departures(placer.cluster)
+        self._last_leaving: tuple[object, Leaving] | None = None
         # Both say how the last plan, if it failed, might come to succeed.
         self.retry_at = math.inf  # a protection or a delay ends
         self.had_candidates = False  # shares or budgets change, or a decided pod is seen bound
@@ -55,31 +57,25 @@ class Solver:
         ):
             return None
         stuck = departures.stuck()
-        evicts = self._may_evict(job, stuck)
-        leaving = [
-            m.seat for m in departures.leaving.keys() - stuck if m.seat and m.seat.tenancy is Tenancy.LEAVING
-        ]
-        if not (evicts or leaving):
-            return None
         entitlement = Entitlement(cluster, job.account, members)
         if guests is None and any(each.bound is Bound.QUOTA for each in entitlement.breaches):
             return None
-        grounds = (
-            self._grounds(job, entitlement, guests)
-            if evicts
-            else np.zeros(len(cluster.table().facts), np.int8)
-        )
-        if not (leaving or grounds.any()):
+        grounds = self._grounds(job, entitlement, guests) if self._may_evict(job, stuck) else None
+        if grounds is None and not departures.leaving:
             return None
-        leaving.sort(key=lambda seat: seat.member.task.key)
+        leaving, examples = self._leaving(stuck), {member.shape: member for member in members}
+        if grounds is None and not (entitlement.breaches or any(map(leaving.may_help, examples.values()))):
+            return None
+        if not all(empty_fit(cluster, shape).any() for shape in examples):
+            self.retry_at, self.had_candidates = math.inf, False
+            return None
         candidates = Candidates(cluster, self.budgets, departures, job, grounds)
-        clearing = Clearing(cluster, self._gangs, self.budgets, job, candidates, entitlement)
-        case = Case(self._placer, self._gangs, job, members, candidates, clearing, leaving)
+        case = Case(self._placer, self._gangs, self.budgets, members, entitlement, candidates, leaving)
         with cluster.trial():
-            for seat in [member.seat for member in stuck if member.seat]:  # they count under limits again
+            for seat in seats_of(stuck):  # they count under limits again
                 cluster.vacate(seat)
                 cluster.occupy(replace(seat, tenancy=Tenancy.BOUND))
-            found = Search(case, entitlement.breaches, within).run()
+            found = Search(case, within).run()
             plan = found and self._as_plan(case, found)
         self.retry_at = min(self.retry_at, candidates.retry_at)
         return plan
@@ -123,7 +119,7 @@ class Solver:
         return delay_ends_at(by, self.departures) <= at and not self.budgets.guards(member)
 
     def problems(self) -> list[Problem]:
-        return loan_problems(self._cluster, self._gangs, self.budgets)
+        return Loans(self._cluster, self._gangs, self.budgets).problems()
 
     def _may_evict(self, job: Job, stuck: list[Member]) -> bool:
         if not may_preempt(job) or self.departures.has_swept_enough(job, stuck):
@@ -133,23 +129,30 @@ class Solver:
             self.retry_at = delayed
         return delayed <= self._cluster.now
 
-    def _grounds(self, job: Job, entitlement: Entitlement, guests: Mask | None) -> Grounds:
-        claims = Claims(self._cluster, self._gangs, self.departures, job)
-        grounds = claims.grounds(entitlement, guests)
-        self.retry_at, self.had_candidates = claims.retry_at, claims.possible
-        return grounds
+    def _leaving(self, stuck: list[Member]) -> Leaving:
+        key = self._cluster.table().revision, len(self.departures.leaving), stuck
+        if self._last_leaving is None or self._last_leaving[0] != key:
+            self._last_leaving = key, Leaving(self._cluster, self.departures.leaving.keys() - stuck)
+        return self._last_leaving[1]
+
+    def _grounds(self, job: Job, entitlement: Entitlement, guests: Mask | None) -> Grounds | None:
+        claims = Claims(self._cluster, self._gangs, self.departures, job, entitlement)
+        self.retry_at, self.had_candidates = claims.retry_at, claims.may_arise or guests is not None
+        return claims.grounds(guests) if claims.exist or guests is not None else None
 
     def _as_plan(self, case: Case, found: Found) -> Plan:
         """It awaits the leaving pods that it found in its way, and those that keep its queue at a bound."""
         cluster, reasons = self._cluster, case.candidates.reasons
         awaited = dict.fromkeys(found.awaited)
-        if case.leaving:
+        if case.leaving.seats and case.is_bounded:
             with cluster.trial():
                 for seat in (*found.victims, *found.awaited):
                     cluster.vacate(seat)
                 if passed := breach(cluster.queues, case.job, case.members):
                     below = (
-                        s for s in case.leaving if (a := s.member.job.account) and passed.account in a.path
+                        s
+                        for s in case.leaving.seats
+                        if (a := s.member.job.account) and passed.account in a.path
                     )
                     awaited |= dict.fromkeys(below)
         victims = sorted(found.victims, key=lambda seat: seat.member.task.key)

@@ -46,9 +46,7 @@ def _give_back(case: Case, seats: list[Seat], within: Mask | None, *, are_victim
     with cluster.trial() as trial:
         if len(case.members) > FEW_MEMBERS:
             rows = sorted({seat.row for seat in seats})
-            moved = [
-                s for row in rows for s in cluster.seats_on(row) if s.member.task.key in case.job.pending
-            ]
+            moved = [seat for row in rows for seat in case.placed_on(row)]
             moved.sort(key=lambda seat: seat.member.shape.size, reverse=True)
             case.unseat(moved)
             clearing.restore(seats)
@@ -60,7 +58,7 @@ def _give_back(case: Case, seats: list[Seat], within: Mask | None, *, are_victim
             clearing.restore(seats)
             if not case.seat_all(within, hint):
                 return False
-        if (are_victims and not clearing.allows(seats)) or not case.stands():
+        if (are_victims and not case.toll.allows(seats)) or not case.stands():
             return False
         trial.keep()
     return True
