@@ -1,5 +1,6 @@
 """The engine alone on 5,000 nodes: a large gang under a hard network limit, and pods on NUMA zones."""
 
+import gc
 import time
 from collections.abc import Iterator
 from random import Random
@@ -44,9 +45,12 @@ def _task(name: str, cpu: int, gibibytes: int, gpus: int, **fields: object) -> T
 
 
 def _placed(engine: Engine, events: list[Event]) -> tuple[int, float]:
+    gc.collect()
+    gc.freeze()  # as `moorage run` does after its first sync
     began = time.perf_counter()
     decisions = engine.step(events, 1.0)
     seconds = time.perf_counter() - began
+    gc.unfreeze()
     return sum(len(decision.placements) for decision in decisions if isinstance(decision, Start)), seconds
 
 

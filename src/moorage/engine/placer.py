@@ -95,12 +95,11 @@ class Placer:
     def _best_row(self, member: Member, within: Mask | None) -> int:
         cluster, shape = self.cluster, member.shape
         aligns, prefers = self._aligns(), cluster.rules.has_preferences(member.task)
-        if aligns or prefers:
-            within = self._with_room(member, within)
-            if prefers:
-                within = cluster.rules.preferred(member.task, within)
-            if aligns:
-                within = cluster.numa.preferred(shape, within)
+        if prefers:
+            within = cluster.rules.preferred(member.task, self._with_room(member, within))
+        if aligns:
+            room = cluster.packer.room(shape)
+            within = cluster.numa.preferred(shape, room if within is None else room & within)
         return cluster.packer.best(shape, within)
 
     def _seat(self, member: Member, row: int) -> Seat:

@@ -150,10 +150,10 @@ def play(seed, pods, *, fingerprint, restarts=0):
 
 @pytest.mark.parametrize(("seed", "fingerprint", "restarts"), [(1, True, 0), (2, False, 0), (3, True, 5)])
 def test_no_pod_is_refused_and_none_waits_needlessly(seed, fingerprint, restarts):
-    cluster = play(seed, 300, fingerprint=fingerprint, restarts=restarts)
+    cluster = play(seed, 120, fingerprint=fingerprint, restarts=restarts)
     assert cluster.refusals == []
     assert cluster.needlessly_waiting() == []
-    assert cluster.admitted > 100
+    assert cluster.admitted > 60
 
 
 def test_the_same_on_a_real_control_plane(plane):

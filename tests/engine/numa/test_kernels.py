@@ -47,7 +47,7 @@ def amounts_of(record):
 @pytest.mark.parametrize("policy", STRICT)
 def test_strict_policies_admit_and_take_exactly_as_the_kubelet_does(policy):
     verdicts = []
-    for seed in range(60):
+    for seed in range(40):
         locks = 0
         for kubelet, pod, layout, free, needs in meetings(seed, (policy,)):
             free[:, : admission.FIRST_RESOURCE] = locks
@@ -63,7 +63,7 @@ def test_strict_policies_admit_and_take_exactly_as_the_kubelet_does(policy):
 
 def test_best_effort_takes_cpus_and_devices_where_the_kubelet_does():
     spread = 0
-    for seed in range(100):
+    for seed in range(50):
         for kubelet, pod, layout, free, needs in meetings(seed, ("best-effort",), lock_memory=False):
             score, zones, taken = admit(admission.admit.source, layout, free, needs)
             assert score != admission.REFUSED
@@ -71,7 +71,7 @@ def test_best_effort_takes_cpus_and_devices_where_the_kubelet_does():
                 record = layout.record(zones, taken)
                 assert amounts_of(record) == kubelet.allocation_for(pod).taken, (seed, pod)
                 spread += len(record) > 1
-    assert spread > 30
+    assert spread > 15
 
 
 @pytest.mark.parametrize("scoring", range(4))

@@ -19,7 +19,7 @@ _MOST_DEPARTED = 64  # remembered while no export comes
 
 class History:
     def __init__(self, export: NodeZones, layout: Layout) -> None:
-        self.export, self.layout = export, layout
+        self.export, self.layout, self._available = export, layout, layout.available(export)
         self.in_doubt = export.lags  # about which pods the export shows
         self._moments = count(1)
         self._received = next(self._moments)
@@ -38,7 +38,7 @@ class History:
         if self._is_read:
             self._remember_places()
             self._accept_common()
-        self.export, self.layout = export, layout
+        self.export, self.layout, self._available = export, layout, layout.available(export)
         self._received = next(self._moments)
         self.in_doubt, self._is_read = export.lags, not export.lags
         shown = frozenset(tenant for tenant in self._all() if tenant.bound and not export.lags)
@@ -56,7 +56,7 @@ class History:
         self.start_over()
         if len(self._readings) == 1:
             shown = [tenant for tenant in self._all() if self._readings[0].shows(tenant)]
-            correct_places(shown, self.layout.empty - self.layout.available(self.export))
+            correct_places(shown, self.layout.empty - self._available)
         self.in_doubt = not findings.proven or len(findings.readings) > 1
         if not self.in_doubt:
             self._accept_common()
@@ -168,7 +168,7 @@ class History:
     def _replay(self, reading: Reading, aligned: list[Tenant]) -> Replay:
         if reading not in self._replays:
             shown = [tenant for tenant in aligned if reading.shows(tenant)]
-            free = self.layout.available(self.export)
+            free = self._available.copy()
             for tenant in shown:
                 if tenant.places:  # no export says which sets of zones hold memory
                     free[:, :FIRST_RESOURCE] -= tenant.places[0][:, :FIRST_RESOURCE]

@@ -68,6 +68,7 @@ class Layout:
             )
             for one in (policy, admission.LENIENT)
         )
+        self._last: tuple[Ints, Ask, tuple[int, Ints]] | None = None
         self._ceiling = self.empty.copy()
         self._ceiling[:, :FIRST_RESOURCE] = LARGEST
         arrays = self.empty, self.sizes, self.costs, self.rules
@@ -87,11 +88,15 @@ class Layout:
 
     def take(self, free: Ints, ask: Ask) -> tuple[int, Ints]:
         """The zones that the pod gets and what it takes. One that would be refused takes what it can."""
-        score, zones, taken = admission.admit.run(free, self.sizes, self.costs, self.rules, *ask[:2], 0)
-        if score == admission.REFUSED:
-            _, zones, taken = admission.admit.run(
-                free, self.sizes, self.costs, self._lenient_rules, *ask[:2], 0
+        if self._last and self._last[0] is free and self._last[1] is ask:
+            return self._last[2]  # a seat's zones are asked for, and then charged
+        for rules in (self.rules, self._lenient_rules):
+            score, zones, taken = admission.admit.run(
+                free, self.sizes, self.costs, rules, ask.amounts, ask.keeps, 0
             )
+            if score != admission.REFUSED:
+                break
+        self._last = free, ask, (zones, taken)
         return zones, taken
 
     def record(self, zones: int, taken: Ints) -> ZoneAmounts:

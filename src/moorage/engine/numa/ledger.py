@@ -111,8 +111,7 @@ class Numa:
         if not self._to_review:
             return False
         changed = False
-        while self._to_review:
-            row = self._to_review.pop()
+        for row in self._to_review:
             self._review_at.pop(row, None)
             history = self._histories.get(row)
             if history and history.in_doubt:
@@ -122,6 +121,7 @@ class Numa:
                 states = self._states
                 known = states and row < states.rows and states.holds(row, history.layout, history.outcomes())
                 changed = changed or not known
+        self._to_review.clear()
         self.wake_at = min(self._review_at.values(), default=None)
         return changed
 
@@ -202,10 +202,10 @@ class Numa:
         if states is None or states.rows != self._columns.size or states.crowded:
             states = self._states = States(self._columns.size, _SCORINGS[self._settings.numa_scoring])
             self._stale = set(self._histories)
-        while self._stale:
-            row = self._stale.pop()
+        for row in self._stale:
             if history := self._histories.get(row):
                 states.set_row(row, history.layout, history.outcomes())
             else:
                 states.clear_row(row)
+        self._stale.clear()
         return states

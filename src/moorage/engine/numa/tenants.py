@@ -17,7 +17,7 @@ class Tenant:
     def __init__(self, seat: Seat, layout: Layout, moment: int, *, decided: bool) -> None:
         self.seat = seat
         self.task = seat.member.task
-        self.ask = ask_of(self.task.needs.numa, layout.names)
+        self.ask = ask_of(seat.member.shape.needs.numa, layout.names)
         self.decided = moment if decided else 0  # 0 if it was first seen bound
         self.bound = False
         self.arrived: int | None = moment  # None once an export has shown it
