@@ -26,14 +26,29 @@ _compiling = False
 class Kernel(Generic[P, R]):
     """Call `run`, which is `source` until kernels are compiled."""
 
-    def __init__(self, source: Callable[P, R], options: Options) -> None:
+    def __init__(self, source: Callable[P, R], options: Options, *, pinned: bool = False) -> None:
         self.source = source
         self.run = source
-        self.options = options
+        self._options = options
+        self._pinned = pinned
         KERNELS.append(self)
         _waiting_kernels.append(self)
         if _compiling:
             compile_kernels()
+
+    def compile(self) -> None:
+        import numba
+
+        try:
+            self._dispatcher = numba.njit(cache=True, **self._options)(self.source)
+        except RuntimeError:  # nowhere to write a cache
+            self._dispatcher = numba.njit(**self._options)(self.source)
+
+        def pin(*arguments: P.args, **named: P.kwargs) -> R:
+            self.run = self._dispatcher.compile(tuple(map(numba.typeof, arguments)))
+            return self.run(*arguments, **named)
+
+        self.run = pin if self._pinned else self._dispatcher
 
 
 def kernel(source: Callable[P, R]) -> Kernel[P, R]:
@@ -43,6 +58,11 @@ def kernel(source: Callable[P, R]) -> Kernel[P, R]:
 
 def lean_kernel(source: Callable[P, R]) -> Kernel[P, R]:
     return Kernel(source, _LEAN)
+
+
+def pinned_kernel(source: Callable[P, R]) -> Kernel[P, R]:
+    """A lean kernel whose arguments always have the types of its first call: they are not looked at again."""
+    return Kernel(source, _LEAN, pinned=True)
 
 
 def subroutine(source: Callable[P, R]) -> Callable[P, R]:
@@ -61,7 +81,6 @@ def compile_kernels() -> None:
     global _compiling
     if _compiling and not _waiting_kernels and not _waiting_subroutines:
         return
-    import numba
     from numba.extending import register_jitable
 
     _compiling = True
@@ -69,8 +88,4 @@ def compile_kernels() -> None:
         source, options = _waiting_subroutines.pop()
         register_jitable(nopython=True, **options)(source)
     while _waiting_kernels:
-        waiting = _waiting_kernels.pop()
-        try:
-            waiting.run = numba.njit(cache=True, **waiting.options)(waiting.source)
-        except RuntimeError:  # nowhere to write a cache
-            waiting.run = numba.njit(**waiting.options)(waiting.source)
+        _waiting_kernels.pop().compile()

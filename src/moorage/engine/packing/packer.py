@@ -128,7 +128,8 @@ class Packer:
             [
                 (columns.index.get(kind.resource, GPU_COLUMN), kind.units // scores.CARD)
                 for kind in cards.kinds
-            ]
+            ],
+            np.int64,
         )
         self._rows = Rows(
             columns.free,

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from moorage.engine.columns import CPU_COLUMN, LOG_SIZE, MEMORY_COLUMN, Ints, Mask
-from moorage.engine.kernels import lean_kernel, lean_subroutine
+from moorage.engine.kernels import lean_kernel, lean_subroutine, pinned_kernel
 from moorage.engine.packing.waste import Floats
 
 DEFAULT, BEST_FIT, FGD, SPREAD = range(4)
@@ -52,7 +52,7 @@ class Outlook(NamedTuple):
     scarcity: float  # 1 in a large cluster; more where each whole node is a large part of it
 
 
-@lean_kernel
+@pinned_kernel
 def choose(
     rows: Rows, outlook: Outlook, ask: Ints, allowed: Mask, table: Ints, since: int, clock: int
 ) -> int:
@@ -204,7 +204,8 @@ def _cheapest(rows: Rows, outlook: Outlook, ask: Ints, row: int, whole: int) -> 
     devices, size = ask[width], -(-ask[width + 1 + kind] // rows.kinds[kind, 1])
     least, chosen = NO_ROOM, 0
     for first in range(count + 1 if devices else 1):
-        if not _takes(rows, ask, row, first):
+        same = devices == 1 and 0 < first < count and rows.left[row, first] == rows.left[row, first - 1]
+        if same or not _takes(rows, ask, row, first):
             continue
         fresh, end = max(first + devices - count, 0), min(first + devices, count + FRESH_SCORED)
         for slot in range(first, end):
