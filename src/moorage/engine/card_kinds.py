@@ -23,10 +23,11 @@ class CardKind(Key, frozen=True):
     memory: Fraction | None = None
     units: int = _MOST_UNITS  # in one card
     healthy: frozenset[str] | None = None  # where the protocol has a fixed list of cards
+    closed: bool = False  # no card can be handed to a new sharer
 
     def need(self, share: Share) -> int | None:
         """The units that a new sharer takes of each card; None if no such card can take it."""
-        amount = amount_of(share, self) if share.protocol is self.protocol else None
+        amount = amount_of(share, self) if share.protocol is self.protocol and not self.closed else None
         return amount if amount and amount <= self.units else None
 
 
@@ -53,7 +54,8 @@ def kind_of(node: Node | None) -> CardKind:
 @lru_cache(maxsize=256)
 def _kind_of(cards: CardSet) -> CardKind:
     healthy = frozenset(map(str, cards.indices)) if cards.protocol is Protocol.VOLCANO else None
-    return CardKind(cards.resource, cards.protocol, cards.memory or None, _units(cards.memory), healthy)
+    memory = cards.memory or None
+    return CardKind(cards.resource, cards.protocol, memory, _units(memory), healthy, not cards.can_hand_out)
 
 
 def _units(memory: Fraction | None) -> int:

@@ -11,12 +11,14 @@ from moorage.engine.recount import recount
 from moorage.engine.scheduler import Scheduler
 from moorage.engine.telling.explanation import explain
 from moorage.engine.telling.nodes import gpu_totals, node_statuses
+from moorage.engine.telling.statuses import queue_statuses
+from moorage.engine.telling.statuses import hold_statuses
 from moorage.engine.telling.teller import Teller
 from moorage.engine.upkeep import Upkeep
 from moorage.model.decisions import Decision
 from moorage.model.events import Event
 from moorage.model.settings import Settings
-from moorage.model.statuses import Explanation, GpuTotals, NodeStatus, Report, Status
+from moorage.model.statuses import Explanation, GpuTotals, HoldStatus, NodeStatus, QueueStatus, Report, Status
 
 _WORTH_COMPILING = 20_000  # rows times events so far; below it, loading Numba takes longer than the work
 
@@ -87,8 +89,14 @@ class Engine:
         """For a pod or group; None if there is none with that key."""
         return explain(self._parts, self._teller.waits, key)
 
+    def holds(self) -> list[HoldStatus]:
+        return hold_statuses(self._parts)
+
     def nodes(self) -> list[NodeStatus]:
-        return node_statuses(self._parts.cluster)
+        return node_statuses(self._parts.cluster, self._parts.gangs.network)
+
+    def queues(self) -> list[QueueStatus]:
+        return queue_statuses(self._parts)
 
     def gpu_totals(self) -> GpuTotals:
         return gpu_totals(self._parts.cluster)

@@ -10,13 +10,15 @@ class News:
         self.changed_nodes: set[int] = set()
         self.neighbours = False  # something that affinity, spread or volumes read
         self.victims = False  # something that decides who may be evicted
+        self.claims = False  # demand moved, or a pod was seen bound: for lines that might evict
         self.everything = False
 
     def __bool__(self) -> bool:
-        return bool(self.jobs or self.freed_rows or self.neighbours or self.victims or self.everything)
+        flags = self.neighbours or self.victims or self.claims or self.everything
+        return bool(self.jobs or self.freed_rows or flags)
 
     def clear(self) -> None:
         self.jobs.clear()
         self.freed_rows.clear()
         self.changed_nodes.clear()
-        self.neighbours = self.victims = self.everything = False
+        self.neighbours = self.victims = self.claims = self.everything = False

@@ -86,11 +86,22 @@ class Placer:
         within = self._narrowed(member, within)
         while (row := self._best_row(member, within)) >= 0:
             seat = self._seat(member, row)
-            if not self.gates or Rule.HELD in self.waived or all(gate.admits(seat) for gate in self.gates):
+            if not (seat.cards and self._joins_a_promised_card(seat)) and self._admitted(seat):
                 return seat
             others = ~self.cluster.columns.mask_of((row,))
             within = others if within is None else within & others
         return None
+
+    def _admitted(self, seat: Seat) -> bool:
+        return not self.gates or Rule.HELD in self.waived or all(gate.admits(seat) for gate in self.gates)
+
+    def _joins_a_promised_card(self, seat: Seat) -> bool:
+        """A card opened for a nominated pod may still be a leaving pod's."""
+        cluster, row = self.cluster, seat.row
+        if cluster.columns.exact_free(row, cluster.cards.kind_on(row).resource) >= 0:
+            return False
+        real = (other for other in cluster.seats_on(row) if other.tenancy is not Tenancy.NOMINATED)
+        return not {card for other in real for card in other.cards}.issuperset(seat.cards)
 
     def _best_row(self, member: Member, within: Mask | None) -> int:
         cluster, shape = self.cluster, member.shape

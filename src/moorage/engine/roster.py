@@ -42,6 +42,7 @@ class Roster:
             self._identify(job)
         self._attach(member, None)
         self._news.neighbours |= task.node is not None
+        self._news.claims = True
         return member
 
     def update_task(self, member: Member, task: Task) -> None:
@@ -61,6 +62,7 @@ class Roster:
             kept and (task.labels, task.deleted) == (before.labels, before.deleted)
         ):
             self._news.neighbours = True
+        self._news.claims |= member.preemptible or now_seated is None
         if now_seated and not (seat and seat.tenancy is Tenancy.DECIDED):
             self._news.victims |= (before.tenure, before.deleted, before.node) != (
                 task.tenure,
@@ -79,6 +81,7 @@ class Roster:
             self._news.neighbours = True
         self._cluster.shapes.release(member.shape)
         del job.members[member.task.key]
+        self._news.claims = True
         self._retire_if_empty(job)
 
     def put_group(self, group: Group) -> None:
@@ -118,9 +121,9 @@ class Roster:
                 self._cluster.queues.want(member, eligible)
 
     def commit(self, seat: Seat, tenancy: Tenancy) -> None:
-        """Makes a trial's seat the pending member's own."""
+        """Makes a trial's seat the member's own."""
         member = seat.member
-        del member.job.pending[member.task.key]
+        member.job.pending.pop(member.task.key, None)
         member.told = None
         if seat.tenancy is not tenancy:
             self._cluster.vacate(seat)

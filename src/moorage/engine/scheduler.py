@@ -10,6 +10,7 @@ from moorage.engine.jobs import Job, Member, Seat, Tenancy
 from moorage.engine.parts import Parts
 from moorage.engine.upkeep import Upkeep
 from moorage.model.decisions import Decision, Evict, Nominate, Placement, Start
+from moorage.model.gpus import Protocol
 from moorage.model.reasons import EvictionReason
 
 # What things cost towards a step's limit, where placing one pod costs 1.
@@ -41,8 +42,10 @@ class Scheduler:
         self._decisions, self._spent = [], 0
         self._review()
         while limit is None or self._spent < limit:
-            if parts.news.jobs or self._holds_disturbed or parts.calendar.waiting.given_up:
+            if parts.news.jobs or self._holds_disturbed:
                 self._follow_up()
+            if parts.calendar.waiting.given_up:
+                self._offer_room_given_up()
             if self._hold_seekers:
                 self._seek_hold(self._hold_seekers.pop())
             elif job := backlog.next():
@@ -61,35 +64,43 @@ class Scheduler:
         calendar.reservations.keep_time()
         changed = bool(parts.news) or parts.nominations.alarm <= self._cluster.now
         self._upkeep.settle_jobs()
+        for job in self._upkeep.take_nominated():
+            self._recover_nominations(job)
         if changed:
             self._review_nominations()
-        for job in self._upkeep.take_nominated():
-            if not (job.eligible and parts.nominations.recover(job)):
-                self._decisions += (
-                    Nominate(m.task, None) for m in job.pending.values() if m.task.nominated_node
-                )
-            self._upkeep.refile(job)
         if parts.timeshare.active:
             self._evict([(seat, EvictionReason.ZONE_CLOSED) for seat in parts.timeshare.victims()], None)
-        urgent += calendar.review_bookings()
+        urgent += calendar.review_bookings(changed=changed)
+        asleep = len(parts.backlog.asleep)
         self._follow_up()
         for job in sorted(set(urgent), key=lambda job: job.order):
             while job.line is not None and job.line.awake:
                 self._serve(job)
-        self._hold_seekers = self._find_hold_seekers()
+        if changed or len(parts.backlog.asleep) != asleep:
+            self._hold_seekers = self._find_hold_seekers()
 
     def _follow_up(self) -> None:
-        parts, waiting = self._parts, self._parts.calendar.waiting
+        """Holds are reviewed only after real changes, so two cannot go on displacing each other."""
+        parts = self._parts
         self._upkeep.settle_jobs()
-        waiting.review(parts.news)
+        parts.calendar.waiting.review(parts.news)
         self._holds_disturbed = False
         parts.waker.hear(parts.news, self._cluster.now)
         parts.news.clear()
+
+    def _offer_room_given_up(self) -> None:
+        parts, waiting = self._parts, self._parts.calendar.waiting
         while waiting.given_up:
             hold = waiting.given_up.pop()
             parts.waker.room_freed(hold.seats)
             if hold.account is not None and hold.account not in waiting.by_account:
                 parts.backlog.wake_queue(hold.account)  # for the next in line to have its hold
+
+    def _recover_nominations(self, job: Job) -> None:
+        if not (job.eligible and self._parts.nominations.recover(job)):
+            tasks = [member.task for _, member in sorted(job.pending.items())]
+            self._decisions += (Nominate(task, None) for task in tasks if task.nominated_node)
+        self._upkeep.refile(job)
 
     def _review_nominations(self) -> None:
         parts = self._parts
@@ -137,17 +148,16 @@ class Scheduler:
         self._spent += len(seats)
         if job in parts.nominations.by_job:  # its minimum has not started yet
             return self._nominate(job, seats, ())
-        for seat in seats:
-            parts.roster.commit(seat, Tenancy.DECIDED)
         return self._start(job, seats, claimed=claimed)
 
     def _start(self, job: Job, seats: Sequence[Seat], *, claimed: bool = False) -> None:
         parts, cluster, calendar = self._parts, self._cluster, self._parts.calendar
         holds, names = calendar.holds, cluster.columns.names
         calendar.release(job)
+        tenancy = Tenancy.DECIDED if job.reservation is None else Tenancy.RESERVED
+        for seat in seats:
+            parts.roster.commit(seat, tenancy)
         if job.reservation is not None:
-            for seat in seats:
-                parts.roster.set_tenancy(seat.member, Tenancy.RESERVED)
             calendar.reservations.note_nodes(job)
             parts.news.everything = True  # its owners may be waiting
         else:
@@ -159,7 +169,8 @@ class Scheduler:
                     seat.zones,
                     seat.volumes,
                     holds.promised_end(seat) if holds.by_job else None,
-                    cluster.numa.active and cluster.numa.ordered(seat),
+                    seat.member.task.shares_by(Protocol.VOLCANO)
+                    or (cluster.numa.active and cluster.numa.ordered(seat)),
                 )
                 for seat in seats
             )
@@ -243,7 +254,11 @@ class Scheduler:
         self._evict(plan.victims, job)
         for seat in plan.seats:
             self._cluster.occupy(seat)
-        self._nominate(job, plan.seats, [*plan.awaited, *(seat.member for seat, _ in plan.victims)])
+        awaited = [*plan.awaited, *(seat.member for seat, _ in plan.victims)]
+        if awaited or job in self._parts.nominations.by_job:
+            self._nominate(job, plan.seats, awaited)
+        else:
+            self._start(job, plan.seats)
 
     def _evict(self, victims: Sequence[tuple[Seat, EvictionReason]], beneficiary: Job | None) -> None:
         name = beneficiary and (beneficiary.reservation or beneficiary).key

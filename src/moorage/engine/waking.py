@@ -16,6 +16,7 @@ from moorage.engine.news import News
 _EVICTION_RETRY = (
     1.0  # searching for victims is dear, so changes that might yield some are gathered this long
 )
+_BATCH, _BETWEEN_BATCHES = 20, 0.2  # and the lines take turns, so that a new pod never waits for all of them
 _SWEEP_AFTER = 300.0  # all lines are retried this long after any change, in case a trigger was missed
 
 
@@ -53,9 +54,9 @@ class Waker:
                 self.room_freed(news.freed_rows)
             if news.neighbours:
                 self.neighbours_changed()
-            for line in backlog.asleep:
-                if line.might_evict or news.victims:
-                    backlog.retry_by(line, now + _EVICTION_RETRY)
+            hopeful = (line for line in backlog.asleep if line.might_evict or news.victims)
+            for place, line in enumerate(hopeful):
+                backlog.retry_by(line, now + _EVICTION_RETRY + place // _BATCH * _BETWEEN_BATCHES)
         backlog.ring(now)
 
     def room_freed(self, rows: Collection[int]) -> None:

@@ -19,6 +19,7 @@ class Outcome(Value, frozen=True):
     gpu_seconds: float = 0.0  # in all its runs
     lost_gpu_seconds: float = 0.0  # of those, in runs that were evicted
     evictions: int = 0
+    first_estimate: float | None = None  # of its start, when room was first held for its job
 
 
 class Tally(Value, frozen=True):

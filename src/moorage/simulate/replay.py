@@ -90,6 +90,7 @@ class _World:
             while coming and coming[-1].arrival <= now:
                 self._arrive(coming.pop())
             self._settle()
+            self._note_estimates()
             self._sample(now)
             progress(len(self._pods))
 
@@ -146,6 +147,13 @@ class _World:
                 self._run(placement)
             if not self._events:
                 return
+
+    def _note_estimates(self) -> None:
+        for hold in self._engine.holds():
+            pods = self._gangs.get(hold.owner.partition("/")[2]) or [self._pods[hold.owner]]
+            if hold.start is not None and pods[0].outcome.first_estimate is None:
+                for pod in pods:
+                    pod.outcome = replace(pod.outcome, first_estimate=hold.start)
 
     def _decide(self) -> list[Placement]:
         events, self._events = self._events, []

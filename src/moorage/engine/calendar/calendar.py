@@ -51,7 +51,7 @@ class Calendar:
                     stored.append(entry.job)
         return stored
 
-    def review_bookings(self) -> list[Job]:
+    def review_bookings(self, *, changed: bool) -> list[Job]:
         """Moves bookings whose room is lost. Returns those whose time has come."""
         started = []
         for hold in [hold for hold in self.holds.by_job.values() if hold.holder.booked is not None]:
@@ -60,7 +60,7 @@ class Calendar:
                 self.release(job)
             elif not self.reservations.is_early(job):
                 started.append(job)
-            elif hold.revision != job.revision or not self.holds.stands(hold, list(hold.seats)):
+            elif changed and (hold.revision != job.revision or not self.holds.stands(hold, list(hold.seats))):
                 self.booking.book(entry)  # failing which, what it has is better than nothing
         return started
 

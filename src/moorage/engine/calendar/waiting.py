@@ -105,26 +105,27 @@ class WaitingHolds:
         )
 
     def _make(self, job: Job, members: Sequence[Member], beats: Forecast | None = None) -> bool:
-        cluster, holds = self._cluster, self._holds
+        cluster, holds, account = self._cluster, self._holds, job.account
+        assert account is not None
         holder = Holder(job, cluster, self._solver)
-        seniors = [
-            hold for hold in holds.by_job.values() if hold.enforced and hold.seniority < holder.seniority
-        ]
-        leaves_at = holder.leaving_times()
         promises = [
             Promise(hold.forecast.seats, NEVER)
-            for hold in seniors
-            if hold.job.account is not job.account or hold.holder.booked
+            for hold in holds.by_job.values()
+            if hold.enforced
+            and hold.seniority < holder.seniority
+            and hold is not self.by_account.get(account)
         ]
+        leaves_at = holder.leaving_times()
         forecast = self._forecaster.soonest(job, members, leaves_at, promises, beats=beats)
-        if forecast is None or job.account is None:
+        if forecast is None:
             return False
         hold = Hold(holder, forecast, cluster)
-        for account, other in list(self.by_account.items()):
-            if account is job.account or (other not in seniors and hold.seats.keys() & other.seats.keys()):
-                self._give_up(account)
+        for other_account, other in list(self.by_account.items()):
+            overlaps = other.seniority > hold.seniority and hold.seats.keys() & other.seats.keys()
+            if overlaps or other_account is account:
+                self._give_up(other_account)
         holds.add(hold)
-        self.by_account[job.account] = hold
+        self.by_account[account] = hold
         if hold.start == math.inf:
             self._await_enough(hold, leaves_at)
         self._ration()

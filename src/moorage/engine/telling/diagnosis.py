@@ -12,6 +12,10 @@ from moorage.engine.words import describe_ask, describe_refusals
 from moorage.model.reasons import Reason, Refusal, Rule, Verdict
 
 _ABOUT_ROOM = (Rule.ROOM, Rule.NUMA, Rule.HELD)
+_NO_CARD = Verdict(
+    Reason.UNSUPPORTED,
+    "the only nodes that suit its share of a GPU have AMD cards, which cannot be handed to sharers",
+)
 
 
 class Diagnosis:
@@ -37,6 +41,10 @@ class Diagnosis:
 
     def of_failure(self, job: Job, failure: Failure) -> Verdict:
         members, breach = list(failure.members), failure.breach
+        cards, allowed = self._cluster.cards, self._cluster.rules.nodes.allowed
+        for shape in dict.fromkeys(member.shape for member in members):
+            if shape.share and cards.only_closed(shape.share, allowed(shape.needs.node)):
+                return _NO_CARD
         if breach is not None:
             return Verdict(Reason.QUEUE_LIMIT, f"it {breach}", withheld=breach.bound is Bound.GUARANTEES)
         gangs = self._parts.gangs

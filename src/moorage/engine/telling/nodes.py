@@ -1,9 +1,11 @@
 """Who is on each node, and how much GPU is left."""
 
+import math
 from fractions import Fraction
 
 from moorage.engine.cluster import Cluster
-from moorage.engine.jobs import Tenancy
+from moorage.engine.jobs import Seat, Tenancy
+from moorage.engine.network.network import Network
 from moorage.engine.telling.statuses import gpus_of
 from moorage.model.gpus import AMD_GPU, GPU
 from moorage.model.nodes import Node
@@ -13,23 +15,27 @@ from moorage.resources import NANO
 _PLACEHOLDERS = (Tenancy.NOMINATED, Tenancy.RESERVED)
 
 
-def node_statuses(cluster: Cluster) -> list[NodeStatus]:
+def node_statuses(cluster: Cluster, network: Network) -> list[NodeStatus]:
     found = []
     for _, row in sorted(cluster.columns.rows.items()):
         if node := cluster.columns.nodes[row]:
-            occupants = (
-                Occupant(
-                    seat.member.task,
-                    seat.member.job.queue if seat.member.job.account else None,
-                    gpus_of(seat),
-                    seat.cards,
-                    seat.tenancy in _PLACEHOLDERS,
-                )
-                for seat in cluster.seats_on(row)
-            )
-            by_key = tuple(sorted(occupants, key=lambda occupant: occupant.task.key))
-            found.append(NodeStatus(node, gpu_count(node), cluster.cards.free_gpus(row), by_key))
+            seats = sorted(cluster.seats_on(row), key=lambda seat: seat.member.task.key)
+            occupants = tuple(_occupant(seat, cluster.now) for seat in seats)
+            free = cluster.cards.free_gpus(row)
+            found.append(NodeStatus(node, gpu_count(node), free, occupants, network.domains_around(row)))
     return found
+
+
+def _occupant(seat: Seat, now: float) -> Occupant:
+    member, end = seat.member, seat.member.end_time(now)
+    return Occupant(
+        member.task,
+        member.job.queue if member.job.account else None,
+        gpus_of(seat),
+        seat.cards,
+        seat.tenancy in _PLACEHOLDERS,
+        end if end < math.inf else None,
+    )
 
 
 def gpu_totals(cluster: Cluster) -> GpuTotals:

@@ -87,7 +87,7 @@ def reservation_status(parts: Parts, entry: Entry) -> ReservationStatus:
         phase, reason, message = entry.ended, "Expired", "it has expired"
     elif entry.ended:
         phase, reason, message = entry.ended, "AllSucceeded", "all its room is handed over"
-    elif ready == wanted:
+    elif ready == wanted > 0:
         phase, reason = ReservationPhase.AVAILABLE, "AllAvailable"
     elif nodes or entry.handed_over:
         phase, reason = ReservationPhase.WAITING, "PartiallyAvailable"
@@ -114,15 +114,18 @@ def hold_statuses(parts: Parts) -> list[HoldStatus]:
     calendar, names = parts.calendar, parts.cluster.columns.names
 
     def status(job: Job, seats: Iterable[Seat], start: float, end: float) -> HoldStatus:
-        seats = list(seats)
+        gpus: dict[str, Fraction] = {}
+        for seat in sorted(seats, key=lambda seat: names[seat.row]):
+            gpus[names[seat.row]] = gpus.get(names[seat.row], 0) + gpus_of(seat)
         return HoldStatus(
             job.reservation.key if job.reservation else job.key,
             job.queue,
             job.reservation is not None,
             start if start < math.inf else None,
             end if end < math.inf else None,
-            sum(map(gpus_of, seats), Fraction(0)),
-            tuple(sorted({names[seat.row] for seat in seats})),
+            sum(gpus.values(), Fraction(0)),
+            tuple(gpus),
+            tuple(gpus.values()),
         )
 
     found = [
@@ -158,4 +161,4 @@ def _unheeded_claims(parts: Parts) -> Iterable[Problem]:
         if entry is None or not is_owner(job, entry.reservation):
             fault = "does not name it as an owner" if entry else "does not exist"
             message = f"claims reservation {job.group.reservation}, which {fault}; it waits as any other job"
-            yield Problem(f"PodGroup/{job.key.partition('/')[2]}", message)
+            yield Problem.about("PodGroup", job.key, message)

@@ -1,0 +1,168 @@
+"""Holds, backfill and start estimates. `busy` has half of node a for another hour."""
+
+import pytest
+
+from tests.support.manifests import GPU, gang, minutes, node, nodes, obj, plan, pod, queue
+
+FULL, HELD = "InsufficientResources", "Reserved"
+HALF_BUSY = [node("a", gpu=8), pod("busy", gpu=4, on="a", ran=60, runtime="2h")]
+BIG = pod("big", gpu=8, age=30)
+DAEMON = {"ownerReferences": [{"kind": "DaemonSet", "name": "d", "uid": "1", "controller": True}]}
+
+
+def start_of(result, name):
+    return result.by_name("pending")[name]["estimatedStart"]
+
+
+def with_metadata(manifest, **fields):
+    return manifest | {"metadata": manifest["metadata"] | fields}
+
+
+@pytest.mark.parametrize(
+    "small, placed",
+    [
+        ({"runtime": "59m"}, True),
+        ({"runtime": "60m"}, True),
+        ({"runtime": "61m"}, False),
+        ({"activeDeadlineSeconds": 600}, True),
+        ({}, False),
+        ({"preemptible": True}, True),
+        ({"preemptible": True, "annotations": {"volcano.sh/cooldown-time": "2h"}}, False),
+        ({"preemptible": True, "annotations": {"volcano.sh/cooldown-time": "10m"}}, True),
+        ({"priority": 5}, True),
+        ({"age": 40}, True),
+    ],
+)
+def test_who_may_use_held_room(small, placed):
+    result = plan(HALF_BUSY, BIG, pod("small", gpu=2, **small))
+    assert result.waiting.get("small") == (None if placed else HELD)
+
+
+def test_shares_of_cards_respect_a_hold_card_by_card():
+    result = plan(HALF_BUSY, pod("big", gpu=7, age=30), [pod(f"s{i}", fraction="0.5") for i in range(3)])
+    assert result.waiting == {"big": FULL, "s2": HELD}
+
+
+def test_room_that_the_holder_does_not_need_stays_open():
+    result = plan(HALF_BUSY, pod("big", gpu=6, age=30), pod("p", gpu=2), pod("q", gpu=1), pod("r", cpu=1))
+    assert result.waiting == {"big": FULL, "q": HELD}
+
+
+def test_with_no_known_start_it_awaits_only_as_many_pods_as_it_needs():
+    running = [pod(f"x{i}", gpu=1, on="a") for i in range(4)]
+    result = plan(node("a", gpu=8), running, pod("big", gpu=6, age=30), pod("p", gpu=1, runtime="1m"))
+    assert result.waiting == {"big": FULL, "p": HELD}
+    assert start_of(result, "big") is None
+
+
+@pytest.mark.parametrize(
+    "blocker",
+    [
+        [with_metadata(pod("busy", gpu=4, on="a"), **DAEMON)],
+        [pod("busy", gpu=4, on="a"), queue("default", capability={GPU: 7})],
+        [pod("busy", gpu=4, on="a"), queue("other", guarantee={"resource": {GPU: 1}})],
+    ],
+    ids=["never ends", "limit", "guarantee"],
+)
+def test_no_hold_for_a_job_that_could_not_use_it(blocker):
+    assert plan(node("a", gpu=8), blocker, BIG, pod("p", gpu=1)).placed == {"p": "a"}
+
+
+@pytest.mark.parametrize("settings", [{"holds": False}, {"holdAfter": "1h"}])
+def test_settings_put_holds_off(settings):
+    assert plan(HALF_BUSY, BIG, pod("p", gpu=1), settings=settings).placed == {"p": "a"}
+
+
+def test_strict_order_blocks_even_a_short_job():
+    result = plan(
+        HALF_BUSY, pod("big", gpu=8, age=1), pod("p", gpu=1, runtime="1m"), settings={"strictOrder": True}
+    )
+    assert result.waiting == {"big": FULL, "p": HELD}
+
+
+@pytest.mark.parametrize("quota, waiting", [(0, {"big": FULL, "p": HELD}), (2, {"big": FULL})])
+def test_another_queue_is_behind_a_hold_only_above_its_share(quota, waiting):
+    queues = [queue("default", deserved={GPU: 8 - quota}), queue("a-team", deserved={GPU: quota})]
+    assert plan(HALF_BUSY, queues, BIG, pod("p", gpu=2, queue="a-team")).waiting == waiting
+
+
+@pytest.mark.parametrize("max_held, placed", [(0.1, {"p": "b"}), (0.25, {})])
+def test_younger_holds_idle_at_most_max_held(max_held, placed):
+    result = plan(
+        HALF_BUSY,
+        BIG,
+        node("b", gpu=8),
+        queue("other"),
+        pod("busy-too", gpu=4, on="b", queue="other", runtime="9h"),
+        pod("big-too", gpu=8, age=20, queue="other"),
+        pod("p", gpu=4, queue="other", nodeSelector={"kubernetes.io/hostname": "b"}),
+        settings={"maxHeld": max_held},
+    )
+    assert result.placed == placed
+
+
+@pytest.mark.parametrize(
+    "guest, evicted",
+    [
+        ({"age": 20, "ran": 20, "preemptible": True}, True),
+        ({"age": 20, "ran": 20, "annotations": {"moorage.dev/promised-end": minutes(-1)}}, True),
+        ({"age": 20, "ran": 20, "annotations": {"moorage.dev/promised-end": minutes(1)}}, False),
+        ({"age": 20, "ran": 20, "runtime": "1m"}, False),
+        ({"age": 28, "ran": 28, "preemptible": True}, False),
+        ({"age": 40, "ran": 20, "preemptible": True}, False),
+        ({"age": 20, "ran": 20, "preemptible": True, "priority": 5}, False),
+    ],
+)
+def test_whom_a_hold_evicts(guest, evicted):
+    result = plan(node("a", gpu=8), BIG, pod("guest", gpu=1, on="a", **guest))
+    assert (result.evicted, result.placed) == (({"guest": "Reserved"}, {"big": "a"}) if evicted else ({}, {}))
+
+
+def test_a_gang_holds_the_nodes_that_come_free_first():
+    running = [
+        pod(f"x{i}", gpu=4, on=f"n-{i}", ran=0, runtime=f"{hours}h") for i, hours in enumerate((3, 1, 2))
+    ]
+    result = plan(
+        nodes("n", 3, gpu=8), running, gang("g", 2, gpu=8, age=30), pod("p", gpu=4), pod("q", gpu=4)
+    )
+    assert result.placed == {"p": "n-0"}
+    assert start_of(result, "g-0") == start_of(result, "g-1") == minutes(120)
+
+
+def test_a_hold_keeps_to_one_network_domain():
+    rack = {"tier": 1, "members": [{"type": "Node", "selector": {"regexMatch": {"pattern": "^n-[02]"}}}]}
+    running = [
+        pod(f"x{i}", gpu=8, on=f"n-{i}", ran=0, runtime=f"{hours}h") for i, hours in enumerate((3, 1, 2))
+    ]
+    limit = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+    result = plan(
+        nodes("n", 3, gpu=8),
+        obj("topology.volcano.sh/v1alpha1", "HyperNode", "rack", spec=rack),
+        running,
+        gang("g", 2, gpu=8, age=30, group_spec=limit),
+    )
+    assert start_of(result, "g-0") == minutes(180)
+
+
+def test_estimates_go_down_the_queue_while_run_times_are_known():
+    waiting = [
+        pod(name, gpu=8, age=age, runtime=run)
+        for name, age, run in [("p", 30, "1h"), ("q", 20, None), ("r", 10, "1h")]
+    ]
+    result = plan(HALF_BUSY, waiting)
+    assert [start_of(result, name) for name in "pqr"] == [minutes(60), minutes(120), None]
+
+
+def test_a_pod_past_its_stated_time_has_no_known_end():
+    assert (
+        start_of(plan(node("a", gpu=8), pod("busy", gpu=4, on="a", ran=60, runtime="59m"), BIG), "big")
+        is None
+    )
+
+
+def test_never_fitting_is_told_from_not_knowing():
+    report = plan(node("a", gpu=8), pod("busy", gpu=4, on="a"), BIG, pod("huge", gpu=9)).planner.report()
+    assert {wait.task.name: wait.verdict.never_fits for wait in report.pending} == {
+        "big": False,
+        "huge": True,
+    }

@@ -1,0 +1,151 @@
+"""Reservations and bookings."""
+
+import pytest
+
+from tests.support.manifests import (
+    GPU,
+    VOLCANO,
+    gang,
+    group,
+    minutes,
+    node,
+    nodes,
+    obj,
+    plan,
+    pod,
+    pods,
+    queue,
+    template,
+)
+
+
+def reservation(name, replicas, *, start=None, status=None, task=None, age=60, ask=None, **spec):
+    tasks = [{"name": "t", "replicas": replicas, "template": template(**(ask or {"gpu": 4}))} | (task or {})]
+    spec = {"tasks": tasks, "owners": [{"labelSelector": {"matchLabels": {"team": "x"}}}]} | spec
+    annotations = None if start is None else {"moorage.dev/start-time": minutes(start)}
+    return obj(VOLCANO, "Reservation", name, annotations=annotations, age=age, spec=spec, status=status or {})
+
+
+def owner(size, team="x", **ask):
+    claim = {"scheduling.volcano.sh/target-reservation": "r"}
+    return [group("g", size, labels={"team": team}, annotations=claim), pods("g", size, group="g", **ask)]
+
+
+def stored(**nodes_by_index):
+    placements = [{"name": f"r-t-{index[1:]}", "node": name} for index, name in nodes_by_index.items()]
+    return {"state": {"phase": "Available"}, "placements": placements}
+
+
+def state(result, name="r"):
+    row = result.by_name("reservations")[name]
+    return row["phase"], row["nodes"]
+
+
+@pytest.mark.parametrize(
+    "objects, expected",
+    [
+        ([reservation("r", 2)], ("Available", ["n-0", "n-0"])),
+        ([reservation("r", 5)], ("Pending", [])),
+        ([reservation("r", 5, minAvailable=3)], ("Waiting", ["n-0", "n-0", "n-1", "n-1"])),
+        ([reservation("r", 1, task={"reservationNodeNames": ["n-1"]})], ("Available", ["n-1"])),
+        ([reservation("r", 2, status=stored(t0="n-1", t1="n-0"))], ("Available", ["n-0", "n-1"])),
+        ([reservation("r", 2, status=stored(t0="n-1", t1="lost"))], ("Available", ["n-1", "n-1"])),
+        ([reservation("r", 1, ttl="59m")], ("Failed", [])),
+        ([reservation("r", 1, expires=minutes(1))], ("Available", ["n-0"])),
+        ([reservation("r", 1, queue="missing")], ("Pending", [])),
+        ([reservation("r", 2, queue="q"), queue("q", capability={GPU: 7})], ("Pending", [])),
+        ([reservation("r", 1), gang("older", 2, gpu=8, age=90)], ("Pending", [])),
+        (
+            [reservation("r", 1, status=stored(t0="n-1")), gang("older", 2, gpu=8, age=90)],
+            ("Available", ["n-1"]),
+        ),
+    ],
+)
+def test_where_a_reservation_stands(objects, expected):
+    assert state(plan(nodes("n", 2, gpu=8), objects)) == expected
+
+
+@pytest.mark.parametrize(
+    "claimant, placed, phase",
+    [
+        (owner(2, gpu=4), 2, "Succeeded"),
+        (owner(1, gpu=4), 1, "Available"),
+        (owner(2, gpu=2, cpu=1), 2, "Succeeded"),
+        (owner(4, gpu=2), 4, "Succeeded"),
+        (owner(1, gpu=8), 1, "Succeeded"),
+        (owner(3, gpu=4), 0, "Available"),
+        (owner(2, team="y", gpu=4), 0, "Available"),
+    ],
+)
+def test_claims(claimant, placed, phase):
+    result = plan(node("a", gpu=8), reservation("r", 2), claimant)
+    assert (len(result.placed), state(result)[0]) == (placed, phase)
+
+
+def test_an_owner_goes_to_the_reserved_nodes_within_a_full_queue():
+    result = plan(
+        nodes("n", 3, gpu=8),
+        queue("default", capability={GPU: 8}),
+        reservation("r", 2, status=stored(t0="n-1", t1="n-2")),
+        owner(2, gpu=4),
+    )
+    assert sorted(result.placed.values()) == ["n-1", "n-2"]
+
+
+def test_a_stranger_is_warned():
+    assert (
+        "does not name it as an owner"
+        in plan(node("a", gpu=8), reservation("r", 2), owner(2, "y", gpu=4)).warnings
+    )
+
+
+def test_room_that_an_owner_took_before_a_restart_is_not_reserved_again():
+    result = plan(
+        nodes("n", 2, gpu=4), reservation("r", 1, status=stored(t0="n-1")), owner(1, gpu=4, on="n-1")
+    )
+    assert state(result) == ("Succeeded", [])
+
+
+@pytest.mark.parametrize("second_start, phase", [(120, "Available"), (119, "Pending")])
+def test_bookings_share_nodes_unless_they_overlap(second_start, phase):
+    first = reservation("first", 2, start=60, expires=minutes(120), age=90)
+    result = plan(node("a", gpu=8), first, reservation("r", 2, start=second_start))
+    assert (state(result, "first"), state(result)[0]) == (("Available", ["a", "a"]), phase)
+
+
+@pytest.mark.parametrize(
+    "running, phase",
+    [
+        ({"runtime": "80m"}, "Available"),
+        ({"runtime": "2h"}, "Pending"),
+        ({}, "Pending"),
+        ({"preemptible": True}, "Available"),
+    ],
+)
+def test_a_booking_counts_only_on_room_that_will_be_free(running, phase):
+    result = plan(node("a", gpu=8), pod("x", gpu=8, on="a", ran=30, **running), reservation("r", 2, start=60))
+    assert (state(result)[0], result.evicted) == (phase, {})
+
+
+def test_a_booking_is_charged_only_from_its_start():
+    result = plan(
+        nodes("n", 2, gpu=8),
+        queue("default", capability={GPU: 8}),
+        reservation("r", 2, start=60),
+        pod("p", gpu=8),
+    )
+    assert result.placed == {"p": "n-1"}
+
+
+def test_at_its_start_a_booking_evicts_as_few_as_it_must_from_its_own_nodes():
+    guests = [
+        pod(name, gpu=gpus, on=on, preemptible=True)
+        for name, gpus, on in [("a", 8, "n-0"), ("b", 2, "n-1"), ("c", 3, "n-1"), ("d", 2, "n-1")]
+    ]
+    result = plan(nodes("n", 2, gpu=8), guests, reservation("r", 1, start=0, status=stored(t0="n-1")))
+    assert (result.evicted, state(result)) == ({"c": "Reserved"}, ("Available", ["n-1"]))
+
+
+def test_at_its_start_a_booking_evicts_a_job_that_outran_its_promise():
+    late = pod("late", gpu=8, on="a", annotations={"moorage.dev/promised-end": minutes(-5)})
+    assert plan(node("a", gpu=8), late, reservation("r", 2, start=0)).evicted == {"late": "Reserved"}

@@ -1,0 +1,74 @@
+"""`why`: the numbers behind a wait, and changes that a trial has shown to work."""
+
+import pytest
+
+from tests.support.manifests import GPU, gang, group, kai_queue, node, nodes, plan, pod, pods, queue
+
+TAINT = [{"key": "team", "value": "x", "effect": "NoSchedule"}]
+HELD = [node("a", gpu=8), pod("busy", gpu=4, on="a", ran=30, runtime="2h"), pod("big", gpu=8, age=30)]
+
+
+def explain(*objects):
+    engine = plan(objects).planner.engine
+    before = engine.report()
+    explanation = engine.explain("default/p")
+    engine.validate()
+    assert engine.step([], before.now) == []
+    assert engine.report().pending == before.pending
+    return explanation
+
+
+def test_scattered_gpus_are_counted():
+    running = [pod(f"x{i}", gpu=1, on=f"n-{i}") for i in range(3)]
+    explanation = explain(nodes("n", 6, gpu=8), running, gang("p", 4, gpu=8))
+    assert explanation.facts[:3] == (
+        "needs 8 GPUs for each of 4 pods",
+        "nodes with that many free: 3, enough for 3 pods",
+        "21 more GPUs free but scattered",
+    )
+    assert explanation.remedies == (
+        "it would start now with 7 nvidia.com/gpu each instead of 8",
+        "it would start now with 3 pods instead of 4",
+    )
+
+
+@pytest.mark.parametrize(
+    "objects, remedy",
+    [
+        ([node("a", cpu=8), pod("p", cpu=9)], "with 8 cpu instead of 9"),
+        ([node("a", memory="10Gi"), pod("p", memory="16Gi")], "with 10Gi memory instead of 16Gi"),
+        ([node("a", gpu=1), pod("a", fraction="0.6"), pod("p", fraction="0.5")], "with 0.4 of a GPU"),
+        ([node("a"), pod("p", nodeSelector={"pool": "x"})], "without pool in its node selector"),
+        ([node("a", taints=TAINT), pod("p")], "if it tolerated the taint team=x:NoSchedule"),
+        ([node("a", unschedulable=True), pod("p")], "if nodes were not cordoned"),
+        ([node("a"), pod("p", schedulingGates=[{"name": "wait"}])], "without its scheduling gates"),
+        ([node("a"), group("p", 3), pods("w", 2, group="p")], "with a minimum of 2 pods"),
+        ([node("a"), pod("p", queue="typo")], "in queue default"),
+        ([HELD, pod("p", gpu=1)], "if it stated a run time of 1h30m or less"),
+        (
+            [node("a", gpu=8), queue("default", capability={GPU: 0}), pod("p", gpu=1)],
+            "if the limit of queue default were 1 nvidia.com/gpu",
+        ),
+        (
+            [node("a", gpu=8), kai_queue("k"), pod("p", gpu=1, queue="k", priority=100)],
+            "if it were preemptible",
+        ),
+        (
+            [node("a", gpu=1), pod("x", gpu=1, on="a", preemptible=True, priority=3), pod("p", gpu=1)],
+            "at priority 4, by evicting 1 pod",
+        ),
+    ],
+)
+def test_the_smallest_remedy(objects, remedy):
+    assert explain(objects).remedies[0] == f"it would start now {remedy}"
+
+
+def test_a_change_that_would_not_be_enough_is_not_offered():
+    assert explain(node("a", gpu=0, taints=TAINT), pod("p", gpu=1)).remedies == ()
+
+
+def test_a_job_that_can_never_fit_is_told_so():
+    assert (
+        "it would not fit even if every other pod were gone"
+        in explain(node("a", gpu=8), pod("p", gpu=9)).facts
+    )
