@@ -110,7 +110,7 @@ def test_volcano_cards_leave_out_the_unhealthy():
 
 
 def test_amd_cards_are_accounted_but_not_handed_out():
-    cards = Model(node(capacity={"nvidia.com/gpu": 0, "amd.com/gpu": 2})).only(Node).cards
+    cards = Model(node(capacity={"nvidia.com/gpu": 0, "amd.com/gpu": 2}), live=True).only(Node).cards
     assert (cards.resource, cards.can_hand_out) == ("amd.com/gpu", False)
 
 

@@ -21,7 +21,10 @@ COMMANDS = (
     "why",
     "queues",
     "snapshot",
+    "ui",
     "sandbox",
+    "webhook",
+    "holder",
 )
 
 

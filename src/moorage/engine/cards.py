@@ -7,9 +7,10 @@ from functools import lru_cache
 from itertools import filterfalse, islice
 
 import numpy as np
+from msgspec.structs import replace
 
 from moorage.engine.card_kinds import NO_CARDS, CardKind, amount_of, card_names, kind_of
-from moorage.engine.columns import Columns, Ints, in_units
+from moorage.engine.columns import Columns, Ints, Mask, in_units
 from moorage.engine.jobs import Seat, Tenancy
 from moorage.engine.shapes import Amount, Charge, Shape
 from moorage.model.gpus import GPU, Protocol, Share
@@ -87,6 +88,16 @@ class Cards:
 
     def kind_on(self, row: int) -> CardKind:
         return self.kinds[self.kind.item(row)] if row < len(self.kind) else NO_CARDS
+
+    def only_closed(self, share: Share, allowed: Mask) -> bool:
+        """Whether the share suits the cards of some of these rows, and none of those can hand one out."""
+        columns, suited = self._columns, set()
+        for index, kind in enumerate(self.kinds):
+            if kind.resource in columns.index and replace(kind, closed=False).need(share):
+                enough = columns.capacity[:, columns.index[kind.resource]] >= share.devices
+                if (allowed & enough & (self.kind == index)).any():
+                    suited.add(kind.closed)
+        return suited == {True}
 
     def names(self, row: int, first: int, count: int) -> tuple[str, ...]:
         """Names `count` cards from place `first` in `left`. Past the cards in use come fresh ones."""

@@ -16,6 +16,8 @@ from moorage.live.binder import IN_FLIGHT, Binder
 from moorage.live.built_in_queues import create_built_in_queues
 from moorage.live.dry_run import DryRun
 from moorage.live.evictor import Evictor
+from moorage.live.handover.kai import KaiCards, Sharing
+from moorage.live.handover.volcano import VolcanoCards
 from moorage.live.mirror import Mirror
 from moorage.live.observer import Observer
 from moorage.live.partial_gangs import PartialGangs
@@ -44,6 +46,7 @@ PAUSED_POLL = 0.1
 @dataclass(frozen=True, slots=True)
 class Options:
     scheduler_names: frozenset[str]
+    sharing: Sharing
     settings_file: SettingsFile | None = None
     dry_run: bool = False
     gang_patience: float = 60.0
@@ -68,6 +71,11 @@ class Driver:
         self.binder = Binder(client, self.mirror, self.observers, self.tell_engine)
         self.binder.preparers.append(Volumes(client, self.mirror))
         self.recorder = Recorder(client, self.binder.idle)
+        self._cards = KaiCards(
+            client, self.mirror, self.recorder, options.sharing, lambda key: self.engine.overcommits(key)
+        )
+        self._cards.sweeper.coexist = self.settings.coexist
+        self.binder.preparers += (self._cards, VolcanoCards(self.mirror))
         self._writer = StatusWriter(client, self.mirror, self.binder.idle)
         self.reporter = Reporter(self._writer, self.recorder, lambda: self.settings)
         self.outboxes = (*self._writer.outboxes, *self.recorder.outboxes)
@@ -136,7 +144,12 @@ class Driver:
             self.client, self.mirror, self.binder, self.observers, self.options.gang_patience
         )
         self.observers += (self.reporter, self.recorder, gangs)
-        for run in (gangs.run, self._evictor.run, *(outbox.run for outbox in self.outboxes)):
+        for run in (
+            gangs.run,
+            self._evictor.run,
+            self._cards.sweeper.run,
+            *(outbox.run for outbox in self.outboxes),
+        ):
             tasks.create_task(run())
         tasks.create_task(create_built_in_queues(self.client, self.mirror, lambda: self.settings))
 
@@ -148,7 +161,7 @@ class Driver:
 
     def _step(self, pods: int) -> None:
         events, self._inbox = self._inbox, []
-        for change in self.filters:
+        for change in (*self.filters, self._cards.see):
             events = change(events)
         began = time.perf_counter()
         decisions = self.engine.step(events, time.time(), pods)

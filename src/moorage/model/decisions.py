@@ -14,7 +14,7 @@ class Placement(Value, frozen=True):
     zones: ZoneAmounts | None = None
     volumes: tuple[VolumeChoice, ...] = ()
     promised_end: float | None = None
-    ordered: bool = False  # the kubelet must see it after the earlier placements on its node
+    ordered: bool = False  # the kubelet or device plugin must see it after the earlier placements on its node
 
 
 class Start(Value, frozen=True):

@@ -35,4 +35,4 @@ class CardSet(Key, frozen=True):
     resource: str  # counts the node's cards in its allocatable, unhealthy ones left out
     memory: Fraction | None = None  # of each card, in MiB; None takes no memory request
     indices: tuple[int, ...] = ()  # the healthy cards, where the protocol names cards by index
-    can_hand_out: bool = True  # False: shares are accounted, but a new sharer would get no card
+    can_hand_out: bool = True  # False, in a live cluster: shares are accounted, but it takes no new one

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from moorage.model.gpus import Protocol
 from moorage.model.needs import Needs
 from moorage.model.numa import ZoneAmounts
 from moorage.model.reasons import Verdict
@@ -69,6 +70,9 @@ class Task(Value, frozen=True):
     @property
     def name(self) -> str:
         return self.key[len(self.namespace) + 1 :]
+
+    def shares_by(self, protocol: Protocol) -> bool:
+        return self.needs.share is not None and self.needs.share.protocol is protocol
 
     @property
     def finished(self) -> bool:

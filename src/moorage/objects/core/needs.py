@@ -93,7 +93,7 @@ def _read(pod: Pod, admitted: bool, runtime: RuntimeClass | None, ignored: froze
     policy = metadata.annotations.get(keys.NUMA_POLICY, "")
     needs = Needs(
         Resources.from_nanos(request | {PODS: NANO}),
-        _share(pod, asked.without(ignored), notes),
+        pod_share(pod, asked.without(ignored), notes),
         constraints.node_needs(spec, notes),
         constraints.peer_needs(spec, metadata.namespace, metadata.labels, notes),
         requests.numa_needs(demand, SHARE_RESOURCES),
@@ -102,7 +102,7 @@ def _read(pod: Pod, admitted: bool, runtime: RuntimeClass | None, ignored: froze
     return _Read(needs, notes, pod)
 
 
-def _share(pod: Pod, request: Resources, notes: Notes) -> Share | None:
+def pod_share(pod: Pod, request: Resources, notes: Notes) -> Share | None:
     containers = [container.name for container in (*pod.spec.init_containers, *pod.spec.containers)]
     kai = notes.essential("GPU share", kai_share, pod.metadata.annotations, containers)
     volcano = notes.essential("GPU share", volcano_share, request)

@@ -66,14 +66,14 @@ def _volcano_cards(node: wire.Node, notes: Notes) -> CardSet | None:
     return volcano_cards(usable_amounts(capacity, []), node.metadata.annotations, notes) if capacity else None
 
 
-def _vendor_cards(allocatable: Resources, labels: Labels, notes: Notes) -> CardSet | None:
+def _vendor_cards(allocatable: Resources, labels: Labels, reading: Reading) -> CardSet | None:
     try:
         memory = labelled_card_memory(labels)
     except ValueError as error:
-        notes.warn(f"{error}; it takes no GPU memory requests")
+        reading.warn(f"{error}; it takes no GPU memory requests")
         memory = None
     offered = [name for name in (GPU, AMD_GPU) if name in allocatable]
     if not offered:
         return None
     resource = next((name for name in offered if not allocatable.is_zero(name)), offered[0])
-    return CardSet(Protocol.KAI, resource, memory, can_hand_out=resource == GPU)
+    return CardSet(Protocol.KAI, resource, memory, can_hand_out=resource == GPU or not reading.live)

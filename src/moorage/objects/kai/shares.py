@@ -39,12 +39,13 @@ def kai_share(annotations: Mapping[str, str], containers: Collection[str]) -> Sh
     return Share(Protocol.KAI, fraction, Fraction(memory) if memory else None, devices or 1)
 
 
+def card_labels(labels: Mapping[str, str]) -> list[str]:
+    """The keys of the group label, in either form."""
+    return [key for key in labels if key == keys.GPU_GROUP or key.startswith(keys.GPU_GROUP_PREFIX)]
+
+
 def labelled_cards(labels: Mapping[str, str]) -> tuple[str, ...]:
-    """The cards in either form of the group label."""
-    cards = {
-        card for key, card in labels.items() if key == keys.GPU_GROUP or key.startswith(keys.GPU_GROUP_PREFIX)
-    }
-    return tuple(sorted(cards - {""}))
+    return tuple(sorted({labels[key] for key in card_labels(labels)} - {""}))
 
 
 def held_card(metadata: Metadata) -> str | None:

@@ -51,6 +51,13 @@ def released(task: Task) -> Notice:
     return Notice(POD, task.key, task.uid, "GangReleased", message)
 
 
+def card_lost(task: Task, card: str) -> Notice:
+    message = (
+        f"Evicted from {task.node}: the holder of its card {card} is gone, so another pod could get its GPU"
+    )
+    return Notice(POD, task.key, task.uid, "CardLost", message)
+
+
 def event(notice: Notice, at_ns: int) -> Json:
     """The same notice and time give the same name, so sending it twice makes one Event."""
     namespace, _, name = notice.key.rpartition("/")

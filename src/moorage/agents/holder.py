@@ -1,0 +1,53 @@
+"""The agent in a holder pod: it says which card the device plugin gave the pod, and then only stays."""
+
+import asyncio
+import logging
+import signal
+from contextlib import suppress
+
+import pynvml
+
+from moorage.errors import Failure
+from moorage.kube.client import Client
+from moorage.kube.config import Access
+from moorage.kube.resource import PODS
+from moorage.objects.writes.cards import device_patch
+
+log = logging.getLogger(__name__)
+
+
+def visible_device() -> str:
+    """The UUID of the one GPU that this container sees."""
+    try:
+        pynvml.nvmlInit()
+        try:
+            return _only_device()
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        raise Failure(
+            f"cannot query NVML: {error}. If NVIDIA's runtime is not the node's default, "
+            "give `moorage run` --holder-runtime-class"
+        ) from error
+
+
+def _only_device() -> str:
+    if (count := pynvml.nvmlDeviceGetCount()) != 1:
+        raise Failure(f"a holder must see exactly one GPU, and this one sees {count}")
+    device = pynvml.nvmlDeviceGetHandleByIndex(0)
+    with suppress(pynvml.NVMLError_NotSupported):
+        if pynvml.nvmlDeviceGetMigMode(device)[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+            raise Failure("this GPU is divided by MIG, and a slice of it cannot be shared")
+    return str(pynvml.nvmlDeviceGetUUID(device))
+
+
+async def hold(access: Access, namespace: str, name: str) -> None:
+    """Stays until SIGTERM or SIGINT. A failure ends the container, which the kubelet starts again."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    device = visible_device()
+    async with Client(access) as client:
+        await client.patch(PODS.path(namespace, name), device_patch(device))
+    log.info("holding %s", device)
+    await stop.wait()

@@ -1,0 +1,115 @@
+"""The admission webhook. It needs no access to the cluster, and keeps no state."""
+
+import asyncio
+import base64
+import logging
+import secrets
+import signal
+import ssl
+import string
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from aiohttp import web
+
+from moorage.errors import Failure, InputError
+from moorage.objects.kai.environment import mutation
+from moorage.objects.kai.webhooks import MUTATE, VALIDATE, is_sharer
+from moorage.objects.writes.patches import Json
+
+log = logging.getLogger(__name__)
+
+LARGEST_REVIEW = 8 * 2**20  # an update carries the pod twice, and the API server takes 3 MiB
+UNPLACED = "this pod names its own node, so no scheduler hands it the share of a GPU that it asks for"
+
+
+class _Request(msgspec.Struct):
+    uid: str
+    object: Json
+
+
+class _Review(msgspec.Struct):
+    request: _Request
+
+
+def mutate(pod: Json, runtime_class: str) -> Json:
+    if not is_sharer(pod):
+        return {}
+    if pod["spec"].get("nodeName"):  # it would wait for its ConfigMaps for ever
+        return {"warnings": [UNPLACED]}
+    unique = "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(7))
+    patch = msgspec.json.encode(mutation(pod, unique, runtime_class))
+    return {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+
+
+def validate(pod: Json) -> Json:
+    is_sharer(pod)
+    return {}
+
+
+async def serve(host: str, port: int, certificate: Path, key: Path, runtime_class: str) -> None:
+    """Answers until SIGTERM or SIGINT."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    app = web.Application(client_max_size=LARGEST_REVIEW)
+    app.router.add_post(MUTATE, _route(partial(mutate, runtime_class=runtime_class)))
+    app.router.add_post(VALIDATE, _route(validate))
+    app.router.add_get("/healthz", _healthy)
+    tls = _renewing_tls(certificate, key)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=tls).start()
+        log.info("reviewing pods on %s:%d", host, port)
+        await stop.wait()
+    except OSError as error:
+        raise Failure(f"cannot listen on {host}:{port}: {error.strerror}") from error
+    finally:
+        await runner.cleanup()
+
+
+async def _healthy(_: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+def _route(judge: Callable[[Json], Json]) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def answer(request: web.Request) -> web.Response:
+        try:
+            asked = msgspec.json.decode(await request.read(), type=_Review).request
+        except msgspec.DecodeError as error:
+            return web.Response(status=400, text=f"not an AdmissionReview: {error}\n")
+        try:
+            verdict = {"allowed": True} | judge(asked.object)
+        except ValueError as error:
+            verdict = {"allowed": False, "status": {"code": 400, "message": str(error)}}
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        return web.json_response(review | {"response": {"uid": asked.uid} | verdict})
+
+    return answer
+
+
+def _renewing_tls(certificate: Path, key: Path) -> ssl.SSLContext:
+    """Each connection gets the newest pair of files that could be loaded."""
+
+    def load() -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+        return context
+
+    def renew(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        nonlocal latest
+        with suppress(OSError):
+            latest = load()
+        connection.context = latest
+
+    try:
+        first = latest = load()
+    except OSError as error:
+        cause = "they are not a certificate and its key in PEM" if isinstance(error, ssl.SSLError) else None
+        raise InputError(f"{certificate}, {key}: {cause or error.strerror}") from error
+    first.sni_callback = renew
+    return first

@@ -1,0 +1,33 @@
+"""`moorage webhook`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage.cli.serving import listen_address, log_to_standard_error
+
+
+def webhook(
+    tls_cert_file: Annotated[
+        Path, typer.Option(metavar="FILE", help="Its certificate in PEM. A renewed one needs no restart.")
+    ],
+    tls_private_key_file: Annotated[Path, typer.Option(metavar="FILE", help="The certificate's key.")],
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to serve /mutate, /validate and /healthz.")
+    ] = "127.0.0.1:8443",
+    runtime_class: Annotated[
+        str, typer.Option(metavar="NAME", help="For a sharer that names none. Empty: leave it without.")
+    ] = "nvidia",
+) -> None:
+    """Serve the admission webhook that GPU fractions need. The Helm chart runs it.
+
+    Example:
+      moorage webhook --listen :8443 --tls-cert-file tls.crt --tls-private-key-file tls.key
+    """
+    import uvloop
+
+    from moorage.agents.webhook import serve
+
+    log_to_standard_error()
+    uvloop.run(serve(*listen_address(listen), tls_cert_file, tls_private_key_file, runtime_class))

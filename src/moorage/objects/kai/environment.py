@@ -1,0 +1,117 @@
+"""How a sharer learns its cards: its environment refers to ConfigMaps, which are written before it binds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from moorage.objects import keys
+from moorage.objects.writes.patches import Json
+
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+VARIABLES = (VISIBLE_DEVICES, "GPU_PORTION", "RUNAI_NUM_OF_GPUS")
+CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
+
+_LONGEST_BASE = 33
+_LONGEST_LABEL = 63
+
+
+@dataclass(frozen=True, slots=True)
+class Wiring:
+    """The container of a pod that gets the cards, and the ConfigMaps that it reads."""
+
+    container: Json
+    pointer: str  # to the container, as JSON Patch has it
+    config_map: str
+
+    @property
+    def extra_config_map(self) -> str:
+        return f"{self.config_map}-evar"
+
+    @property
+    def variables(self) -> list[Json]:
+        return [
+            {"name": name, "valueFrom": {"configMapKeyRef": {"name": self.config_map, "key": name}}}
+            for name in VARIABLES
+        ]
+
+    @property
+    def names_devices(self) -> bool:
+        """Whether the container takes its devices from the main ConfigMap."""
+        return any(
+            entry["name"] == VISIBLE_DEVICES
+            and entry.get("valueFrom", {}).get("configMapKeyRef", {}).get("name") == self.config_map
+            for entry in self.container.get("env", ())
+        )
+
+    @property
+    def reads_extra(self) -> bool:
+        sources = self.container.get("envFrom", ())
+        return any(source.get("configMapRef", {}).get("name") == self.extra_config_map for source in sources)
+
+
+def wiring_of(pod: Json) -> Wiring | None:
+    """None unless the webhook, ours or KAI's, has mutated the pod."""
+    prefix = pod["metadata"].get("annotations", {}).get(keys.SHARED_GPU_CONFIGMAP)
+    wiring = _wiring(pod, prefix) if prefix else None
+    return wiring if wiring and (wiring.names_devices or wiring.reads_extra) else None
+
+
+def mutation(pod: Json, unique: str, runtime_class: str) -> list[Json]:
+    """The JSON Patch for a new sharer. A second one, on the result, changes nothing more."""
+    annotations, spec = pod["metadata"]["annotations"], pod["spec"]
+    prefix = annotations.get(keys.SHARED_GPU_CONFIGMAP) or f"{_base(pod['metadata'])}-{unique}-shared-gpu"
+    wiring = _wiring(pod, prefix)
+    own = [entry for entry in wiring.container.get("env", ()) if entry["name"] not in VARIABLES]
+    values: Json = {
+        "/metadata/annotations": annotations | {keys.SHARED_GPU_CONFIGMAP: prefix},
+        # Ours come first, so that the pod's own can refer to them as $(NAME).
+        f"{wiring.pointer}/env": [*wiring.variables, *own],
+    }
+    if not wiring.reads_extra:
+        extra = {"configMapRef": {"name": wiring.extra_config_map}}
+        values[f"{wiring.pointer}/envFrom"] = [*wiring.container.get("envFrom", ()), extra]
+    volumes = spec.get("volumes", ())
+    if not any(volume.get("configMap", {}).get("name") == wiring.config_map for volume in volumes):
+        name = f"{wiring.config_map}-vol".replace(".", "-")[-_LONGEST_LABEL:].lstrip("-")
+        values["/spec/volumes"] = [*volumes, {"name": name, "configMap": {"name": wiring.config_map}}]
+    if runtime_class and not spec.get("runtimeClassName"):
+        values["/spec/runtimeClassName"] = runtime_class
+    return [{"op": "add", "path": path, "value": value} for path, value in values.items()]
+
+
+def config_maps(pod: Json, wiring: Wiring, devices: Sequence[str], part: Fraction, cdi: bool) -> list[Json]:
+    """Both are the pod's, so the garbage collector removes them with it."""
+    listed, portion = ",".join(f"{CDI_KIND}={each}" if cdi else each for each in devices), _decimal(part)
+    contents = {
+        wiring.config_map: dict.fromkeys(VARIABLES, portion) | {VISIBLE_DEVICES: listed},
+        wiring.extra_config_map: {} if wiring.names_devices else {VISIBLE_DEVICES: listed},
+    }
+    owner = {"apiVersion": "v1", "kind": "Pod"} | {key: pod["metadata"][key] for key in ("name", "uid")}
+    return [
+        {"metadata": {"name": name, "ownerReferences": [owner]}, "data": data}
+        for name, data in contents.items()
+    ]
+
+
+def _wiring(pod: Json, prefix: str) -> Wiring:
+    annotations = pod["metadata"]["annotations"]
+    asking = (keys.CONTAINER_GPU_MEMORY.fullmatch(key) for key, text in annotations.items() if text)
+    wanted = annotations.get(keys.GPU_CONTAINER) or next((match[1] for match in asking if match), None)
+    for field, mark in (("initContainers", "i"), ("containers", "")):
+        for index, container in enumerate(pod["spec"].get(field, ())):
+            if container["name"] == wanted:
+                return Wiring(container, f"/spec/{field}/{index}", f"{prefix}-{mark}{index}")
+    return Wiring(pod["spec"]["containers"][0], "/spec/containers/0", f"{prefix}-0")
+
+
+def _base(metadata: Json) -> str:
+    owners = metadata.get("ownerReferences")
+    name = owners[0]["name"] if owners else metadata.get("name") or metadata.get("generateName", "")
+    return re.sub(r"[^a-z0-9.-]", "-", name.lower())[:_LONGEST_BASE].strip(".-") or "pod"
+
+
+def _decimal(part: Fraction) -> str:
+    """Two decimals or as many as it has, up to nine. Never more than the share, as programs cap by it."""
+    whole, billionths = divmod(int(part * 10**9), 10**9)
+    return f"{whole}.{f'{billionths:09}'.rstrip('0'):0<2}"

@@ -1,0 +1,72 @@
+"""Which pods the admission webhook sees, and which of them it refuses."""
+
+import json
+from collections.abc import Iterable
+
+from moorage.model.gpus import Protocol
+from moorage.objects import keys
+from moorage.objects.core.needs import pod_share
+from moorage.objects.kinds import POD
+from moorage.objects.reading import Notes
+from moorage.objects.wire.pod import Pod
+from moorage.objects.writes.patches import Json
+from moorage.resources.pods import pod_request
+
+MUTATE, VALIDATE = "/mutate", "/validate"
+
+# An update matches only if it changes a request, so an outage holds up no label, finalizer or bind.
+_ASKS_FOR_A_SHARE = f"""\
+object.metadata.?annotations.orValue({{}}).exists(key,
+  (key in {json.dumps([keys.GPU_FRACTION, keys.GPU_MEMORY, keys.GPU_DEVICES])}
+    || key.matches({json.dumps(f"^{keys.CONTAINER_GPU_MEMORY.pattern}$")}))
+  && object.metadata.annotations[key] != ""
+  && (oldObject == null
+    || oldObject.metadata.?annotations[?key].orValue("") != object.metadata.annotations[key]))"""
+
+
+def configurations(name: str, scheduler_names: Iterable[str], client_config: Json) -> list[Json]:
+    """The mutating and the validating one. `client_config` has a `url` or a `service`, without a route."""
+    conditions = [
+        {"name": "ours", "expression": f"object.spec.schedulerName in {json.dumps(list(scheduler_names))}"},
+        {"name": "shares-a-gpu", "expression": _ASKS_FOR_A_SHARE},
+    ]
+
+    def configuration(kind: str, route: str, operations: list[str], **more: str) -> Json:
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": operations}
+        webhook = {
+            "name": "gpu-sharing.moorage.dev",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Fail",
+            "clientConfig": _routed(client_config, route),
+            "rules": [rule],
+            "matchConditions": conditions,
+        }
+        return {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": f"{kind}WebhookConfiguration",
+            "metadata": {"name": name},
+            "webhooks": [webhook | more],
+        }
+
+    return [
+        configuration("Mutating", MUTATE, ["CREATE"], reinvocationPolicy="IfNeeded"),
+        configuration("Validating", VALIDATE, ["CREATE", "UPDATE"]),
+    ]
+
+
+def is_sharer(pod: Json) -> bool:
+    """Whether the pod asks for a share in KAI's annotations. A request that is refused raises ValueError."""
+    wire, notes = POD.convert(pod), Notes()
+    if not isinstance(wire, Pod) or not wire.spec.containers:
+        return False  # the API server has its own words for it
+    share = pod_share(wire, pod_request(pod), notes)
+    if notes.obstacle:
+        raise ValueError(notes.obstacle.message)
+    return share is not None and share.protocol is Protocol.KAI
+
+
+def _routed(client_config: Json, route: str) -> Json:
+    if "url" in client_config:
+        return client_config | {"url": client_config["url"] + route}
+    return client_config | {"service": client_config["service"] | {"path": route}}

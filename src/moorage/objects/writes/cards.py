@@ -1,0 +1,100 @@
+"""What records a sharer's cards on it, and the pod that holds a shared card."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from moorage.model.gpus import GPU
+from moorage.objects import keys
+from moorage.objects.kai.shares import card_labels
+from moorage.objects.wire.pod import Pod
+from moorage.objects.writes.patches import Json
+
+RECEIVED_A_FRACTION = {keys.RECEIVED_RESOURCE_TYPE: "Fraction"}
+NAME_VARIABLE, NAMESPACE_VARIABLE = "POD_NAME", "POD_NAMESPACE"
+
+_MADE_BY_US = {"app.kubernetes.io/managed-by": "moorage"}
+_NOBODY = 65532
+
+
+@dataclass(frozen=True, slots=True)
+class HolderDesign:
+    image: str
+    service_account: str = keys.HOLDER_APP
+    runtime_class: str = ""
+    priority_class: str = ""
+
+
+def volcano_annotations(pod: Pod, cards: Sequence[str], nanoseconds: int) -> dict[str, str]:
+    """The device plugin passes over a pod that is marked as served, as a copy of a running one is."""
+    unserved = {keys.GPU_ASSIGNED: "false"} if keys.GPU_ASSIGNED in pod.metadata.annotations else {}
+    return {keys.GPU_INDEX: ",".join(cards), keys.PREDICATE_TIME: str(nanoseconds), **unserved}
+
+
+def card_label_patch(labels: Mapping[str, str], cards: Sequence[str]) -> Json:
+    """Leaves the pod with the labels of these cards, and of no others."""
+    wanted = {keys.GPU_GROUP if len(cards) == 1 else keys.GPU_GROUP_PREFIX + card: card for card in cards}
+    return {"metadata": {"labels": dict.fromkeys(card_labels(labels)) | wanted}}
+
+
+def was_handed_cards(pod: Pod) -> bool:
+    return RECEIVED_A_FRACTION.items() <= pod.metadata.annotations.items()
+
+
+def is_our_holder(labels: Mapping[str, str]) -> bool:
+    return _MADE_BY_US.items() <= labels.items()
+
+
+def device_patch(device: str) -> Json:
+    return {"metadata": {"annotations": {keys.HOLDER_DEVICE: device}}}
+
+
+def device_of(holder: Pod) -> str:
+    return holder.metadata.annotations.get(keys.HOLDER_DEVICE, "")
+
+
+def holder_pod(node: str, card: str, design: HolderDesign) -> Json:
+    """It asks for no CPU or memory, for which the engine left no room, and no taint may drive it away."""
+    fields = {NAME_VARIABLE: "metadata.name", NAMESPACE_VARIABLE: "metadata.namespace"}
+    container = {
+        "name": "resource-reservation",
+        "image": design.image,
+        "imagePullPolicy": "IfNotPresent",
+        "args": ["holder"],
+        "env": [
+            *(
+                {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+                for name, path in fields.items()
+            ),
+            {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"},
+        ],
+        "resources": {"requests": {GPU: "1"}, "limits": {GPU: "1"}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _NOBODY,
+            "readOnlyRootFilesystem": True,
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    classes = {"runtimeClassName": design.runtime_class, "priorityClassName": design.priority_class}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": f"gpu-reservation-{hashlib.sha256(f'{node}/{card}'.encode()).hexdigest()[:16]}",
+            "namespace": keys.HOLDER_NAMESPACE,
+            "labels": {keys.HOLDER_LABEL: keys.HOLDER_APP, keys.GPU_GROUP: card, **_MADE_BY_US},
+            "annotations": {"karpenter.sh/do-not-disrupt": "true"},
+        },
+        "spec": {
+            "nodeName": node,
+            "serviceAccountName": design.service_account,
+            "enableServiceLinks": False,
+            "tolerations": [{"operator": "Exists"}],
+            "containers": [container],
+            **{field: name for field, name in classes.items() if name},
+        },
+    }
