@@ -185,23 +185,30 @@ class Result:
         return "\n".join(f"{row['object']}: {row['message']}" for row in self.document["warnings"])
 
 
-def _planned(inventory, settings=None, now=NOW, **options):
+def _planner(inventory, settings=None, now=NOW, **options):
     chosen, warnings = parse_settings(json.dumps(settings or {}).encode(), "settings")
-    planner = Planner(inventory, chosen, parse_time(now), warnings=warnings, **options)
-    result = Result(plan_document(planner.plan()), planner)
-    planner.engine.validate()
+    return Planner(inventory, chosen, parse_time(now), warnings=warnings, **options)
+
+
+def _planned(ready):
+    result = Result(plan_document(ready.plan()), ready)
+    ready.engine.validate()
     return result
 
 
-def plan(*objects, **options):
+def planner(*objects, **options):
     """Options: `settings` with the keys of the settings file, `now`, and Planner's own."""
     inventory = Inventory()
     for manifest in flat(objects):
         inventory.add(Found(manifest, "test"))
-    return _planned(inventory, **options)
+    return _planner(inventory, **options)
+
+
+def plan(*objects, **options):
+    return _planned(planner(*objects, **options))
 
 
 def plan_files(*paths, **options):
     inventory = Inventory()
     inventory.read(paths)
-    return _planned(inventory, **options)
+    return _planned(_planner(inventory, **options))

@@ -15,7 +15,6 @@ from moorage.engine.eviction.prospects import Prospects
 from moorage.engine.eviction.rows import RowSearch
 from moorage.engine.eviction.sparing import FEW_MEMBERS, spare
 from moorage.engine.eviction.subgangs import seat_block
-from moorage.engine.gangs.seating import Block
 from moorage.engine.jobs import Seat
 
 _NOBODY = -(2**63)  # the level at which only leaving pods go
@@ -102,7 +101,7 @@ class Search:
         for seeks_bargains in (True, False):
             search = RowSearch(case, levels, seeks_bargains=seeks_bargains)
             with case.cluster.trial():
-                seated = seat_block(case, search, Block([], None, [Block(list(case.members))]), domain)
+                seated = seat_block(case, search, case.gangs.block(case.job, case.members), domain)
                 found = self._finish(search.allowed, domain) if seated else None
             if found or not search.took_bargains:
                 break

@@ -1,0 +1,139 @@
+"""Victim search against exhaustive search, and its speed on 5,000 full nodes with 200 queues.
+
+Times are the engine's CPU time from the event to the decision, with no API server.
+"""
+
+import gc
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from random import Random
+
+from msgspec.structs import replace
+
+from bench.figures import Figure, Options
+from bench.support.exhaustive import Score, ask_engine
+from bench.support.full_cluster import (
+    BORROWERS,
+    LARGE,
+    NOW,
+    ONE_BLOCK,
+    OWNER,
+    QUEUES,
+    full_cluster,
+    job,
+    needs,
+)
+from bench.support.puzzles import make_puzzle
+from moorage.engine.engine import Engine
+from moorage.engine.warmup import warm_up
+from moorage.model.decisions import Decision, Evict, Nominate, Start
+from moorage.model.events import Event, EvictionRefused, Gone
+from moorage.model.groups import Group
+from moorage.model.settings import Settings
+from moorage.model.tasks import Task
+
+SLICE = 64  # the limit of one step, so that events are heard between them
+IDLE_SECONDS = 900.0
+
+
+def measure(options: Options) -> Iterator[Figure]:
+    warm_up()
+    yield from _quality(round(2000 * options.scale))
+    engine = Engine(Settings())
+    engine.step(full_cluster(round(5000 * options.scale)), NOW)
+    gc.freeze()
+    yield from _searches(engine, max(round(512 * options.scale) // 8, 1) * 8)
+    yield from _backlog(engine, round(50_000 * options.scale))
+
+
+def _quality(puzzles: int) -> Iterator[Figure]:
+    score = Score()
+    for seed in range(puzzles):
+        answer = ask_engine(make_puzzle(seed))
+        score.add(answer, answer.referee.best())
+    yield Figure("small random clusters where evictions can place the job", score.solvable)
+    yield Figure("of those, missed", 100 * score.missed / score.solvable, "%", at_most=1)
+    yield Figure("of those, with too high a top priority", 100 * score.higher_priority / score.solvable, "%")
+    yield Figure("victims beyond the fewest", 100 * (score.taken / score.fewest - 1), "%", at_most=5)
+
+
+def _searches(engine: Engine, gpus: int) -> Iterator[Figure]:
+    for verb, queue in (("preempts", LARGE), ("reclaims", OWNER)):
+        for name, size, each, network, rounds, most in (
+            ("a 1-GPU pod", 1, 1, None, 11, 20),
+            ("an 8-GPU pod", 1, 8, None, 11, 20),
+            (f"a gang of {gpus // 8} x 8 GPUs", gpus // 8, 8, None, 3, 1000),
+            (f"a gang of {gpus} x 1 GPU", gpus, 1, None, 3, 1000),
+            (f"a gang of {gpus // 16} x 1 GPU in one block", gpus // 16, 1, ONE_BLOCK, 3, 1000),
+        ):
+            runs = [
+                _evict_for(engine, job("new", size, needs(each), queue, 100, network)) for _ in range(rounds)
+            ]
+            yield Figure(f"{name} {verb}", 1000 * statistics.median(s for s, _ in runs), "ms", at_most=most)
+            yield Figure(f"{name} {verb}, victims", runs[0][1], at_least=1)
+
+
+def _evict_for(engine: Engine, events: list[Event]) -> tuple[float, int]:
+    """The time and the number of victims. The job is then withdrawn, and they stay."""
+    seconds, decisions = _timed(engine, events, NOW, None)
+    victims = [decision.task for decision in decisions if isinstance(decision, Evict)]
+    if victims and sum(isinstance(each, Nominate) for each in decisions) != sum(
+        isinstance(e, Task) for e in events
+    ):
+        raise RuntimeError("pods were evicted for a part of a job")
+    withdrawn = [Gone(type(event), event.key) for event in events if isinstance(event, Task | Group)]
+    engine.step([*withdrawn, *(EvictionRefused(task.key, task.uid, at_fault=False) for task in victims)], NOW)
+    return seconds, len(victims)
+
+
+def _backlog(engine: Engine, pods: int) -> Iterator[Figure]:
+    """They outrank nobody and their queues are at their shares, or else no node is large enough.
+
+    A pod that wants no GPU still fits.
+    """
+    random, queues = Random(1), range(len(BORROWERS) + 2, QUEUES)
+    kinds = [(needs(gpus, cpus), 100 * (gpus > 8)) for gpus in (1, 2, 8, 16) for cpus in (4, 8)]
+    waiting: list[Event] = []
+    for number in range(pods):
+        asks, priority = random.choice(kinds)
+        waiting += job(f"w{number}", 1, asks, f"q{random.choice(queues)}", priority)
+    seconds, decisions = _timed(engine, waiting, NOW, None)
+    yield Figure(f"{pods:,} pods that cannot run, taken in and tried", seconds, "s")
+    yield Figure("decisions for them", len(decisions), at_most=0)
+    gc.freeze()
+
+    now, waits = NOW, []
+    for number in range(50):
+        now += 0.4
+        seconds, bound = _start_one(engine, f"fits{number}", now)
+        waits.append(seconds)
+        _timed(engine, [bound], now, None)
+    yield Figure("beside them a pod fits: event to decision, median", 1000 * statistics.median(waits), "ms")
+    yield Figure("beside them a pod fits: event to decision, worst", 1000 * max(waits), "ms", at_most=100)
+
+    spent = _timed(engine, [], now, None)[0]
+    end = now + IDLE_SECONDS
+    while (wake := engine.wake_at) is not None and wake < end:
+        now = max(wake, now + 0.001)
+        spent += _timed(engine, [], now, None)[0]
+    yield Figure("idle beside them for 15 minutes", 100 * spent / IDLE_SECONDS, "% of a core", at_most=2)
+
+
+def _start_one(engine: Engine, name: str, now: float) -> tuple[float, Task]:
+    events, spent = job(name, 1, needs(0, 1), f"q{QUEUES - 1}", 0), 0.0
+    while events or engine.busy:
+        seconds, decisions = _timed(engine, events, now, SLICE)
+        events, spent = [], spent + seconds
+        for decision in decisions:
+            if isinstance(decision, Start):
+                return spent, replace(decision.placements[0].task, node=decision.placements[0].node)
+    raise RuntimeError("a pod that fits was not placed")
+
+
+def _timed(
+    engine: Engine, events: Sequence[Event], now: float, limit: int | None
+) -> tuple[float, list[Decision]]:
+    began = time.process_time()
+    decisions = engine.step(events, now, limit)
+    return time.process_time() - began, decisions

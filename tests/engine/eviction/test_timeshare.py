@@ -1,0 +1,89 @@
+"""Time-shared nodes."""
+
+import pytest
+
+from tests.support.evictions import CLASSES, Play, budget, high, low, team
+from tests.support.manifests import node, plan, pod
+
+ZONED = node("a", gpu=8, labels={"volcano.sh/revocable-zone": "night"})
+GUEST = pod("p", gpu=1, annotations={"volcano.sh/revocable-zone": "*"})
+NIGHT = {"revocableZones": {"night": "22:00-06:00"}}
+APP = {"app": "x"}
+
+
+def at(clock):
+    return f"2026-03-02T{clock}Z"
+
+
+@pytest.mark.parametrize(
+    "window, zone, clock, is_open",
+    [
+        ("22:00-06:00", "UTC", "21:59:59", False),
+        ("22:00-06:00", "UTC", "22:00:00", True),
+        ("22:00-06:00", "UTC", "00:00:00", True),
+        ("22:00-06:00", "UTC", "06:00:00", True),
+        ("22:00-06:00", "UTC", "06:00:01", False),
+        ("10:00-21:00", "UTC", "12:00:00", True),
+        ("10:00-21:00", "UTC", "22:00:00", False),
+        ("10:00-10:00", "UTC", "03:00:00", True),
+        ("22:00-06:00", "Asia/Tokyo", "14:00:00", True),
+        ("22:00-06:00", "Asia/Tokyo", "23:00:00", False),
+    ],
+)
+def test_windows(window, zone, clock, is_open):
+    result = plan(
+        ZONED, GUEST, settings={"revocableZones": {"night": window}, "timeZone": zone}, now=at(clock)
+    )
+    assert result.waiting == ({} if is_open else {"p": "NoMatchingNode"})
+
+
+def test_a_zone_with_no_window_is_never_open():
+    assert plan(ZONED, GUEST, now=at("23:00:00")).waiting == {"p": "NoMatchingNode"}
+
+
+def test_nobody_is_evicted_for_a_pod_that_may_not_use_the_zone():
+    assert not plan(ZONED, low("x", 8), high(), settings=NIGHT, now=at("23:00:00")).evicted
+
+
+def job(annotations=None):
+    return [team("g", 1, annotations=annotations), [low(f"g{i}", group="g", ran=60 - i) for i in range(4)]]
+
+
+CLOSING = {
+    "every lone pod": ([low("x"), low("y")], "x y"),
+    "only who opted in": ([low("x", preemptible=None)], ""),
+    "one pod of a job": (job(), "g3"),
+    "max-unavailable": (job({"volcano.sh/jdb-max-unavailable": "2"}), "g2 g3"),
+    "a percentage rounds up": (job({"volcano.sh/jdb-max-unavailable": "60%"}), "g1 g2 g3"),
+    "pods not running use it up": (
+        [job({"volcano.sh/jdb-max-unavailable": "2"}), pod("w", gpu=1, group="g")],
+        "g3",
+    ),
+    "min-available": (job({"volcano.sh/jdb-min-available": "1"}), "g1 g2 g3"),
+    "already below it": (job({"volcano.sh/jdb-min-available": "5"}), ""),
+    "cool-down": ([low("x", annotations={"volcano.sh/cooldown-time": "1h"})], ""),
+    "disruption budget": ([budget("b", 1, APP), low("x", labels=APP), low("y", labels=APP)], "y"),
+    "kube-system": ([low("kube-system/x")], ""),
+}
+
+
+@pytest.mark.parametrize("objects, victims", CLOSING.values(), ids=CLOSING)
+def test_closing(objects, victims):
+    assert plan(CLASSES, ZONED, objects, settings=NIGHT).evicted == dict.fromkeys(
+        victims.split(), "ZoneClosed"
+    )
+
+
+def test_it_wakes_for_the_opening_and_the_closing():
+    play = Play(ZONED, low("p", on=None), settings=NIGHT, now=at("12:00:00"))
+    assert play.step() == play.wait(10 * 3600 - 1) == ""
+    assert play.wait(1) == "start p"
+    assert play.step(play.bound("p", "a")) == play.wait(8 * 3600) == ""
+    assert play.wait(2) == "evict p"
+
+
+def test_a_job_loses_a_pod_each_period():
+    play = Play(CLASSES, ZONED, job(), settings=NIGHT)
+    assert play.step() == "evict g3"
+    assert play.step(play.gone("g3")) == play.wait(59) == ""
+    assert play.wait(2) == "evict g2"
