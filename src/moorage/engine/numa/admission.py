@@ -11,6 +11,8 @@ from moorage.engine.columns import Ints, Mask
 from moorage.engine.kernels import kernel, lean_subroutine, subroutine
 
 Scores = NDArray[np.int8]
+Counts = NDArray[np.int8]
+StateIds = NDArray[np.uint32]
 
 HOLDERS, SETS, FIRST_RESOURCE = range(3)  # how many allocations of memory a zone has; the sum of their sets
 ZONES, COLUMNS, MEMORY_END, POLICY, POD_SCOPE, MAX_ZONES, RULE_COUNT = range(7)  # a node's `rules`
@@ -295,13 +297,14 @@ def admit(
 
 @lean_subroutine
 def _look_up(
-    candidates: Mask, first: Ints, counts: Ints, scores: Scores, by_row: Scores, open_rows: Ints
+    candidates: Mask, first: StateIds, counts: Counts, scores: Scores, by_row: Scores, open_rows: Ints
 ) -> int:
     """Fills in the rows that have one state whose score is known. Lists the others, and returns how many."""
     listed = 0
     for row in range(len(candidates)):
-        by_row[row] = score = scores[first[row]] if candidates[row] else REFUSED
-        if score == UNKNOWN or (counts[row] > 1 and score != REFUSED):
+        known = scores[first[row]]  # read either way: a branch on the mask is mispredicted too often
+        by_row[row] = score = known if candidates[row] else REFUSED
+        if (score == UNKNOWN) | ((counts[row] > 1) & (score != REFUSED)):
             open_rows[listed] = row
             listed += 1
     return listed
@@ -311,7 +314,7 @@ def _look_up(
 def score_rows(
     candidates: Mask,
     scores: Scores,
-    states: tuple[Ints, Ints, Ints, Ints],
+    states: tuple[StateIds, Counts, Ints, Ints],
     layouts: tuple[Ints, Ints, Ints, Ints],
     asks: Ints,
     keeps: Mask,

@@ -25,6 +25,7 @@ class Ask(NamedTuple):
     amounts: Ints
     keeps: Mask  # False for an init container, whose resources later containers may reuse
     aligned: bool  # whether it asks for anything
+    key: tuple[bytes, tuple[bool, ...]]  # equal for pods that differ only in what no zone lists
 
 
 @lru_cache(maxsize=8192)
@@ -38,7 +39,7 @@ def ask_of(needs: NumaNeeds | None, names: tuple[str, ...]) -> Ask:
         if keeps[-1]:
             kept += container.aligned
     amounts = np.array([_cells(row, names, _LARGEST_ASK, NANO - 1) for row in (*rows, peak)], np.int64)
-    return Ask(amounts, np.array([*keeps, True]), bool(amounts.any()))
+    return Ask(amounts, np.array([*keeps, True]), bool(amounts.any()), (amounts.tobytes(), tuple(keeps)))
 
 
 class Layout:

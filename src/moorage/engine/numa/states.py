@@ -20,15 +20,15 @@ class States:
         self.rows = rows
         self.crowded = False
         self._scoring = scoring
-        self._outcomes = np.full((MOST_OUTCOMES, rows), _NO_ZONES, np.int64)
-        self._counts = np.zeros(rows, np.int64)
+        self._outcomes = np.full((MOST_OUTCOMES, rows), _NO_ZONES, np.uint32)
+        self._counts = np.zeros(rows, np.int8)
         self._names: tuple[str, ...] = ()
         self._states: dict[tuple[Layout, bytes], int] = {}
         self._layouts: dict[Layout, int] = {}
         self._frees, self._layout_of = np.zeros((64, 1, 1), np.int64), np.zeros(64, np.int64)
         self._sizes, self._costs = np.zeros((1, 1, 1), np.int64), np.zeros((1, 1, 1), np.int64)
         self._rules, self._resources = np.zeros((1, RULE_COUNT), np.int64), np.zeros((1, 1), np.int64)
-        self._scores: Recent[tuple[bytes, bytes], list[Scores]] = Recent(
+        self._scores: Recent[object, list[Scores]] = Recent(
             lambda _: [np.zeros(_NO_ZONES + 1, np.int8)], _KEPT_ASKS
         )
 
@@ -49,7 +49,7 @@ class States:
         ask = ask_of(needs, self._names)
         if not ask.aligned:
             return None
-        kept = self._scores[ask.amounts.tobytes(), ask.keeps.tobytes()]
+        kept = self._scores[ask.key]
         if missing := len(self._layout_of) - len(kept[0]):
             kept[0] = np.concatenate((kept[0], np.full(missing, UNKNOWN, np.int8)))
         states = self._outcomes, self._counts, self._frees, self._layout_of
