@@ -27,7 +27,10 @@ scheduler:
 # Fractions of a GPU by KAI's protocol: an admission webhook, and a holder pod for each shared card.
 sharing:
   enabled: true
-  holderNamespace: kai-resource-reservation
+  # For sharers that name none, and for holders. Empty where NVIDIA's runtime is the nodes' default.
+  runtimeClass: nvidia
+  # Name cards as Container Device Interface devices.
+  cdi: false
   webhook:
     replicas: 2
     # A kubernetes.io/tls Secret of yours. By default Helm makes a certificate and keeps it across upgrades.
@@ -51,8 +54,9 @@ metrics:
   # Needs the Prometheus operator.
   podMonitor: false
 
+# For all of Moorage's pods. By default the chart makes a class above any workload's.
+priorityClassName: ""
 # For the scheduler's and the webhook's pods.
-priorityClassName: system-cluster-critical
 nodeSelector: {}
 tolerations: []
 podAnnotations: {}

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from moorage.objects.kai.webhooks import configurations
 from moorage.objects.kinds import KINDS
 from moorage.sandbox.programs import program
 
@@ -14,7 +15,16 @@ CHART = Path(__file__).parents[2] / "charts/moorage"
 
 def helm_template(*settings):
     flags = [f"--set={setting}" for setting in ("image.repository=moorage", *settings)]
-    command = [program("helm"), "template", "moorage", CHART, "--kube-version=1.34.3", *flags]
+    command = [
+        program("helm"),
+        "template",
+        "moorage",
+        CHART,
+        "--kube-version=1.34.3",
+        "-n",
+        "default",
+        *flags,
+    ]
     return subprocess.run(command, capture_output=True, text=True)
 
 
@@ -38,6 +48,16 @@ def test_a_dry_run_can_change_nothing():
         "watch",
     }
     assert [one["kind"] for one in manifests if one["apiVersion"].startswith("admission")] == []
+
+
+def test_the_webhooks_are_those_that_the_sandbox_registers():
+    service = {"service": {"name": "moorage-webhook", "namespace": "default"}}
+    expected = configurations("moorage-webhook", ["moorage"], service)
+    manifests = rendered("sharing.webhook.existingSecret=mine")
+    assert [one["webhooks"] for one in manifests if "webhooks" in one] == [
+        one["webhooks"] for one in expected
+    ]
+    assert "Secret" not in {one["kind"] for one in manifests}
 
 
 def test_each_shard_has_its_own_deployment():

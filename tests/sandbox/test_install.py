@@ -1,18 +1,28 @@
 """The chart installed by Helm in a cluster of its own. The tests run in order, and the last uninstalls it."""
 
+import base64
 import itertools
+import re
+from pathlib import Path
 
+import psutil
 import pytest
 
 from moorage.objects import keys
 from moorage.sandbox.api import Api, Refused
 from moorage.sandbox.control_plane import ControlPlane, crd_manifests
-from tests.sandbox.test_chart import CHART
-from tests.support.cluster import namespace, pod
+from moorage.sandbox.kubelet.background import Kubelets
+from moorage.sandbox.processes import free_port
+from moorage.sandbox.scheduler import MOORAGE, Scheduler
+from moorage.sandbox.webhook import mutates_sharers
+from tests.support.cluster import namespace, node, phases, pod
+from tests.support.live import VOLCANO, VOLCANO_GROUPS, VOLCANO_QUEUES, events, gang, manifest, status
 from tests.support.waiting import eventually
 
+CHART = Path(__file__).parents[2] / "charts/moorage"
 HOME = "moorage-system"
-QUEUE_CRD = "queues.scheduling.volcano.sh"
+WEBHOOK = "moorage-webhook"
+WEBHOOK_RESOURCES = ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")
 numbers = itertools.count()
 
 
@@ -34,12 +44,25 @@ def helm(plane, verb):
 @pytest.fixture(scope="module")
 def cluster():
     with ControlPlane(crds=False, service_accounts=True) as plane:
-        theirs = next(crd for crd in crd_manifests() if crd["metadata"]["name"] == QUEUE_CRD)
+        theirs = next(crd for crd in crd_manifests() if crd["metadata"]["name"] == VOLCANO_QUEUES)
         theirs["spec"]["names"]["shortNames"] = ["theirs"]
         plane.install_crds([theirs])
         plane.api.create(namespace(HOME, {"pod-security.kubernetes.io/enforce": "restricted"}))
         plane.api.create(account("default"))
         helm(plane, "install")
+        # Nothing routes to a Service's own address here.
+        local = {"type": "ExternalName", "externalName": "localhost", "clusterIP": "", "clusterIPs": None}
+        plane.api.patch("services", WEBHOOK, {"spec": local}, HOME)
+        webhook = serve_webhook(plane)
+        plane.api.create(
+            {
+                "apiVersion": "node.k8s.io/v1",
+                "kind": "RuntimeClass",
+                "metadata": {"name": "nvidia"},
+                "handler": "nvidia",
+            }
+        )
+        webhook.wait_until(lambda: mutates_sharers(plane.api, "moorage"))
         yield plane
 
 
@@ -106,14 +129,130 @@ def test_other_edits_pass(cluster, tenant):
     assert "cannot be changed" in edit(cluster, tenant, {"labels": None, "annotations": None})
 
 
-def test_uninstalling_keeps_crds_and_users_objects(cluster):
+def arguments(cluster, deployment):
+    """The container's flags, less those that name its own port and files."""
+    (container,) = cluster.api.get("deployments", deployment, HOME)["spec"]["template"]["spec"]["containers"]
+    return [flag for flag in container["args"][1:] if not re.match("--listen|.*=/etc/", flag)]
+
+
+def serve_webhook(cluster):
+    """Runs it with the chart's certificate, and points the chart's Service at it."""
+    secret = cluster.api.get("secrets", WEBHOOK, HOME)["data"]
+    for name in ("tls.crt", "tls.key"):
+        (cluster.folder / name).write_bytes(base64.b64decode(secret[name]))
+    port = free_port()
+    files = ["--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key"]
+    command = [*MOORAGE, "webhook", f"--listen=127.0.0.1:{port}", *files, *arguments(cluster, WEBHOOK)]
+    webhook = cluster.workspace.spawn("webhook", command)
+    for resource in WEBHOOK_RESOURCES:
+        (hook,) = cluster.api.get(resource, WEBHOOK)["webhooks"]
+        hook["clientConfig"]["service"]["port"] = port
+        cluster.api.patch(resource, WEBHOOK, {"webhooks": [hook]})
+    webhook.wait_until(lambda: psutil.Process(webhook.pid).net_connections())
+    return webhook
+
+
+def denials(cluster):
+    metrics = cluster.api.send("GET", "/metrics").decode()
+    return re.findall(r'authorization_attempts_total{result="(?:no-opinion|denied)"} \d+', metrics)
+
+
+def work_for_every_right():
+    kai, coscheduling = "scheduling.run.ai", "scheduling.x-k8s.io"
+    unlimited = dict.fromkeys(("gpu", "cpu", "memory"), {"quota": -1, "limit": -1})
+    tasks = [{"name": "worker", "replicas": 1, "template": {"spec": pod("", 1)["spec"]}}]
+    disk = {"storageClassName": "late", "accessModes": ["ReadWriteOnce"]}
+    classes = {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "volumeBindingMode": "WaitForFirstConsumer",
+    }
+    mounts = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in ("small", "large")]
+    return [
+        node("n", gpus=9, labels={keys.NVIDIA_MEMORY: "81920"}),
+        pod("sharer", annotations={keys.GPU_FRACTION: "0.5"}),
+        *gang("volcano", 2),
+        manifest(f"{kai}/v2", "Queue", "team", resources=unlimited),
+        manifest(f"{kai}/v2alpha2", "PodGroup", "kai", minMember=1, queue="team"),
+        pod("kai-0", 1, annotations={keys.KAI_GROUP: "kai"}),
+        manifest(f"{coscheduling}/v1alpha1", "PodGroup", "co", minMember=1),
+        pod("co-0", 1, labels={keys.COSCHEDULING_GROUP: "co"}),
+        manifest(VOLCANO, "Reservation", "held", schedulerName="moorage", tasks=tasks),
+        classes | {"metadata": {"name": "late"}, "provisioner": "example.com/late"},
+        manifest(
+            "v1", "PersistentVolume", "disk", capacity={"storage": "1Gi"}, hostPath={"path": "/data"}, **disk
+        ),
+        manifest("v1", "PersistentVolumeClaim", "small", resources={"requests": {"storage": "1Gi"}}, **disk),
+        manifest("v1", "PersistentVolumeClaim", "large", resources={"requests": {"storage": "9Gi"}}, **disk),
+        pod("mounts", volumes=mounts),
+        {
+            "apiVersion": "scheduling.k8s.io/v1",
+            "kind": "PriorityClass",
+            "metadata": {"name": "high"},
+            "value": 9,
+        },
+        pod("victim", 2, annotations={keys.PREEMPTABLE: "true"}),
+    ]
+
+
+def test_the_scheduler_does_all_its_work_under_the_charts_account(cluster):
+    api = cluster.api
+    api.create_all(work_for_every_right())
+    api.patch("persistentvolumes", "disk/status", {"status": {"phase": "Available"}})
+    kubeconfig = cluster.write_kubeconfig("account", {"token": token_of(cluster, "moorage", HOME)})
+    denied_before = denials(cluster)
+    scheduler = Scheduler(cluster, *arguments(cluster, "moorage-scheduler-0"), kubeconfig=kubeconfig)
+    scheduler.wait_until(scheduler.ready)
+
+    def waiting():
+        scheduler.check_running()
+        assert denials(cluster) == denied_before, scheduler.log()
+        return {name for name, phase in phases(api).items() if phase != "Running"}
+
+    with Kubelets(cluster.kubeconfig) as kubelets:
+        eventually(lambda: waiting() == {"mounts"})
+        api.create(pod("urgent", 2, priorityClassName="high"))
+        eventually(lambda: waiting() == {"mounts"} and "victim" not in phases(api))
+        for resource, name in [
+            (VOLCANO_GROUPS, "volcano"),
+            (VOLCANO_QUEUES, "default"),
+            ("podgroups.scheduling.run.ai", "kai"),
+            ("queues.scheduling.run.ai", "team"),
+            ("podgroups.scheduling.x-k8s.io", "co"),
+            ("reservations", "held"),
+        ]:
+            eventually(lambda: status(api, resource, name))  # noqa: B023
+        eventually(lambda: api.get("persistentvolumes", "disk")["spec"].get("claimRef"))
+        eventually(lambda: keys.SELECTED_NODE in str(api.get("persistentvolumeclaims", "large")))
+        eventually(lambda: "urgent" in events(api, "Scheduled"))
+        (holder,) = api.items("pods", keys.HOLDER_NAMESPACE)
+        token = token_of(cluster, holder["spec"]["serviceAccountName"], keys.HOLDER_NAMESPACE)
+        agent = Api(cluster.port, cluster.authority.certificate, token)
+        agent.patch(
+            "pods",
+            holder["metadata"]["name"],
+            {"metadata": {"annotations": {keys.HOLDER_DEVICE: "GPU-0"}}},
+            keys.HOLDER_NAMESPACE,
+        )
+        api.delete("pods", "sharer")
+        eventually(lambda: not api.items("pods", keys.HOLDER_NAMESPACE))
+        assert scheduler.terminate() == 0
+    assert kubelets.refusals == []
+    assert denials(cluster) == denied_before, scheduler.log()
+
+
+def test_upgrading_keeps_the_certificate_and_uninstalling_keeps_users_objects(cluster):
     cluster.api.create(
         {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": {"name": "kept"}}
     )
+    certificate = cluster.api.get("secrets", WEBHOOK, HOME)["data"]
+    helm(cluster, "upgrade")
+    assert cluster.api.get("secrets", WEBHOOK, HOME)["data"] == certificate
     cluster.run("helm", "uninstall", "moorage", "-n", HOME)
     assert cluster.api.items("deployments", HOME) == []
     assert len(cluster.api.items("customresourcedefinitions")) == len(crd_manifests())
-    assert cluster.api.get("customresourcedefinitions", QUEUE_CRD)["spec"]["names"]["shortNames"] == [
+    assert cluster.api.get("customresourcedefinitions", VOLCANO_QUEUES)["spec"]["names"]["shortNames"] == [
         "theirs"
     ]
-    assert cluster.api.find(QUEUE_CRD, "kept")
+    assert cluster.api.find(VOLCANO_QUEUES, "kept")
+    assert cluster.api.get("namespaces", keys.HOLDER_NAMESPACE)["status"]["phase"] == "Active"

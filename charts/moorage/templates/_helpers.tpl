@@ -6,6 +6,10 @@
 {{ required "Set image.repository to an image built from Moorage's Dockerfile" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{- define "moorage.priorityClass" -}}
+{{ .Values.priorityClassName | default (printf "%s-critical" (include "moorage.name" .)) }}
+{{- end }}
+
 {{/* Not empty when the release takes part in sharing GPUs. */}}
 {{- define "moorage.shares" -}}
 {{ if and .Values.sharing.enabled (not .Values.dryRun) }}true{{ end }}
@@ -25,7 +29,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* The part of a pod's spec that the scheduler and the webhook share. Takes the root and the pod's selector. */}}
 {{- define "moorage.pod" -}}
 {{- $values := .root.Values -}}
-priorityClassName: {{ $values.priorityClassName | quote }}
+priorityClassName: {{ include "moorage.priorityClass" .root | quote }}
 imagePullSecrets: {{ toJson $values.imagePullSecrets }}
 nodeSelector: {{ toJson $values.nodeSelector }}
 tolerations: {{ toJson $values.tolerations }}

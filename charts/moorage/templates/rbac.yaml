@@ -62,7 +62,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, watch, create, update]
+    verbs: [list, watch, create, update]
 ---
 {{ include "moorage.binding" (dict "root" . "role" (printf "%s-lead" $name) "namespace" .Release.Namespace) }}
 {{- end }}

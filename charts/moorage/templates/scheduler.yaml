@@ -47,6 +47,15 @@ spec:
             - --leader-elect-resource-name={{ $name }}
             - --leader-elect-resource-namespace={{ $.Release.Namespace }}
             {{- end }}
+            {{- if include "moorage.shares" $ }}
+            - {{ printf "--holder-image=%s" (include "moorage.image" $) | quote }}
+            - --holder-service-account={{ $name }}-holder
+            - --holder-priority-class={{ include "moorage.priorityClass" $ }}
+            - {{ printf "--holder-runtime-class=%s" $.Values.sharing.runtimeClass | quote }}
+            {{- if $.Values.sharing.cdi }}
+            - --cdi
+            {{- end }}
+            {{- end }}
             {{- with $.Values.scheduler.shardBy }}
             - {{ printf "--shard-by=%s" . | quote }}
             {{- end }}

@@ -17,6 +17,7 @@ CPUS, MEMORY, CARD_MEBIBYTES = 96, "768Gi", 81920
 def hardware(nodes: int, gpus: int, numa_policy: Policy | None) -> Iterator[Json]:
     """The nodes, and the objects that a GPU cluster has beside them."""
     yield _object("node.k8s.io/v1", "RuntimeClass", "nvidia", handler="nvidia")
+    yield _object("v1", "Namespace", keys.HOLDER_NAMESPACE)
     levels = [{"nodeLabel": ZONE, "alias": "zone"}, {"nodeLabel": RACK, "alias": "rack"}]
     yield _object("kai.scheduler/v1alpha1", "Topology", "sandbox", spec={"levels": levels})
     for index in range(nodes):

@@ -14,6 +14,7 @@ from moorage.sandbox.nodes import hardware
 from moorage.sandbox.processes import LOOPBACK
 from moorage.sandbox.programs import program
 from moorage.sandbox.scheduler import Scheduler
+from moorage.sandbox.webhook import start_webhook
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def start_trial(design: Design) -> Iterator[Trial]:
     with ControlPlane() as plane:
         plane.start_controller_manager()
         plane.api.create_all(hardware(design.nodes, design.gpus, design.numa_policy))
+        start_webhook(plane, design.scheduler_names)
         with Kubelets(plane.kubeconfig) as kubelets:
             yield Trial(
                 design, plane, kubelets, _start_scheduler(plane, design) if design.with_scheduler else None

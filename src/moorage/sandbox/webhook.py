@@ -1,0 +1,35 @@
+"""`moorage webhook` as a process of the sandbox."""
+
+from collections.abc import Sequence
+
+from moorage.kube.resource import PODS
+from moorage.objects import keys
+from moorage.objects.kai.webhooks import configurations
+from moorage.sandbox.api import Api, Refused
+from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.processes import LOOPBACK, Process, free_port
+from moorage.sandbox.scheduler import MOORAGE
+
+
+def start_webhook(plane: ControlPlane, scheduler_names: Sequence[str]) -> Process:
+    """Returns once the API server sends it sharers. They need the RuntimeClass `nvidia`."""
+    address = f"{LOOPBACK}:{free_port()}"
+    certificate, key = plane.authority.issue("webhook")
+    flags = [f"--listen={address}", f"--tls-cert-file={certificate}", f"--tls-private-key-file={key}"]
+    webhook = plane.workspace.spawn("webhook", [*MOORAGE, "webhook", *flags])
+    reach = {"url": f"https://{address}", "caBundle": plane.ca_bundle}
+    plane.api.create_all(configurations("moorage-webhook", scheduler_names, reach))
+    webhook.wait_until(lambda: mutates_sharers(plane.api, scheduler_names[0]))
+    return webhook
+
+
+def mutates_sharers(api: Api, scheduler_name: str) -> bool:
+    probe = {
+        "metadata": {"generateName": "probe-", "annotations": {keys.GPU_FRACTION: "0.5"}},
+        "spec": {"schedulerName": scheduler_name, "containers": [{"name": "main", "image": "probe"}]},
+    }
+    try:
+        admitted = api.request("POST", f"{PODS.path('default')}?dryRun=All", probe)
+    except Refused:
+        return False
+    return keys.SHARED_GPU_CONFIGMAP in admitted["metadata"]["annotations"]
