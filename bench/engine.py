@@ -4,11 +4,12 @@ import gc
 import random
 import time
 from collections.abc import Iterator
-
-from moorage.engine.warmup import warm_up
+from statistics import median
 
 from bench.figures import Figure, Options
 from moorage.engine.engine import Engine
+from moorage.engine.warmup import warm_up
+from moorage.garbage import collect_seldom
 from moorage.model.decisions import Start
 from moorage.model.events import Gone
 from moorage.model.settings import Settings
@@ -35,6 +36,7 @@ SHAPES = [
 
 def measure(options: Options) -> Iterator[Figure]:
     warm_up()
+    collect_seldom()  # as every command does
     nodes = round(5_000 * options.scale)
     alike = rate(nodes, 2 * nodes)
     yield Figure(f"{nodes:,} nodes, empty", alike, "placements/s", at_least=20_000)
@@ -44,27 +46,32 @@ def measure(options: Options) -> Iterator[Figure]:
     crowded = rate(nodes, nodes // 2, 0.85, different=True)
     yield Figure(f"{nodes:,} nodes, 85% full, every pod different", crowded, "placements/s", at_least=2_000)
     name = f"{10 * nodes:,} nodes and {20 * nodes:,} pods"
-    yield Figure(name, rate(10 * nodes, 20 * nodes), "placements/s", at_least=round(alike / 3))
+    yield Figure(name, rate(10 * nodes, 20 * nodes, rounds=1), "placements/s", at_least=round(alike / 3))
     yield Figure(
         f"{10 * nodes:,} nodes and {2 * nodes:,} pods, every one different",
-        rate(10 * nodes, 2 * nodes, different=True),
+        rate(10 * nodes, 2 * nodes, different=True, rounds=1),
         "placements/s",
         at_least=round(2_000 / 3),
     )
 
 
-def rate(nodes: int, pods: int, full: float = 0.0, different: bool = False) -> float:
+def rate(nodes: int, pods: int, full: float = 0.0, different: bool = False, rounds: int = 3) -> float:
+    """The median of some rounds. The pods of one are gone before the next."""
     chance = random.Random(0)
     engine = cluster(nodes, full, chance, different)
-    tasks = make_tasks("new", pods, chance, different)
+    return median(
+        timed_round(engine, make_tasks(f"new-{number}", pods, chance, different)) for number in range(rounds)
+    )
+
+
+def timed_round(engine: Engine, tasks: list[Task]) -> float:
     gc.collect()
-    gc.freeze()
     began = time.perf_counter()
     decisions = engine.step(tasks, 1.0)
     seconds = time.perf_counter() - began
-    gc.unfreeze()
     placed = sum(len(decision.placements) for decision in decisions if isinstance(decision, Start))
-    assert placed == pods, f"only {placed} of {pods} pods were placed"
+    assert placed == len(tasks), f"only {placed} of {len(tasks)} pods were placed"
+    engine.step([Gone(Task, task.key) for task in tasks], 1.0)
     return placed / seconds
 
 

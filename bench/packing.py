@@ -10,9 +10,9 @@ from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
-from moorage.engine.warmup import warm_up
-
 from bench.figures import Figure, Options
+from moorage.engine.warmup import warm_up
+from moorage.garbage import collect_seldom
 from moorage.model.settings import Policy, Settings
 from moorage.simulate.files import read_nodes, read_pods
 from moorage.simulate.replay import replay
@@ -69,6 +69,7 @@ def figures(pods: str, policy: Policy, runs: list[Run]) -> Iterator[Figure]:
 
 
 def run(folder: Path, pods: str, policy: Policy, seed: int) -> Run:
+    collect_seldom()  # as every command does
     trace = inflate(load(folder, pods), 1.3, seed)
     began = time.perf_counter()
     result = replay(trace, Settings(policy=policy), departures=False)

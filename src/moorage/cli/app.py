@@ -10,7 +10,9 @@ from typing import Annotated
 import typer
 
 from moorage.cli.options import spread_files
+from moorage.cli.volcano_flags import translated
 from moorage.errors import Failure, InputError
+from moorage.garbage import collect_seldom
 from moorage.views.text import printable
 
 # Command NAME is the function, or the typer.Typer, called NAME in moorage.cli.NAME.
@@ -30,8 +32,11 @@ COMMANDS = (
 
 def run_command(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
+    collect_seldom()
     arguments = spread_files(sys.argv[1:] if arguments is None else arguments)
     try:
+        if arguments[:1] == ["run"]:
+            arguments = translated(arguments)
         _app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments)
     except SystemExit as ended:
         return int(ended.code or 0)

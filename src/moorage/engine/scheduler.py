@@ -161,7 +161,7 @@ class Scheduler:
             calendar.reservations.note_nodes(job)
             parts.news.everything = True  # its owners may be waiting
         else:
-            placements = (
+            placements = [
                 Placement(
                     seat.member.task,
                     names[seat.row],
@@ -173,7 +173,7 @@ class Scheduler:
                     or (cluster.numa.active and cluster.numa.ordered(seat)),
                 )
                 for seat in seats
-            )
+            ]
             self._decisions.append(Start(job.key, tuple(placements)))
             if job.is_gang and not claimed and (entry := calendar.reservations.target_of(job)):
                 calendar.claims.fulfil(job, entry, seats)
@@ -261,7 +261,7 @@ class Scheduler:
             self._start(job, plan.seats)
 
     def _evict(self, victims: Sequence[tuple[Seat, EvictionReason]], beneficiary: Job | None) -> None:
-        name = beneficiary and (beneficiary.reservation or beneficiary).key
+        name = (beneficiary.reservation or beneficiary).key if beneficiary else None
         for seat, reason in victims:
             self._parts.roster.set_tenancy(seat.member, Tenancy.LEAVING)
             self._parts.solver.evicting(seat.member, beneficiary)

@@ -78,7 +78,7 @@ def gpu_cost(resource: str) -> int:
 
 def add(tally: Tally, amounts: Iterable[tuple[str, Amount]], times: int = 1) -> None:
     for name, amount in amounts:
-        if total := tally.get(name, 0) + amount * times:
+        if total := tally.get(name, 0) + (amount if times == 1 else amount * times):
             tally[name] = total
         else:
             tally.pop(name, None)
