@@ -1,10 +1,11 @@
-"""A seeded week on 250 nodes of 8 GPUs at 90% offered load: strict order, no holds, and holds with backfill."""
+"""A seeded week on 250 8-GPU nodes at 90% offered load: strict order, no holds, and holds with backfill."""
 
 import math
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,16 +18,16 @@ from moorage.simulate.trace import Trace, TraceNode, TracePod
 HOUR = 3600
 NODES, NODE_GPUS, LOAD, SEED = 250, 8, 0.9, 1
 BIG = 128
-# Most jobs are small and most GPU time goes to large ones, as in published traces of training clusters.
-SIZES = {1: 30, 2: 12, 4: 12, 8: 20, 16: 9, 32: 6, 64: 5, 128: 3, 256: 2, 512: 1}
+# How often each size comes. Where big jobs have most of the GPU time, they wait mainly for each other.
+EVEN = {2**power: 512 >> power for power in range(10)}  # every size has the same part of the GPU time
+TOP_HEAVY = {1: 30, 2: 12, 4: 12, 8: 20, 16: 9, 32: 6, 64: 5, 128: 3, 256: 2, 512: 1}  # big jobs have 60%
 MEDIAN_RUN, LONGEST_RUN = 1.5 * HOUR, 24 * HOUR
 
 
-def workload(span: float, seed: int, nodes: int = NODES) -> Trace:
+def workload(sizes: dict[int, int], span: float) -> Trace:
     """Jobs with exact run times, until they add up to the offered load; they arrive evenly at random."""
-    chance = random.Random(seed)
-    sizes = {size: weight for size, weight in SIZES.items() if size <= nodes * NODE_GPUS / 3}
-    work, jobs = LOAD * nodes * NODE_GPUS * span, []
+    chance = random.Random(SEED)
+    work, jobs = LOAD * NODES * NODE_GPUS * span, []
     while work > 0:
         (size,) = chance.choices(list(sizes), list(sizes.values()))
         run = round(min(max(chance.lognormvariate(math.log(MEDIAN_RUN), 1), 60), LONGEST_RUN))
@@ -43,7 +44,7 @@ def workload(span: float, seed: int, nodes: int = NODES) -> Trace:
             if size > gpus
             else [pod]
         )
-    return Trace([TraceNode(f"node-{i:03}", 96_000, 1 << 20, NODE_GPUS) for i in range(nodes)], pods)
+    return Trace([TraceNode(f"node-{i:03}", 96_000, 1 << 20, NODE_GPUS) for i in range(NODES)], pods)
 
 
 def _stating(trace: Trace, stated: Callable[[str, float], float | None]) -> Trace:
@@ -53,8 +54,13 @@ def _stating(trace: Trace, stated: Callable[[str, float], float | None]) -> Trac
     return replace(trace, pods=pods)
 
 
-def _summary(trace: Trace, result: Replay, span: float) -> tuple[float, float, float]:
-    """The GPU time used within the span in percent, and the p95 waits of big and of other jobs in hours."""
+class _Summary(NamedTuple):
+    used: float  # percent of the GPU time within the span
+    big_wait: float  # p95, in hours
+    small_wait: float
+
+
+def _summary(trace: Trace, result: Replay, span: float) -> _Summary:
     sizes: dict[str, float] = {}
     waits: dict[str, float] = {}
     used = 0.0
@@ -67,35 +73,40 @@ def _summary(trace: Trace, result: Replay, span: float) -> tuple[float, float, f
     big, small = (
         [wait for job, wait in waits.items() if (sizes[job] >= BIG) == side] for side in (True, False)
     )
-    return 100 * used / (trace.gpus * span), *(statistics.quantiles(each, n=20)[-1] for each in (big, small))
+    return _Summary(
+        100 * used / (trace.gpus * span), *(statistics.quantiles(each, n=20)[-1] for each in (big, small))
+    )
+
+
+def _replayed(name: str, trace: Trace, settings: Settings, span: float) -> Generator[Figure, None, _Summary]:
+    began = time.perf_counter()
+    result = replay(trace, settings)
+    yield Figure(f"{name}: replay", time.perf_counter() - began, "s", at_most=60)
+    summary = _summary(trace, result, span)
+    yield Figure(f"{name}: utilisation", summary.used, "%")
+    yield Figure(f"{name}: p95 wait of jobs of {BIG} GPUs or more", summary.big_wait, "h")
+    yield Figure(f"{name}: p95 wait of smaller jobs", summary.small_wait, "h")
+    promised = [each for each in result.outcomes if each.first_estimate is not None]
+    if promised and all(pod.expected_runtime == pod.duration for pod in trace.pods):
+        late = sum((each.started or 0) > (each.first_estimate or 0) for each in promised)
+        yield Figure(f"{name}: of {len(promised)} holders' pods, later than first estimated", late, at_most=0)
+    return summary
 
 
 def measure(options: Options) -> Iterator[Figure]:
     span = 7 * 24 * HOUR * options.scale
-    exact = workload(span, SEED)
-    padded = _stating(exact, lambda job, run: round(run * random.Random(job).uniform(1, 3)))
-    yield Figure("jobs", len({pod.group or pod.name for pod in exact.pods}))
-    results = {}
-    for name, trace, settings in (
-        ("strict order", exact, Settings(strict_order=True)),
-        ("no holds", exact, Settings(holds=False)),
-        ("holds, exact run times", exact, Settings()),
-        ("holds, run times up to 3x too long", padded, Settings()),
-        ("holds, no run times", _stating(exact, lambda job, run: None), Settings()),
-    ):
-        began = time.perf_counter()
-        result = replay(trace, settings)
-        seconds = time.perf_counter() - began
-        used, big, small = results[name] = _summary(trace, result, span)
-        yield Figure(f"{name}: utilisation", used, "%")
-        yield Figure(f"{name}: p95 wait of jobs of {BIG} GPUs or more", big, "h")
-        yield Figure(f"{name}: p95 wait of smaller jobs", small, "h")
-        yield Figure(f"{name}: replay", seconds, "s", at_most=60)
-        if trace is exact and settings == Settings():
-            promised = [each for each in result.outcomes if each.first_estimate is not None]
-            late = sum((each.started or 0) > (each.first_estimate or 0) for each in promised)
-            yield Figure("pods of holders", len(promised))
-            yield Figure("of those, started later than first estimated", late, at_most=0)
-    (free_for_all, starved, _), (used, waited, _) = results["no holds"], results["holds, exact run times"]
-    yield Figure("p95 wait of big jobs, holds over no holds", waited / starved, at_most=round(1 / 3, 3))
-    yield Figure("utilisation lost to holds", free_for_all - used, "points", at_most=3)
+    for mix, sizes in (("even", EVEN), ("top-heavy", TOP_HEAVY)):
+        exact = workload(sizes, span)
+        yield Figure(f"{mix}: jobs", len({pod.group or pod.name for pod in exact.pods}))
+        loose = yield from _replayed(f"{mix}, no holds", exact, Settings(holds=False), span)
+        held = yield from _replayed(f"{mix}, holds", exact, Settings(), span)
+        ratio = held.big_wait / loose.big_wait
+        yield Figure(f"{mix}: p95 wait of big jobs, holds over no holds", ratio, at_most=round(1 / 3, 3))
+        yield Figure(f"{mix}: utilisation lost to holds", loose.used - held.used, "points", at_most=3)
+        yield from _replayed(f"{mix}, strict order", exact, Settings(strict_order=True), span)
+        if sizes is EVEN:
+            padded = _stating(exact, lambda job, run: round(run * random.Random(job).uniform(1, 3)))
+            yield from _replayed(f"{mix}, holds, times up to 3x too long", padded, Settings(), span)
+            yield from _replayed(
+                f"{mix}, holds, no times", _stating(exact, lambda *_: None), Settings(), span
+            )

@@ -38,7 +38,7 @@ class Attempts:
             seat = self._placer.place(member)
             return Outcome((seat,)) if seat else Outcome((), (Failure((member,)),))
         first = self._search(job, smallest=False)
-        if not first.failures or self._gangs.satisfied(job):
+        if not first.failures or self._gangs.satisfied(job) or _needs_all(job, first.failures[0]):
             return first
         # A large pod that fits may have left no room for the rest of the minimum, where small ones would.
         smallest = self._gangs.select(job, {}, smallest=True)
@@ -52,10 +52,12 @@ class Attempts:
         skipped: set[str] = set()
         failures: list[Failure] = []
         while members := self._gangs.select(job, caps, skipped, smallest=smallest):
-            if failure := self._try(job, members, caps, skipped):
-                failures.append(failure)
-            else:
+            failure = self._try(job, members, caps, skipped)
+            if failure is None:
                 return Outcome(seats_of(members))
+            failures.append(failure)
+            if _needs_all(job, failure):
+                break
         return Outcome((), failures)
 
     def _try(
@@ -104,6 +106,11 @@ class Attempts:
             if node and node.cards and (node.cards.memory or 0) > smallest
         )
         return self._cluster.columns.mask_of(rows)
+
+
+def _needs_all(job: Job, failure: Failure) -> bool:
+    """Then there is no other set of its pods to try."""
+    return len(failure.members) == len(job.pending)
 
 
 def seats_of(members: Sequence[Member]) -> list[Seat]:

@@ -12,13 +12,12 @@ from moorage.engine.scheduler import Scheduler
 from moorage.engine.telling.explanation import explain
 from moorage.engine.telling.nodes import gpu_totals, node_statuses
 from moorage.engine.telling.statuses import queue_statuses
-from moorage.engine.telling.statuses import hold_statuses
 from moorage.engine.telling.teller import Teller
 from moorage.engine.upkeep import Upkeep
 from moorage.model.decisions import Decision
 from moorage.model.events import Event
 from moorage.model.settings import Settings
-from moorage.model.statuses import Explanation, GpuTotals, HoldStatus, NodeStatus, QueueStatus, Report, Status
+from moorage.model.statuses import Explanation, GpuTotals, NodeStatus, QueueStatus, Report, Status
 
 _WORTH_COMPILING = 20_000  # rows times events so far; below it, loading Numba takes longer than the work
 
@@ -89,8 +88,10 @@ class Engine:
         """For a pod or group; None if there is none with that key."""
         return explain(self._parts, self._teller.waits, key)
 
-    def holds(self) -> list[HoldStatus]:
-        return hold_statuses(self._parts)
+    def held_from(self) -> dict[str, float]:
+        """When each job that has room held for it is to start, where that is known."""
+        holds = self._parts.calendar.holds.by_job.values()
+        return {hold.job.key: hold.start for hold in holds if hold.enforced and hold.start < math.inf}
 
     def nodes(self) -> list[NodeStatus]:
         return node_statuses(self._parts.cluster, self._parts.gangs.network)

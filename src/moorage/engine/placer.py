@@ -141,8 +141,7 @@ class Placer:
 
     def _has(self, resource: str, amount: int) -> Mask:
         columns = self.cluster.columns
-        enough: Mask = (columns.free >= columns.vector(((resource, amount),))).all(axis=1)
-        return enough
+        return np.asarray((columns.free >= columns.vector(((resource, amount),))).all(axis=1))
 
 
 _RULE_ORDER = {rule: position for position, rule in enumerate(Rule)}

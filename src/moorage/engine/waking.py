@@ -4,8 +4,6 @@ import math
 from collections.abc import Collection, Sequence
 from operator import le
 
-import numpy as np
-
 from moorage.engine.attempts import Failure
 from moorage.engine.backlog import Backlog
 from moorage.engine.columns import Columns
@@ -13,9 +11,7 @@ from moorage.engine.jobs import Job
 from moorage.engine.lines import Line
 from moorage.engine.news import News
 
-_EVICTION_RETRY = (
-    1.0  # searching for victims is dear, so changes that might yield some are gathered this long
-)
+_EVICTION_RETRY = 1.0  # searches for victims are dear, so changes that might yield some gather this long
 _BATCH, _BETWEEN_BATCHES = 20, 0.2  # and the lines take turns, so that a new pod never waits for all of them
 _SWEEP_AFTER = 300.0  # all lines are retried this long after any change, in case a trigger was missed
 
@@ -35,7 +31,7 @@ class Waker:
         self, line: Line, job: Job, failures: Sequence[Failure], *, might_evict: bool, retry_at: float
     ) -> None:
         shapes = {member.shape for member in job.pending.values()}
-        line.least = np.min([shape.ask for shape in shapes], axis=0).tolist()
+        line.least = [min(column) for column in zip(*(shape.ask.tolist() for shape in shapes), strict=True)]
         line.waits_for_queue = job.reservation is not None or any(failure.breach for failure in failures)
         line.might_evict = might_evict
         self.has_neighbourly |= line.reads_neighbours

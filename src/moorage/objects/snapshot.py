@@ -15,7 +15,7 @@ UNREADABLE = "moorage.dev/unreadable"  # why the original could be read only in 
 def snapshot_manifest(kind: Kind, wire: Object | Unreadable) -> dict[str, Any]:
     marks = {EXPAND: "false"} if kind.owner else {}
     if isinstance(wire, Unreadable):
-        wire, marks = wire.partial, marks | {UNREADABLE: wire.cause}
+        marks, wire = marks | {UNREADABLE: wire.cause}, wire.partial
     manifest = {"apiVersion": kind.api_version, "kind": kind.kind, **_scrubbed(msgspec.to_builtins(wire))}
     if marks:
         manifest["metadata"].setdefault("annotations", {}).update(marks)

@@ -149,11 +149,11 @@ class _World:
                 return
 
     def _note_estimates(self) -> None:
-        for hold in self._engine.holds():
-            pods = self._gangs.get(hold.owner.partition("/")[2]) or [self._pods[hold.owner]]
-            if hold.start is not None and pods[0].outcome.first_estimate is None:
+        for job, start in self._engine.held_from().items():
+            pods = self._gangs.get(job.partition("/")[2]) or [self._pods[job]]
+            if pods[0].outcome.first_estimate is None:
                 for pod in pods:
-                    pod.outcome = replace(pod.outcome, first_estimate=hold.start)
+                    pod.outcome = replace(pod.outcome, first_estimate=start)
 
     def _decide(self) -> list[Placement]:
         events, self._events = self._events, []

@@ -1,5 +1,7 @@
 """Reservations and bookings."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.manifests import (
@@ -12,6 +14,7 @@ from tests.support.manifests import (
     nodes,
     obj,
     plan,
+    plan_files,
     pod,
     pods,
     queue,
@@ -149,3 +152,9 @@ def test_at_its_start_a_booking_evicts_as_few_as_it_must_from_its_own_nodes():
 def test_at_its_start_a_booking_evicts_a_job_that_outran_its_promise():
     late = pod("late", gpu=8, on="a", annotations={"moorage.dev/promised-end": minutes(-5)})
     assert plan(node("a", gpu=8), late, reservation("r", 2, start=0)).evicted == {"late": "Reserved"}
+
+
+def test_the_example():
+    result = plan_files(Path("examples/calendar/reservation.yaml"), now="2026-01-01T12:00:00Z")
+    assert (sorted(result.placed), list(result.waiting)) == (["keynote-0", "keynote-1"], ["sweep"])
+    assert state(result, "demo") == ("Succeeded", [])

@@ -83,6 +83,7 @@ def reservation_status(parts: Parts, entry: Entry) -> ReservationStatus:
     message = f"{ready} of {wanted} tasks have room" + (
         ", which is lent until the start time" if early else ""
     )
+    phase: ReservationPhase
     if entry.ended is ReservationPhase.FAILED:
         phase, reason, message = entry.ended, "Expired", "it has expired"
     elif entry.ended:

@@ -74,6 +74,9 @@ class Teller:
             pending += waits
             if job.group is not None:
                 groups.append(statuses.group_status(parts, job, job.group, _verdicts_of(waits)))
+        for job in (entry.job for entry in parts.calendar.reservations.entries.values()):
+            if job.group is not None:
+                groups.append(statuses.group_status(parts, job, job.group, []))
         return Report(
             parts.cluster.now,
             tuple(sorted(pending, key=lambda wait: wait.task.key)),
