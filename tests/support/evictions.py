@@ -23,6 +23,11 @@ def team(name, minimum, priority=1, **options):
     return group(name, minimum, priorityClassName=f"p{priority}", **options)
 
 
+def members(count, **options):
+    """Running pods of the team `g`; the last started last."""
+    return [low(f"g{i}", group="g", ran=60 - i, **options) for i in range(count)]
+
+
 def gpus(count):
     return {GPU: count}
 

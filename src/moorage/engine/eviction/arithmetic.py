@@ -18,7 +18,8 @@ def copies(ask: Floats, free: Floats) -> Floats:
     fit = np.full(len(free), 2.0**31)
     for column in np.flatnonzero(ask).tolist():
         np.minimum(fit, free[:, column] / ask[column], out=fit)
-    return np.maximum(np.floor(fit * (1 + 2 * SLACK)), 0)
+    whole: Floats = np.maximum(np.floor(fit * (1 + 2 * SLACK)), 0)
+    return whole
 
 
 def empty_fit(cluster: Cluster, shape: Shape) -> Mask:

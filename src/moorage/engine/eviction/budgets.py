@@ -13,7 +13,7 @@ from moorage.model.queues import Budget
 from moorage.model.tasks import Phase, Task
 
 _STATUS_LAG = 120.0  # by this long after a victim is gone, its budget's status counts it, changed or not
-_NONE, _SEVERAL = 0, 1  # the places of two allowances that stand for no budget
+NO_BUDGET, _SEVERAL = 0, 1  # places in the seat table's facts; each real allowance has a later one
 
 
 class Allowance:
@@ -27,10 +27,13 @@ class Allowance:
         return (self.budget.allowed or 0) - len(self.unseen)
 
     def charges(self, task: Task) -> bool:
-        """The API lets a pod that has not started go freely, and an unready one if the budget says so."""
-        if self.budget.allowed is None:
-            return True
-        return task.phase is not Phase.PENDING and (task.ready or not self.budget.always_allows_unready)
+        """The API lets a pod go freely if it has not started, or is unready and not needed."""
+        budget = self.budget
+        if budget.allowed is None or task.phase is Phase.PENDING:
+            return budget.allowed is None
+        return bool(task.ready) or not (
+            budget.always_allows_unready or (budget.healthy and task.ready is False)
+        )
 
 
 class Budgets:
@@ -116,8 +119,12 @@ class Budgets:
             everyone = (each for allowances in self._by_namespace.values() for each in allowances.values())
             self._places = {each: place for place, each in enumerate((self._nothing, *everyone), _SEVERAL)}
         for slot in slots[places[slots] == UNKNOWN].tolist():
-            allowance = (seat := table.seats[slot]) and self.covering(seat.member.task)
-            places[slot] = self._places[allowance] if allowance else _NONE
+            seat = table.seats[slot]
+            # What an unready pod costs changes with the budget's health, so it is looked up when it is tried.
+            allowance = (
+                self.covering(seat.member.task) if seat and seat.member.task.ready is not False else None
+            )
+            places[slot] = self._places[allowance] if allowance else NO_BUDGET
         now = self._cluster.now
         spent: Mask = np.array([False, *(each.left(now) <= 0 for each in self._places)])[places[slots]]
         return spent

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from moorage.engine.cluster import Cluster
 from moorage.engine.columns import Ints, Mask
@@ -16,7 +17,8 @@ from moorage.engine.seat_table import Floats, SeatTable
 from moorage.model.reasons import EvictionReason
 
 REASONS = (None, EvictionReason.RECLAIMED, EvictionReason.RESERVED, EvictionReason.PREEMPTED)
-Grounds = np.ndarray[tuple[int], np.dtype[np.int8]]  # by slot, a place in REASONS
+Grounds = NDArray[np.int8]  # by slot, a place in REASONS
+NOBODY: Grounds = np.zeros(0, np.int8)
 
 
 class Unit(NamedTuple):
@@ -30,14 +32,12 @@ class Candidates:
     """Its arrays go by position, and are copies: a trial may refresh the seat table."""
 
     def __init__(
-        self, cluster: Cluster, budgets: Budgets, departures: Departures, job: Job, grounds: Grounds | None
+        self, cluster: Cluster, budgets: Budgets, departures: Departures, job: Job, grounds: Grounds
     ) -> None:
         self._cluster = cluster
         self._claimant = job.account
         self.retry_at = math.inf  # when a protection ends
         table = cluster.table()
-        if grounds is None:
-            grounds = np.zeros(0, np.int8)
         slots = np.flatnonzero(grounds)
         self._gangs = _GangFacts(table, slots)
         slots = self._unprotected(table, slots, budgets, departures)

@@ -6,6 +6,7 @@ import numpy as np
 
 from moorage.engine.cluster import Cluster
 from moorage.engine.columns import Mask
+from moorage.engine.eviction import effort
 from moorage.engine.eviction.candidates import REASONS, Grounds
 from moorage.engine.eviction.departures import Departures
 from moorage.engine.eviction.entitlement import Entitlement
@@ -43,10 +44,29 @@ class Claims:
         may_reclaim = cluster.settings.reclaim and cluster.queues.root.preemptible != own.preemptible
         if may_reclaim and entitlement.is_within_share_less(own.preemptible if preempts else {}):
             self._borrowers = [each for each in entitlement.borrowers() if not entitlement.shield_of(each)]
+        self._must_earn_reclaim = bool(self._borrowers) and not entitlement.is_within_share_less({})
         self.exist = preempts or bool(self._borrowers)
         self.may_arise = preempts or may_reclaim  # as shares change
 
-    def grounds(self, guests: Mask | None) -> Grounds:
+    def options(self, guests: Mask | None, members: int) -> list[Grounds]:
+        """To be searched in turn.
+
+        A job that is within its share only once it has preempted can reclaim beside its own queue's victims
+        alone. Among many pods that seldom works, so it is tried last, and not for a large gang.
+        """
+        grounds = self._grounds(guests)
+        if not self._must_earn_reclaim or np.count_nonzero(grounds) <= effort.FEW_CANDIDATES:
+            return [grounds]
+        rows, lent = self._table.facts["row"], grounds == REASONS.index(EvictionReason.RECLAIMED)
+        beside = lent & np.isin(rows, rows[grounds == REASONS.index(EvictionReason.PREEMPTED)])
+        without = grounds * ~lent
+        return (
+            [without, without + grounds * beside]
+            if members <= effort.FEW_MEMBERS and beside.any()
+            else [without]
+        )
+
+    def _grounds(self, guests: Mask | None) -> Grounds:
         """Of several, a booking's comes first, then preemption, then a hold's, then reclaim."""
         table, job = self._table, self._job
         facts = table.facts

@@ -3,6 +3,7 @@
 import numpy as np
 
 from moorage.engine.columns import Ints, Mask, nanos_per_unit
+from moorage.engine.eviction import effort
 from moorage.engine.eviction.candidates import Unit
 from moorage.engine.eviction.case import Case
 from moorage.engine.eviction.choice import Choice
@@ -12,7 +13,6 @@ from moorage.engine.queues.limits import Breach
 from moorage.engine.seat_table import SLACK, Floats
 from moorage.model.gpus import GPU
 
-_TRIES = 64
 _SHORTLIST = 64  # of the largest, and of the latest started, beyond the fewest that could do
 
 
@@ -26,7 +26,7 @@ def make_headroom(case: Case, allowed: Mask) -> bool:
             still = case.breach()
             return None if still and still[:3] == breach[:3] else case.placed()
 
-        seats = Choice(case, units, gains, [excess(breach)], goal).cheapest(_TRIES)
+        seats = Choice(case, units, gains, [excess(breach)], goal).cheapest(effort.TRIES_PER_CHOICE)
         if not seats:
             return False
         case.clearing.evict(seats)

@@ -49,6 +49,8 @@ def stale_at(job: Job, departures: Departures, settings: Settings, now: float) -
     if job.succeeded:
         return math.inf
     signs = [departures.last_loss(job), *(seat.member.start_time(now) for seat in job.seated.values())]
+    if job.created < now:  # a group in a file with no creation time has the present one
+        signs.append(job.created)
     return max([*signs, job.waiting_since()] if job.pending else signs) + settings.hold_after
 
 

@@ -9,8 +9,10 @@ import numpy as np
 
 from moorage.engine.cluster import Trial
 from moorage.engine.columns import Ints, Mask
+from moorage.engine.eviction import effort
 from moorage.engine.eviction.arithmetic import shortfall
 from moorage.engine.eviction.bargains import bargains
+from moorage.engine.eviction.budgets import NO_BUDGET
 from moorage.engine.eviction.candidates import Unit
 from moorage.engine.eviction.case import Case
 from moorage.engine.eviction.choice import Choice
@@ -18,10 +20,6 @@ from moorage.engine.eviction.clearing import seated_of
 from moorage.engine.eviction.ranking import Ranking
 from moorage.engine.jobs import Member, Seat
 from moorage.engine.shapes import Shape
-
-_TRIES_PER_ROW = 64
-_TRIALS_TO_FIND = 1000  # for one pod, before it is given up
-_TRIALS_TO_IMPROVE = 400  # shared among the job's pods, once each has some row
 
 
 class RowSearch:
@@ -127,7 +125,7 @@ class RowSearch:
         budgets = {
             candidates.budget.item(candidates.position_of(s)) for s in victims if toll.has_spent_budget(s)
         }
-        masks = [candidates.budget == budget for budget in budgets]
+        masks = [candidates.budget == budget for budget in budgets - {NO_BUDGET}]
         masks += (
             candidates.lent & (candidates.account == account.number) for account in toll.repaid(victims)
         )
@@ -146,13 +144,13 @@ class RowSearch:
         began, found_at = case.trials, math.inf
         fresh: set[int] = set()
         while (row := ranking.best(rows, columns.rank)) >= 0:
-            if row not in fresh and case.trials > found_at + _TRIALS_TO_IMPROVE / len(case.members):
+            if row not in fresh and case.trials > found_at + effort.TRIALS_TO_IMPROVE / len(case.members):
                 row = ranking.best(columns.mask_of(fresh), columns.rank)
             if row in fresh:
                 self._let_leave(member, row)
                 self._evict(ranking.solved[row])
                 return row
-            if not fresh and case.trials > began + _TRIALS_TO_FIND:
+            if not fresh and case.trials > began + effort.TRIALS_TO_FIND:
                 break
             seats = self._solve(member, row, ranking.solved.get(row))
             ranking.settle(row, seats, case.cluster.now)
@@ -177,7 +175,7 @@ class RowSearch:
             self._let_leave(member, row)
             if earlier is not None and choice.works(seated_of(earlier)):
                 return seated_of(earlier)
-            return choice.cheapest(_TRIES_PER_ROW)
+            return choice.cheapest(effort.TRIES_PER_CHOICE)
 
     def _seat_on(self, member: Member, row: int) -> list[Seat] | None:
         return self._case.placed_on(row) if self._case.placer.place_on(member, row) else None

@@ -7,20 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.engine.columns import Mask
+from moorage.engine.eviction import effort
 from moorage.engine.eviction.candidates import Unit, cost_of
 from moorage.engine.eviction.case import Case
 from moorage.engine.eviction.choice import Choice
 from moorage.engine.eviction.headroom import excess, make_headroom, may_relieve, relief
 from moorage.engine.eviction.prospects import Prospects
 from moorage.engine.eviction.rows import RowSearch
-from moorage.engine.eviction.sparing import FEW_MEMBERS, spare
+from moorage.engine.eviction.sparing import spare
 from moorage.engine.eviction.subgangs import seat_block
 from moorage.engine.jobs import Seat
 
-_NOBODY = -(2**63)  # the level at which only leaving pods go
-_TRIALS = 3000  # past this many, only the highest level is still tried, and no domain after one that works
-_FEW_CANDIDATES = 48  # so few are also searched set by set
-_EXACT_TRIALS = 1600
+_LEAVING_ONLY = -(2**63)  # a level below every priority
 
 
 class Found(NamedTuple):
@@ -40,18 +38,23 @@ class Search:
 
     def run(self) -> Found | None:
         case = self._case
-        levels = [_NOBODY] * bool(case.leaving.seats) + np.unique(case.candidates.priority).tolist()
+        levels = [_LEAVING_ONLY] * bool(case.leaving.seats) + np.unique(case.candidates.priority).tolist()
         if not levels or not self._may_work(levels[-1]):
             return None
         del levels[: bisect_left(levels, True, hi=len(levels) - 1, key=self._may_work)]
         domains = list(self._domains())
-        if len(case.members) > FEW_MEMBERS and len(domains) == 1 and len(case.candidates) > _FEW_CANDIDATES:
+        if (
+            len(case.members) > effort.FEW_MEMBERS
+            and len(domains) == 1
+            and len(case.candidates) > effort.FEW_CANDIDATES
+        ):
             # Starting afresh at each level would cost a large gang too much.
             if found := self._greedily(levels, domains[0]):
                 return found
             levels = levels[1:][-1:]
         for level in levels:
-            if (case.trials < _TRIALS or level == levels[-1]) and (found := self._at_level(level, domains)):
+            affordable = case.trials < effort.TRIALS_PER_SEARCH or level == levels[-1]
+            if affordable and (found := self._at_level(level, domains)):
                 return found
         return None
 
@@ -85,7 +88,9 @@ class Search:
         best: Found | None = None
         began = case.trials
         for index in sorted(range(len(hopeful)), key=bounds.__getitem__):
-            if case.trials > began + _TRIALS * (0.5 if best else 4):
+            if case.trials > began + (
+                effort.TRIALS_TO_IMPROVE_A_DOMAIN if best else effort.TRIALS_TO_FIND_A_DOMAIN
+            ):
                 break
             if best and bounds[index][0] > len(best.victims):
                 break
@@ -126,10 +131,10 @@ class Search:
         case, candidates = self._case, self._case.candidates
         rows = prospects.rows if domain is None else prospects.rows & domain
         relevant = prospects.allowed
-        if (case.is_local and not self._breaches) or np.count_nonzero(relevant) > _FEW_CANDIDATES:
+        if (case.is_local and not self._breaches) or np.count_nonzero(relevant) > effort.FEW_CANDIDATES:
             relevant = relevant & rows[candidates.rows]
         leaving = [seat for seat in case.leaving.seats if rows[seat.row]]
-        if np.count_nonzero(relevant) + len(leaving) > _FEW_CANDIDATES:
+        if np.count_nonzero(relevant) + len(leaving) > effort.FEW_CANDIDATES:
             return None
         units = candidates.units(np.flatnonzero(relevant).tolist())
         lacking = prospects.need(domain)
@@ -147,7 +152,7 @@ class Search:
         known = to_beat.victims if to_beat else None
         with case.cluster.trial():
             case.clearing.let_leave(leaving)
-            victims = choice.cheapest(_EXACT_TRIALS // max(len(case.members), 4) + 1, known)
+            victims = choice.cheapest(effort.TRIALS_SET_BY_SET // max(len(case.members), 4) + 1, known)
             if victims is None or victims is known:
                 return None
             case.clearing.evict(victims)

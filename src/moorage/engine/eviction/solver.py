@@ -10,7 +10,7 @@ from moorage.engine.attempts import seats_of
 from moorage.engine.columns import Mask
 from moorage.engine.eviction.arithmetic import empty_fit
 from moorage.engine.eviction.budgets import Budgets
-from moorage.engine.eviction.candidates import Candidates, Grounds
+from moorage.engine.eviction.candidates import NOBODY, Candidates, Grounds
 from moorage.engine.eviction.case import Case
 from moorage.engine.eviction.departures import Departures
 from moorage.engine.eviction.entitlement import Entitlement
@@ -60,25 +60,23 @@ class Solver:
         entitlement = Entitlement(cluster, job.account, members)
         if guests is None and any(each.bound is Bound.QUOTA for each in entitlement.breaches):
             return None
-        grounds = self._grounds(job, entitlement, guests) if self._may_evict(job, stuck) else None
-        if grounds is None and not departures.leaving:
+        options = self._options(members, entitlement, guests) if self._may_evict(job, stuck) else []
+        if not (options or departures.leaving):
             return None
         leaving, examples = self._leaving(stuck), {member.shape: member for member in members}
-        if grounds is None and not (entitlement.breaches or any(map(leaving.may_help, examples.values()))):
+        if not (options or entitlement.breaches or any(map(leaving.may_help, examples.values()))):
             return None
         if not all(empty_fit(cluster, shape).any() for shape in examples):
             self.retry_at, self.had_candidates = math.inf, False
             return None
-        candidates = Candidates(cluster, self.budgets, departures, job, grounds)
-        case = Case(self._placer, self._gangs, self.budgets, members, entitlement, candidates, leaving)
-        with cluster.trial():
-            for seat in seats_of(stuck):  # they count under limits again
-                cluster.vacate(seat)
-                cluster.occupy(replace(seat, tenancy=Tenancy.BOUND))
-            found = Search(case, within).run()
-            plan = found and self._as_plan(case, found)
-        self.retry_at = min(self.retry_at, candidates.retry_at)
-        return plan
+        for candidates in [
+            Candidates(cluster, self.budgets, departures, job, each) for each in options or [NOBODY]
+        ]:
+            case = Case(self._placer, self._gangs, self.budgets, members, entitlement, candidates, leaving)
+            if plan := _search(case, stuck, within):
+                return plan
+            self.retry_at = min(self.retry_at, candidates.retry_at)
+        return None
 
     def put(self, budget: Budget) -> None:
         self.budgets.put(budget)
@@ -135,29 +133,42 @@ class Solver:
             self._last_leaving = key, Leaving(self._cluster, self.departures.leaving.keys() - stuck)
         return self._last_leaving[1]
 
-    def _grounds(self, job: Job, entitlement: Entitlement, guests: Mask | None) -> Grounds | None:
-        claims = Claims(self._cluster, self._gangs, self.departures, job, entitlement)
+    def _options(
+        self, members: Sequence[Member], entitlement: Entitlement, guests: Mask | None
+    ) -> list[Grounds]:
+        claims = Claims(self._cluster, self._gangs, self.departures, members[0].job, entitlement)
         self.retry_at, self.had_candidates = claims.retry_at, claims.may_arise or guests is not None
-        return claims.grounds(guests) if claims.exist or guests is not None else None
+        return claims.options(guests, len(members)) if claims.exist or guests is not None else []
 
-    def _as_plan(self, case: Case, found: Found) -> Plan:
-        """It awaits the leaving pods that it found in its way, and those that keep its queue at a bound."""
-        cluster, reasons = self._cluster, case.candidates.reasons
-        awaited = dict.fromkeys(found.awaited)
-        if case.leaving.seats and case.is_bounded:
-            with cluster.trial():
-                for seat in (*found.victims, *found.awaited):
-                    cluster.vacate(seat)
-                if passed := breach(cluster.queues, case.job, case.members):
-                    below = (
-                        s
-                        for s in case.leaving.seats
-                        if (a := s.member.job.account) and passed.account in a.path
-                    )
-                    awaited |= dict.fromkeys(below)
-        victims = sorted(found.victims, key=lambda seat: seat.member.task.key)
-        return Plan(
-            found.seats,
-            [(seat, reason) for seat in victims if (reason := reasons[seat])],
-            [seat.member for seat in awaited],
-        )
+
+def _search(case: Case, stuck: list[Member], within: Mask | None) -> Plan | None:
+    cluster, reasons = case.cluster, case.candidates.reasons
+    with cluster.trial():
+        for seat in seats_of(stuck):  # they count under limits again
+            cluster.vacate(seat)
+            cluster.occupy(replace(seat, tenancy=Tenancy.BOUND))
+        found = Search(case, within).run()
+        if found is None:
+            return None
+        awaited = dict.fromkeys([*found.awaited, *_awaited_under_bounds(case, found)])
+    victims = sorted(found.victims, key=lambda seat: seat.member.task.key)
+    return Plan(
+        found.seats,
+        [(seat, reason) for seat in victims if (reason := reasons[seat])],
+        [seat.member for seat in awaited],
+    )
+
+
+def _awaited_under_bounds(case: Case, found: Found) -> list[Seat]:
+    """The leaving pods that keep the job's queue at a bound, wherever they are."""
+    cluster = case.cluster
+    if not (case.leaving.seats and case.is_bounded):
+        return []
+    with cluster.trial():
+        for seat in (*found.victims, *found.awaited):
+            cluster.vacate(seat)
+        passed = breach(cluster.queues, case.job, case.members)
+    if passed is None:
+        return []
+    accounts = ((seat, seat.member.job.account) for seat in case.leaving.seats)
+    return [seat for seat, account in accounts if account and passed.account in account.path]

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from moorage.engine.columns import Mask
+from moorage.engine.eviction import effort
 from moorage.engine.eviction.case import Case
 from moorage.engine.eviction.clearing import gone_of
 from moorage.engine.jobs import Job, Seat
-
-FEW_MEMBERS = 12  # so few are all seated afresh for each question
 
 
 def spare(case: Case, within: Mask | None) -> None:
@@ -44,7 +43,7 @@ def _reprieves(case: Case) -> Iterator[list[Seat]]:
 def _give_back(case: Case, seats: list[Seat], within: Mask | None, *, are_victims: bool) -> bool:
     cluster, clearing = case.cluster, case.clearing
     with cluster.trial() as trial:
-        if len(case.members) > FEW_MEMBERS:
+        if len(case.members) > effort.FEW_MEMBERS:
             rows = sorted({seat.row for seat in seats})
             moved = [seat for row in rows for seat in case.placed_on(row)]
             moved.sort(key=lambda seat: seat.member.shape.size, reverse=True)
@@ -52,7 +51,7 @@ def _give_back(case: Case, seats: list[Seat], within: Mask | None, *, are_victim
             clearing.restore(seats)
             if not all(case.placer.place(seat.member, within) for seat in moved) or case.breach():
                 return False
-        if len(case.members) <= FEW_MEMBERS or not case.is_local:
+        if len(case.members) <= effort.FEW_MEMBERS or not case.is_local:
             hint = case.placed()
             case.unseat()
             clearing.restore(seats)

@@ -54,7 +54,8 @@ class TimeShare:
         if self._masks is None or self._masks[0] != key:
             closed = (row for row, zone in self._zones.items() if zone not in open_zones)
             self._masks = key, ~columns.mask_of(self._zones), ~columns.mask_of(closed)
-        return [Bar(Rule.REVOCABLE_ZONE, self._masks[2 if member.revocable else 1])]
+        _, unzoned, not_closed = self._masks
+        return [Bar(Rule.REVOCABLE_ZONE, not_closed if member.revocable else unzoned)]
 
     def admits(self, seat: Seat) -> bool:
         return True

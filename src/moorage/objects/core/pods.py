@@ -164,7 +164,7 @@ def _check_waiting(pod: Pod, reading: Reading) -> None:
 def _bound(task: Task, pod: Pod, reading: Reading) -> Task:
     """What is recorded at bind is trusted only from a bound pod."""
     metadata, needs = pod.metadata, task.needs
-    ready, scheduled = False, None
+    ready, scheduled = None, None
     for condition in pod.status.conditions:
         if condition.type == "Ready":
             ready = condition.status == "True"
