@@ -169,9 +169,10 @@ def test_a_change_is_seen_after_the_log_has_wrapped():
     assert floor.choose(second) == ("b", ())
 
 
-def test_more_shapes_than_are_cached():
+@pytest.mark.parametrize("users", [1, 2])
+def test_more_shapes_than_are_cached(users):
     compile_kernels()
     floor = Floor([node(f"n{n:03}", 0, cpu=f"{n + 1}m") for n in range(300)], Policy.DEFAULT)
-    members = [floor.arrive(pod(f"p{n}", cpu=f"{n + 1}m")) for n in range(300)]
+    members = [floor.arrive(pod(f"p{n}", cpu=f"{n + 1}m")) for n in [*range(300)] * users][:300]
     for _ in range(2):
         assert [floor.choose(member)[0] for member in members] == [each.key for each in floor.nodes]

@@ -1,7 +1,5 @@
 """The rows that have room for a shape, and the best of them."""
 
-from collections import OrderedDict
-
 import numpy as np
 
 from moorage.engine.cards import Cards
@@ -12,12 +10,13 @@ from moorage.engine.packing.mix import Mix, Picture
 from moorage.engine.packing.outlook import ANYWHERE, Reach, make_outlook
 from moorage.engine.packing.scores import Rows
 from moorage.engine.rules.nodes import NodeRules
+from moorage.engine.rules.recent import Recent
 from moorage.engine.shapes import Shape
 from moorage.model.needs import NodeNeeds
 from moorage.model.settings import Policy, Settings
 
-_CACHE_BYTES = 48 << 20
-_FEWEST_CACHED, _MOST_CACHED = 8, 256
+_CACHE_BYTES = 96 << 20
+_FEW_CACHED, _MOST_CACHED = 16, 256
 _MOST_BITS = 60
 _MOST_GPUS = 1024
 _NO_PICTURE = Picture({}, 0, {}, 0, 0)
@@ -28,12 +27,11 @@ class _Ranking:
 
     __slots__ = ("allowed", "ask", "best", "clock", "outlook", "table")
 
-    allowed: Mask
-    ask: Ints
-    outlook: scores.Outlook | None
-
-    def __init__(self, size: int) -> None:
-        self.table = np.empty((3, size), np.int64)
+    def __init__(self, ask: Ints, allowed: Mask) -> None:
+        self.ask = ask
+        self.allowed = allowed
+        self.table = np.empty((3, len(allowed)), np.int64)
+        self.outlook: scores.Outlook | None = None
         self.clock = self.best = -1
 
 
@@ -47,7 +45,6 @@ class Packer:
         self._policy = settings.policy
         self._mix = Mix()
         self._picture = _NO_PICTURE
-        self._rankings: OrderedDict[Shape, _Ranking] = OrderedDict()
         self._layout = -1
         self._reaches: dict[NodeNeeds, Reach] = {}
         self._lay_out()
@@ -85,11 +82,7 @@ class Packer:
             self._lay_out()
         elif self._mix.unread and (picture := self._current_picture()) != self._picture:
             self._look_ahead(picture)
-        ranking = self._rankings.get(shape)
-        if ranking is None:
-            ranking = self._start_ranking(shape)
-        else:
-            self._rankings.move_to_end(shape)
+        ranking = (self._rankings if shape.users > 1 else self._lone_rankings)[shape]
         if ranking.outlook is not self._outlook:
             ranking.outlook, ranking.clock = self._outlook, -1
         if ranking.clock != columns.clock:
@@ -106,15 +99,11 @@ class Packer:
         return ranking
 
     def _start_ranking(self, shape: Shape) -> _Ranking:
-        size, share, kinds = self._columns.size, shape.share, self._cards.kinds
-        full = len(self._rankings) >= min(max(_CACHE_BYTES // (16 * size), _FEWEST_CACHED), _MOST_CACHED)
-        ranking = self._rankings[shape] = self._rankings.popitem(last=False)[1] if full else _Ranking(size)
-        needs = [(kind.need(share) or 0) if share else 0 for kind in kinds]
-        ranking.ask = np.array(
-            [*shape.ask.tolist(), min(share.devices, CEILING) if share else 0, *needs], np.int64
-        )
-        ranking.allowed, ranking.outlook = self._node_rules.allowed(shape.needs.node), None
-        return ranking
+        share = shape.share
+        devices = min(share.devices, CEILING) if share else 0
+        needs = [(kind.need(share) or 0) if share else 0 for kind in self._cards.kinds]
+        ask = np.array([*shape.ask.tolist(), devices, *needs], np.int64)
+        return _Ranking(ask, self._node_rules.allowed(shape.needs.node))
 
     def _current_picture(self) -> Picture:
         picture = self._mix.picture()
@@ -148,7 +137,10 @@ class Packer:
         self._gpus = np.minimum(columns.capacity[np.arange(columns.size), kinds[cards.kind, 0]], _MOST_GPUS)
         self._gpu_nodes = int(np.count_nonzero(self._gpus))
         self._layout = columns.layout
-        self._rankings.clear()
+        cached = min(max(_CACHE_BYTES // (24 * columns.size), _FEW_CACHED), _MOST_CACHED)
+        self._rankings: Recent[Shape, _Ranking] = Recent(self._start_ranking, cached)
+        # Shapes that only one pod has would otherwise push out those that many do.
+        self._lone_rankings: Recent[Shape, _Ranking] = Recent(self._start_ranking, _FEW_CACHED)
         self._mark_reach(set())
         self._look_ahead(self._current_picture())
 
