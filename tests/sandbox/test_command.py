@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -27,15 +28,16 @@ def test_the_manuals_walk_through(sandbox, tmp_path):
     printed = iter(sandbox.stdout.readline, "")
     exports = next(line for line in printed if "export" in line) + next(printed)
 
-    def kubectl(arguments):
-        script = f"{exports}kubectl --cache-dir={tmp_path}/cache {arguments}"
-        return subprocess.check_output(script, shell=True, text=True, cwd=EXAMPLES)
+    def shell(command):
+        env = os.environ | {"KUBECACHEDIR": str(tmp_path / "cache")}
+        return subprocess.check_output(exports + command, shell=True, text=True, cwd=EXAMPLES, env=env)
 
-    kubectl("apply -f training.yaml -f notebook.yaml")
-    eventually(lambda: kubectl("get pods").count("Running") == 4)
-    kubectl("apply -f tuning.yaml")
-    eventually(lambda: kubectl("get pods -l job-name=tune -o yaml").count("InsufficientResources") == 2)
-    assert "sandbox.moorage.dev/devices: GPU-" in kubectl("get pod notebook -o yaml")
+    shell("kubectl apply -f training.yaml -f notebook.yaml")
+    eventually(lambda: shell("kubectl get pods").count("Running") == 4)
+    assert "sandbox.moorage.dev/devices: GPU-" in shell("kubectl get pod notebook -o yaml")
+    shell("kubectl apply -f tuning.yaml")
+    eventually(lambda: shell("kubectl get pods -l job-name=tune -o yaml").count("InsufficientResources") == 2)
+    assert "InsufficientResources" in shell(f"{shlex.join(MOORAGE)} why tune")
 
     children = psutil.Process(sandbox.pid).children(recursive=True)
     os.killpg(sandbox.pid, signal.SIGINT)

@@ -11,6 +11,7 @@ import pytest
 from moorage.objects import keys
 from moorage.sandbox.api import Api, Refused
 from moorage.sandbox.control_plane import ControlPlane, crd_manifests
+from moorage.sandbox.errors import SandboxError
 from moorage.sandbox.kubelet.background import Kubelets
 from moorage.sandbox.processes import free_port
 from moorage.sandbox.scheduler import MOORAGE, Scheduler
@@ -159,7 +160,7 @@ def denials(cluster):
 
 def work_for_every_right():
     kai, coscheduling = "scheduling.run.ai", "scheduling.x-k8s.io"
-    unlimited = dict.fromkeys(("gpu", "cpu", "memory"), {"quota": -1, "limit": -1})
+    unlimited = {resource: {"quota": -1, "limit": -1} for resource in ("gpu", "cpu", "memory")}
     tasks = [{"name": "worker", "replicas": 1, "template": {"spec": pod("", 1)["spec"]}}]
     disk = {"storageClassName": "late", "accessModes": ["ReadWriteOnce"]}
     classes = {
@@ -239,6 +240,9 @@ def test_the_scheduler_does_all_its_work_under_the_charts_account(cluster):
         assert scheduler.terminate() == 0
     assert kubelets.refusals == []
     assert denials(cluster) == denied_before, scheduler.log()
+    with pytest.raises(SandboxError, match="forbidden"):
+        cluster.kubectl("get", "secrets", f"--kubeconfig={kubeconfig}")
+    assert denials(cluster) != denied_before
 
 
 def test_upgrading_keeps_the_certificate_and_uninstalling_keeps_users_objects(cluster):
