@@ -101,15 +101,15 @@ def _renewing_tls(certificate: Path, key: Path) -> ssl.SSLContext:
         return context
 
     def renew(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
-        nonlocal latest
         with suppress(OSError):
-            latest = load()
-        connection.context = latest
+            latest[0] = load()
+        connection.context = latest[0]
 
     try:
-        first = latest = load()
+        first = load()
     except OSError as error:
         cause = "they are not a certificate and its key in PEM" if isinstance(error, ssl.SSLError) else None
         raise InputError(f"{certificate}, {key}: {cause or error.strerror}") from error
+    latest = [first]
     first.sni_callback = renew
     return first

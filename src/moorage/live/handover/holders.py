@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from moorage.kube.client import METADATA_ONLY, Client
-from moorage.kube.errors import ApiError
+from moorage.kube.errors import ApiError, KubeError
 from moorage.kube.resource import PODS
-from moorage.live.handover.usage import Card, CardKey
+from moorage.live.handover.usage import Card, CardKey, Usage
 from moorage.live.mirror import Mirror
 from moorage.live.paths import path_of
 from moorage.live.preparers import NotPrepared
@@ -21,6 +21,7 @@ from moorage.objects.writes.cards import HolderDesign, device_of, holder_pod, wa
 log = logging.getLogger(__name__)
 
 WRITES_AT_ONCE = 16
+WATCH_PATIENCE = 3.0
 
 
 class Holders:
@@ -31,16 +32,24 @@ class Holders:
         self._patience = patience
         self._slots = asyncio.Semaphore(WRITES_AT_ONCE)
 
-    async def device(self, placement: Placement, name: str, card: Card) -> str:
+    async def device(self, placement: Placement, name: str, usage: Usage) -> str:
         """The UUID of a card that the pod has claimed, once a holder has it."""
         key, node = placement.task.key, placement.node
-        if not await self._comes_true(card, lambda: not any(map(card.is_spent, card.holders.values()))):
+        if key not in usage.claims:
+            raise NotPrepared(f"{key} was deleted or bound")
+        card = usage.cards[node, name]
+        if not await _comes_true(
+            card, lambda: not any(map(card.is_spent, card.holders.values())), self._patience
+        ):
             raise NotPrepared(f"the earlier holder of card {name} on {node} has not left", [key])
         if card.holder is None:
             if self.stranded(card) or any(card.claimants.values()):
                 raise NotPrepared(f"card {name} on {node} has lost its holder", [key])
-            await self._create((node, name))
-        await self._comes_true(card, lambda: self._has_answered(card))
+            if (node, name) not in usage.arrivals and card.claimants:
+                usage.expect((node, name), asyncio.create_task(self._send_for((node, name), card)))
+            if arrival := usage.arrivals.get((node, name)):
+                await asyncio.shield(arrival)
+        await _comes_true(card, lambda: self._has_answered(card), self._patience)
         holder = card.holder
         if holder is None or card.is_spent(holder) or not (device := self._device(holder)):
             raise NotPrepared(f"the holder of card {name} on {node} {self._fault(card)}", [key])
@@ -59,26 +68,22 @@ class Holders:
         await self._client.delete(path_of(POD, holder.key), uid=holder.uid, grace=0)
         log.info("removed %s, the holder of card %s on %s", holder.key, holder.holds_card, holder.node)
 
-    async def _create(self, key: CardKey) -> None:
+    async def _send_for(self, key: CardKey, card: Card) -> None:
+        """Ends when the new holder has been seen, or is not going to be."""
         body = holder_pod(*key, self._design)
         path = PODS.path(body["metadata"]["namespace"])
         try:
             async with self._slots:
                 await self._client.request("POST", path, body, accept=METADATA_ONLY)
-        except ApiError as error:
-            if error.status != 409:
+        except KubeError as error:
+            unsure = error.may_have_applied or error.status == 409 if isinstance(error, ApiError) else True
+            if not (unsure and await _comes_true(card, lambda: bool(card.holders), WATCH_PATIENCE)):
                 raise NotPrepared(f"cannot create a holder for card {key[1]}: {error}") from error
-
-    async def _comes_true(self, card: Card, condition: Callable[[], bool]) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience):
-                while not condition():
-                    await card.changed.wait()
-        return condition()
+        await _comes_true(card, lambda: bool(card.holders), self._patience)
 
     def _has_answered(self, card: Card) -> bool:
         holder = card.holder
-        return bool(self._device(holder) or holder.deleted) if holder else bool(card.holders)
+        return holder is None or card.is_spent(holder) or bool(self._device(holder))
 
     def _fault(self, card: Card) -> str:
         for holder in card.holders.values():
@@ -97,3 +102,11 @@ class Holders:
     def _wire(self, task: Task) -> Pod | None:
         pod: Pod | None = self._mirror.catalog.get(POD, task.key)
         return pod if pod and pod.metadata.uid == task.uid else None
+
+
+async def _comes_true(card: Card, condition: Callable[[], bool], patience: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(patience):
+            while not condition():
+                await card.changed.wait()
+    return condition()

@@ -85,9 +85,13 @@ class KaiCards(Preparer):
         return events
 
     def is_needed(self, start: Start) -> bool:
-        return bool(_sharing(start.placements))
+        return bool(_sharing(start.placements) or self._usage.unclaimed_arrivals(start.placements))
 
     async def prepare(self, start: Start) -> None:
+        if arrivals := self._usage.unclaimed_arrivals(start.placements):
+            await asyncio.wait(arrivals)
+            if any(self._overcommits(placement.task.key) for placement in start.placements):
+                raise NotPrepared("a holder that is no longer needed has taken its room")
         placements = _sharing(start.placements)
         for placement in placements:
             if (task := self._mirror.current(placement.task)) is None or task.node:
@@ -126,11 +130,11 @@ class KaiCards(Preparer):
 
     async def _serve(self, placement: Placement, pod: Json, wiring: Wiring) -> None:
         task, node = placement.task, placement.node
-        if self._usage.claims.get(task.key) is not placement:
-            raise NotPrepared(f"{task.key} was deleted or bound")
-        cards = {name: self._usage.cards[node, name] for name in placement.cards}
-        opens_a_card = not all(card.holder for card in cards.values())
-        devices = await _together(self._holders.device(placement, *each) for each in cards.items())
+        cards = [self._usage.cards.get((node, name)) for name in placement.cards]
+        opens_a_card = not all(card and card.holder for card in cards)
+        devices = await _together(
+            self._holders.device(placement, name, self._usage) for name in placement.cards
+        )
         # A holder takes one of the node's pod slots, which the engine learns only now.
         if opens_a_card and self._overcommits(task.key):
             raise NotPrepared(f"{node} has no room for both {task.key} and its card's holder", [task.key])

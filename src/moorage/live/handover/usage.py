@@ -1,7 +1,7 @@
 """Who holds each shared card and who uses it, by the pods that the engine has been told of."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from moorage.model.decisions import Placement
@@ -43,6 +43,7 @@ class Usage:
         self.cards: dict[CardKey, Card] = {}
         self.labelled: dict[str, Task] = {}  # pending pods, of any scheduler, that name a card
         self.claims: dict[str, Placement] = {}
+        self.arrivals: dict[CardKey, asyncio.Task[None]] = {}  # holders that were sent for, until seen
         self.managed: set[str] = set()
         self._seated: dict[str, Task] = {}
         self._card_changed = card_changed
@@ -71,6 +72,25 @@ class Usage:
                 del self.cards[placement.node, name].claimants[key]
                 self._touch((placement.node, name))
             self._pod_changed(key)
+
+    def expect(self, key: CardKey, arrival: asyncio.Task[None]) -> None:
+        def forget(_: object) -> None:
+            del self.arrivals[key]
+            self._touch(key)
+            if not arrival.cancelled():
+                arrival.exception()  # nobody may be left to hear of it
+
+        self.arrivals[key] = arrival
+        arrival.add_done_callback(forget)
+
+    def unclaimed_arrivals(self, placements: Iterable[Placement]) -> list[asyncio.Task[None]]:
+        """Holders on their way to these nodes whose sharers have left, so the engine keeps no GPU for them."""
+        if not self.arrivals:
+            return []
+        nodes = {placement.node for placement in placements}
+        return [
+            each for key, each in self.arrivals.items() if key[0] in nodes and not self.cards[key].claimants
+        ]
 
     def stir_holder(self, key: str) -> None:
         """For a change to a pod that its task does not show."""
@@ -120,7 +140,7 @@ class Usage:
         card = self.cards[key]
         card.condemned &= {holder.uid for holder in card.holders.values()}
         card.stir()
-        if card.holders or card.sharers or card.claimants:
+        if card.holders or card.sharers or card.claimants or key in self.arrivals:
             self._card_changed(key)
         else:
             del self.cards[key]

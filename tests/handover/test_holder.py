@@ -1,0 +1,61 @@
+"""The holder's agent, with a stand-in for NVML."""
+
+import pynvml
+import pytest
+
+from moorage.agents.holder import visible_device
+from moorage.errors import Failure
+from moorage.objects import keys
+from moorage.objects.writes.cards import HolderDesign, holder_pod
+from moorage.sandbox.scheduler import MOORAGE
+from tests.support.cluster import namespace
+from tests.support.sharing import HOLDERS, holders
+from tests.support.waiting import eventually
+
+FAKE_NVML = """
+class NVMLError(Exception): ...
+class NVMLError_NotSupported(NVMLError): ...
+def nvmlInit(): ...
+def nvmlShutdown(): ...
+def nvmlDeviceGetCount(): return 1
+def nvmlDeviceGetHandleByIndex(index): return index
+def nvmlDeviceGetMigMode(device): raise NVMLError_NotSupported
+def nvmlDeviceGetUUID(device): return f"GPU-fake-{device}"
+"""
+
+
+def test_it_records_its_gpu_on_its_pod_and_stays(plane, api, tmp_path):
+    api.create(namespace(HOLDERS, {"pod-security.kubernetes.io/enforce": "restricted"}))
+    created = api.create(holder_pod("n", "n-0", HolderDesign("moorage")))
+    (tmp_path / "pynvml.py").write_text(FAKE_NVML)
+    container = created["spec"]["containers"][0]
+    fields = {each["name"]: each["valueFrom"]["fieldRef"] for each in container["env"] if "valueFrom" in each}
+    env = {
+        name: created["metadata"][field["fieldPath"].removeprefix("metadata.")]
+        for name, field in fields.items()
+    }
+    env |= {"PYTHONPATH": str(tmp_path), "KUBECONFIG": str(plane.kubeconfig)}
+    agent = plane.workspace.spawn("holder", [*MOORAGE, *container["args"]], env)
+    eventually(lambda: holders(api)["n-0"]["annotations"].get(keys.HOLDER_DEVICE) == "GPU-fake-0")
+    assert agent.running and agent.terminate() == 0
+
+
+def no_library():
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+
+@pytest.mark.parametrize(
+    "function, answer, cause",
+    [
+        ("nvmlInit", no_library, "--holder-runtime-class"),
+        ("nvmlDeviceGetCount", lambda: 0, "sees 0"),
+        ("nvmlDeviceGetCount", lambda: 8, "sees 8"),
+        ("nvmlDeviceGetMigMode", lambda _: [pynvml.NVML_DEVICE_MIG_ENABLE] * 2, "MIG"),
+    ],
+)
+def test_it_names_no_gpu_unless_it_has_one_whole(monkeypatch, function, answer, cause):
+    sound = dict.fromkeys(("nvmlInit", "nvmlShutdown", "nvmlDeviceGetHandleByIndex"), lambda *_: None)
+    for name, stand_in in (sound | {"nvmlDeviceGetCount": lambda: 1, function: answer}).items():
+        monkeypatch.setattr(pynvml, name, stand_in)
+    with pytest.raises(Failure, match=cause):
+        visible_device()

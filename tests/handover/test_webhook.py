@@ -1,0 +1,108 @@
+"""The webhook, as the API server calls it."""
+
+import re
+import socket
+import ssl
+import subprocess
+from urllib.parse import urlsplit
+
+import pytest
+
+from moorage.objects import keys
+from moorage.objects.kai.environment import mutation, wiring_of
+from moorage.sandbox.api import Refused
+from moorage.sandbox.processes import LOOPBACK
+from moorage.sandbox.scheduler import MOORAGE
+from tests.support.cluster import pod
+from tests.support.sharing import sharer
+
+OWN_MEMORY = "nvidia.com/container.{}.gpu-memory.request".format
+
+
+def with_containers(manifest):
+    own = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}, {"name": "KEPT", "value": "1"}]
+    manifest["spec"]["containers"].append({"name": "second", "image": "example", "env": own})
+    manifest["spec"]["initContainers"] = [{"name": "setup", "image": "example"}]
+    return manifest
+
+
+def test_the_chosen_container_is_wired_to_its_config_maps(api, webhook):
+    owner = {"apiVersion": "v1", "kind": "Thing", "name": "Own:er." + 25 * "x" + ".cut", "uid": "1"}
+    for annotations, metadata, name, pattern in [
+        ({keys.GPU_FRACTION: "0.5"}, {"name": "a.b"}, "main", r"a\.b-\w{7}-shared-gpu-0"),
+        ({keys.GPU_MEMORY: "9", keys.GPU_CONTAINER: "setup"}, {}, "setup", r"p-\w{7}-shared-gpu-i0"),
+        (
+            {OWN_MEMORY("second"): "1Gi"},
+            {"name": "", "generateName": "g-"},
+            "second",
+            r"g-\w{7}-shared-gpu-1",
+        ),
+        (
+            {keys.GPU_FRACTION: ".1"},
+            {"ownerReferences": [owner]},
+            "main",
+            r"own-er\.x{25}-\w{7}-shared-gpu-0",
+        ),
+        ({keys.GPU_FRACTION: "0.5", keys.SHARED_GPU_CONFIGMAP: 70 * "c"}, {}, "main", "c{70}-0"),
+    ]:
+        asked = with_containers(pod("p", annotations=annotations))
+        asked["metadata"] |= metadata
+        admitted = api.request("POST", api.path("pods", namespace="default") + "?dryRun=All", asked)
+        wiring, spec = wiring_of(admitted), admitted["spec"]
+        assert wiring.container["name"] == name and re.fullmatch(pattern, wiring.config_map)
+        kept = [{"name": "KEPT", "value": "1"}] if name == "second" else []
+        assert wiring.container["env"] == [*wiring.variables, *kept]
+        assert wiring.container["envFrom"] == [{"configMapRef": {"name": f"{wiring.config_map}-evar"}}]
+        assert [volume["configMap"]["name"] for volume in spec["volumes"]] == [wiring.config_map]
+        assert spec["runtimeClassName"] == "nvidia"
+        again = [step["value"] for step in mutation(admitted, "another", "another")]
+        assert again == [admitted["metadata"]["annotations"], wiring.container["env"]]
+
+
+def test_a_bad_request_is_refused_by_name(api, webhook):
+    for manifest, cause in [
+        (sharer("p", "1.5"), "above 0 and below 1"),
+        (sharer("p", annotations={keys.GPU_MEMORY: "100"}), "exclude each other"),
+        (sharer("p", gpus=1), "whole GPUs too"),
+        (sharer("p", annotations={keys.GPU_CONTAINER: "absent"}), "no container"),
+        (pod("p", annotations={keys.GPU_DEVICES: "2"}), "needs gpu-fraction"),
+        (pod("p", annotations={OWN_MEMORY("main"): "lots"}), "gpu-memory.request"),
+        (sharer("p", containers=[]), "spec.containers: Required"),
+    ]:
+        with pytest.raises(Refused, match=cause):
+            api.create(manifest)
+    api.create(sharer("p"))
+    with pytest.raises(Refused, match="above 0 and below 1"):
+        api.patch("pods", "p", {"metadata": {"annotations": {keys.GPU_FRACTION: "2"}}})
+    assert wiring_of(api.create(sharer("placed", nodeName="n"))) is None
+
+
+def test_an_outage_stops_only_new_sharers_of_ours(api, webhook):
+    api.create(sharer("earlier"))
+    assert webhook.terminate() == 0
+    with pytest.raises(Refused, match="failed calling webhook"):
+        api.create(sharer("ours"))
+    api.create_all([sharer("theirs", schedulerName="another"), sharer("empty", ""), pod("whole", 1)])
+    api.patch("pods", "earlier", {"metadata": {"labels": {"a": "b"}, "annotations": {"c": "d"}}})
+    assert len(api.items("pods")) == 4
+
+
+def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(plane, api, webhook):
+    (configuration,) = api.items("mutatingwebhookconfigurations")
+    port = urlsplit(configuration["webhooks"][0]["clientConfig"]["url"]).port
+
+    def served():
+        trusting = ssl.create_default_context(cafile=plane.authority.certificate)
+        raw = socket.create_connection((LOOPBACK, port))
+        with trusting.wrap_socket(raw, server_hostname=LOOPBACK) as connection:
+            return connection.getpeercert()["serialNumber"]
+
+    before = served()
+    pair = plane.authority.issue("webhook")
+    renewed = served()
+    pair.key.write_text("half written")
+    assert before != renewed == served()
+
+    files = ["--tls-cert-file", pair.certificate, "--tls-private-key-file", pair.key]
+    ended = subprocess.run([*MOORAGE, "webhook", *files], capture_output=True, text=True)
+    assert ended.returncode == 2 and "not a certificate and its key" in ended.stderr

@@ -1,0 +1,35 @@
+"""Pods that share GPUs, and what they were handed."""
+
+from moorage.objects import keys
+from moorage.sandbox.kubelet.pods import DEVICES
+from tests.support.cluster import pod
+
+HOLDERS = keys.HOLDER_NAMESPACE
+
+
+def sharer(name, fraction="0.5", annotations=None, **options):
+    return pod(name, annotations={keys.GPU_FRACTION: fraction, **(annotations or {})}, **options)
+
+
+def devices(api):
+    """The UUIDs that each started pod sees, by its name."""
+    marks = {
+        each["metadata"]["name"]: each["metadata"].get("annotations", {})
+        for each in api.items("pods", "default")
+    }
+    return {name: mark[DEVICES].split(",") for name, mark in marks.items() if DEVICES in mark}
+
+
+def holders(api):
+    """The metadata of each holder pod, by its card."""
+    return {
+        each["metadata"]["labels"][keys.GPU_GROUP]: each["metadata"] for each in api.items("pods", HOLDERS)
+    }
+
+
+def labels(api, name):
+    return api.get("pods", name)["metadata"].get("labels", {})
+
+
+def config_maps(api):
+    return {each["metadata"]["name"]: each.get("data", {}) for each in api.items("configmaps", "default")}
