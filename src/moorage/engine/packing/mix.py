@@ -20,7 +20,6 @@ K = TypeVar("K")
 # One absurd request must not bend the averages.
 _MOST_GPUS, _MOST_CPU, _MOST_MEMORY = 16, 512_000, 8 << 40
 _FEWEST_SHARERS = 32  # fewer say too little about those to come
-_WEIGHT_BITS = 6  # the weights of all wants add up to about this many bits
 
 
 class Want(Key, frozen=True):
@@ -59,11 +58,12 @@ class Mix:
         if change := self.unread.pop(shape, 0) + times:
             self.unread[shape] = change
 
-    def picture(self) -> Picture:
+    def picture(self, bits: int) -> Picture:
+        """The weights of all wants add up to about so many bits. With fewer, they change less often."""
         for shape, times in self.unread.items():
             self._read(shape, times)
         self.unread.clear()
-        shift = max(self._gpu_pods.bit_length() - _WEIGHT_BITS, 0)
+        shift = max(self._gpu_pods.bit_length() - bits, 0)
         if self._want_weights is None or shift != self._shift:
             self._shift = shift
             self._want_weights = {want: w for want, n in self._wants.items() if (w := _steps(n, shift))}

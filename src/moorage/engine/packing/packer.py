@@ -106,7 +106,8 @@ class Packer:
         return _Ranking(ask, self._node_rules.allowed(shape.needs.node))
 
     def _current_picture(self) -> Picture:
-        picture = self._mix.picture()
+        # FGD needs the rare pods too, to pack as it does in its paper.
+        picture = self._mix.picture(bits=8 if self._policy is Policy.FGD else 6)
         return picture if self._policy in (Policy.DEFAULT, Policy.FGD) else _NO_PICTURE
 
     def _lay_out(self) -> None:
