@@ -18,9 +18,14 @@ from moorage.simulate.trace import Trace, TraceNode, TracePod
 HOUR = 3600
 NODES, NODE_GPUS, LOAD, SEED = 250, 8, 0.9, 1
 BIG = 128
-# How often each size comes. Where big jobs have most of the GPU time, they wait mainly for each other.
-EVEN = {2**power: 512 >> power for power in range(10)}  # every size has the same part of the GPU time
-TOP_HEAVY = {1: 30, 2: 12, 4: 12, 8: 20, 16: 9, 32: 6, 64: 5, 128: 3, 256: 2, 512: 1}  # big jobs have 60%
+# How often each size comes, by the part of the GPU time that big jobs have. With a small part it is a stream
+# of small jobs that keeps them waiting, which holds are for; with a large one they wait for each other.
+_EVEN = {2**power: 512 >> power for power in range(10)}
+MIXES = {
+    "10%": {size: often * (1 if size >= BIG else 4) for size, often in _EVEN.items()},
+    "30%": _EVEN,
+    "60%": {1: 30, 2: 12, 4: 12, 8: 20, 16: 9, 32: 6, 64: 5, 128: 3, 256: 2, 512: 1},
+}
 MEDIAN_RUN, LONGEST_RUN = 1.5 * HOUR, 24 * HOUR
 
 
@@ -95,7 +100,7 @@ def _replayed(name: str, trace: Trace, settings: Settings, span: float) -> Gener
 
 def measure(options: Options) -> Iterator[Figure]:
     span = 7 * 24 * HOUR * options.scale
-    for mix, sizes in (("even", EVEN), ("top-heavy", TOP_HEAVY)):
+    for mix, sizes in MIXES.items():
         exact = workload(sizes, span)
         yield Figure(f"{mix}: jobs", len({pod.group or pod.name for pod in exact.pods}))
         loose = yield from _replayed(f"{mix}, no holds", exact, Settings(holds=False), span)
@@ -104,7 +109,7 @@ def measure(options: Options) -> Iterator[Figure]:
         yield Figure(f"{mix}: p95 wait of big jobs, holds over no holds", ratio, at_most=round(1 / 3, 3))
         yield Figure(f"{mix}: utilisation lost to holds", loose.used - held.used, "points", at_most=3)
         yield from _replayed(f"{mix}, strict order", exact, Settings(strict_order=True), span)
-        if sizes is EVEN:
+        if mix == "10%":
             padded = _stating(exact, lambda job, run: round(run * random.Random(job).uniform(1, 3)))
             yield from _replayed(f"{mix}, holds, times up to 3x too long", padded, Settings(), span)
             yield from _replayed(

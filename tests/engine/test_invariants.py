@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from moorage.engine.engine import Engine
+from moorage.engine.placer import Placer
 from moorage.model.decisions import Evict, Nominate, Start
 from moorage.model.gpus import GPU
 from moorage.model.groups import Group
@@ -12,6 +13,7 @@ from moorage.model.nodes import Node
 from moorage.model.reasons import EvictionReason
 from moorage.model.tasks import Phase, Task
 from moorage.resources import NANO
+from tests.support import manifests
 from tests.support.world import LIMITS, World
 
 SEEDS = range(16)
@@ -85,3 +87,18 @@ def test_invariants(seed):
     assert placed
     check_everyone_is_told_why(world)
     check_order_does_not_matter(world)
+
+
+def test_a_bug_that_one_job_sets_off_stops_no_other(monkeypatch):
+    find = Placer._find
+
+    def faulty(placer, member, within):
+        return 1 / 0 if member.task.name == "g-1" else find(placer, member, within)
+
+    monkeypatch.setattr(Placer, "_find", faulty)
+    plan = manifests.planner(
+        manifests.node("a", gpu=2), manifests.gang("g", 2, gpu=1), manifests.pod("p", gpu=2)
+    ).plan()
+    assert [each.task.name for each in plan.placements] == ["p"]
+    assert [wait.verdict.reason for wait in plan.report.pending] == ["Unsupported"] * 2
+    assert "ZeroDivisionError" in plan.report.problems[0].message

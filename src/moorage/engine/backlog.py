@@ -36,15 +36,13 @@ class Backlog:
     def file(self, job: Job, account: Account, stage: Stage, *, personal: bool = False) -> Line:
         if job.line is not None:
             self.remove(job)
-        key = likeness(job, stage, personal=personal)
+        key = account if self._queues.settings.strict_order else likeness(job, stage, personal=personal)
         line = self._lines.get(key)
         if line is None:
             line = self._lines[key] = Line(key, account)
         entry = -job.priority, stage, job.created, job.key, job.is_gang, next(self._serials), job, line
         line.add(entry)
         job.line = line
-        if self._queues.settings.strict_order:
-            self.wake(line)
         if line.head is entry:
             self._offer(line)
         return line
@@ -62,8 +60,6 @@ class Backlog:
             line.awake = False
         elif was_head:
             self._offer(line)
-        if was_head and self._queues.settings.strict_order:
-            self.wake_queue(line.account)
 
     def next(self) -> Job | None:
         """The job to try now. It stays the next until it is filed again, removed, or its line sleeps."""
@@ -87,19 +83,13 @@ class Backlog:
         self.asleep[line] = None
         self.alarm = min(self.alarm, retry_at)
 
-    def awake_in(self, account: Account) -> list[Line]:
-        return [line for line in self._lines.values() if line.awake and line.account is account]
-
     def wake(self, line: Line) -> None:
-        if self._queues.settings.strict_order:
-            self.wake_queue(line.account)
-        elif not line.awake:
+        if line in self.asleep:
             self._offer(line)
 
     def wake_where(self, helped: Callable[[Line], bool]) -> None:
         for line in list(filter(helped, self.asleep)):
-            if not line.awake:
-                self.wake(line)
+            self._offer(line)
 
     def retry_by(self, line: Line, time: float) -> None:
         line.retry_at = min(line.retry_at, time)
@@ -110,10 +100,6 @@ class Backlog:
             self.wake_where(lambda line: line.retry_at <= now)
             self.alarm = min((line.retry_at for line in self.asleep), default=math.inf)
 
-    def wake_queue(self, account: Account) -> None:
-        for line in [line for line in self.asleep if line.account is account]:
-            self._offer(line)
-
     def _offer(self, line: Line) -> None:
         """Wakes the line, with its present head. A new head may differ in age, which holds depend on."""
         if not line.awake:
@@ -123,6 +109,8 @@ class Backlog:
         if heap is None:
             self._heads[line.account] = [line.head]
         elif len(heap) > 4 * len(self._lines) + 64:
-            heap[:] = sorted(each.head for each in self.awake_in(line.account))
+            heap[:] = sorted(
+                each.head for each in self.lines() if each.awake and each.account is line.account
+            )
         else:
             heappush(heap, line.head)

@@ -31,5 +31,6 @@ class Parts:
         self.calendar = Calendar(placer, gangs, solver, roster, self.news)
         self.admission = Admission(cluster.queues, gangs)
         self.backlog = Backlog(cluster.queues)
-        self.waker = Waker(cluster.columns, self.backlog)
+        self.waker = Waker(cluster.columns, self.backlog, self.calendar)
+        self.faults: dict[Job, Exception] = {}  # of jobs set aside because trying them hit a bug
         self.untold: dict[Job, None] = {}  # jobs whose status may have changed since it was last given out

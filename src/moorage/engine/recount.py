@@ -13,7 +13,9 @@ class Inconsistent(AssertionError):
 
 
 def recount(parts: Parts) -> None:
-    """Raises `Inconsistent`, or a ledger's own error, at the first difference."""
+    """Raises any fault that was contained, or else an error at the first difference."""
+    for fault in parts.faults.values():
+        raise fault
     cluster = parts.cluster
     jobs = [*parts.roster.jobs(), *(entry.job for entry in parts.calendar.reservations.entries.values())]
     seats = list(cluster.seats())

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 from moorage.engine.attempts import Failure, seats_of
 from moorage.engine.columns import Mask
-from moorage.engine.eviction.solver import Plan
+from moorage.engine.commits import Commits
 from moorage.engine.jobs import Job, Member, Seat, Tenancy
 from moorage.engine.parts import Parts
 from moorage.engine.upkeep import Upkeep
-from moorage.model.decisions import Decision, Evict, Nominate, Placement, Start
-from moorage.model.gpus import Protocol
+from moorage.model.decisions import Decision
 from moorage.model.reasons import EvictionReason
 
 # What things cost towards a step's limit, where placing one pod costs 1.
@@ -24,38 +23,40 @@ class Scheduler:
         self._parts = parts
         self._cluster = parts.cluster
         self._upkeep = upkeep
-        self._decisions: list[Decision] = []
+        self._commits = Commits(parts, upkeep)
         self._spent = 0
         self._hold_seekers: list[Job] = []
-        self._placed_since_drained = False
-        self._holds_disturbed = False
 
     @property
     def busy(self) -> bool:
         parts = self._parts
         return bool(
-            parts.backlog or parts.news or self._placed_since_drained or parts.calendar.waiting.given_up
+            parts.backlog
+            or parts.news
+            or self._commits.seated_some
+            or parts.calendar.waiting.given_up
+            or parts.waker.successors
         )
 
     def run(self, limit: int | None) -> list[Decision]:
         parts, backlog = self._parts, self._parts.backlog
-        self._decisions, self._spent = [], 0
+        self._commits.decisions, self._spent = [], 0
         self._review()
         while limit is None or self._spent < limit:
-            if parts.news.jobs or self._holds_disturbed:
+            if parts.news.jobs or self._commits.disturbed_holds:
                 self._follow_up()
-            if parts.calendar.waiting.given_up:
-                self._offer_room_given_up()
+            if parts.calendar.waiting.given_up or parts.waker.successors:
+                parts.waker.pass_holds_on()
             if self._hold_seekers:
                 self._seek_hold(self._hold_seekers.pop())
             elif job := backlog.next():
-                self._serve(job)
-            elif self._placed_since_drained:
-                self._placed_since_drained = False
+                self._serve_safely(job)
+            elif self._commits.seated_some:
+                self._commits.seated_some = False
                 parts.waker.neighbours_changed()
-            else:
+            elif not parts.waker.successors:
                 break
-        return self._decisions
+        return self._commits.decisions
 
     def _review(self) -> None:
         """All that comes before the waiting jobs' turns, as it concerns room that is already spoken for."""
@@ -69,13 +70,15 @@ class Scheduler:
         if changed:
             self._review_nominations()
         if parts.timeshare.active:
-            self._evict([(seat, EvictionReason.ZONE_CLOSED) for seat in parts.timeshare.victims()], None)
+            self._commits.evict(
+                [(seat, EvictionReason.ZONE_CLOSED) for seat in parts.timeshare.victims()], None
+            )
         urgent += calendar.review_bookings(changed=changed)
         asleep = len(parts.backlog.asleep)
         self._follow_up()
         for job in sorted(set(urgent), key=lambda job: job.order):
             while job.line is not None and job.line.awake:
-                self._serve(job)
+                self._serve_safely(job)
         if changed or len(parts.backlog.asleep) != asleep:
             self._hold_seekers = self._find_hold_seekers()
 
@@ -84,35 +87,27 @@ class Scheduler:
         parts = self._parts
         self._upkeep.settle_jobs()
         parts.calendar.waiting.review(parts.news)
-        self._holds_disturbed = False
+        self._commits.disturbed_holds = False
         parts.waker.hear(parts.news, self._cluster.now)
         parts.news.clear()
-
-    def _offer_room_given_up(self) -> None:
-        parts, waiting = self._parts, self._parts.calendar.waiting
-        while waiting.given_up:
-            hold = waiting.given_up.pop()
-            parts.waker.room_freed(hold.seats)
-            if hold.account is not None and hold.account not in waiting.by_account:
-                parts.backlog.wake_queue(hold.account)  # for the next in line to have its hold
 
     def _recover_nominations(self, job: Job) -> None:
         if not (job.eligible and self._parts.nominations.recover(job)):
             tasks = [member.task for _, member in sorted(job.pending.items())]
-            self._decisions += (Nominate(task, None) for task in tasks if task.nominated_node)
+            self._commits.withdraw(task for task in tasks if task.nominated_node)
         self._upkeep.refile(job)
 
     def _review_nominations(self) -> None:
         parts = self._parts
         for job, members, starts in parts.nominations.review():
             if starts:
-                self._start(job, seats_of(members))
+                self._commits.start(job, seats_of(members))
                 continue
             for member in members:
                 if member.seat is not None and member.seat.tenancy is Tenancy.NOMINATED:
                     parts.roster.unseat(member)
                     if job.reservation is None:
-                        self._decisions.append(Nominate(member.task, None))
+                        self._commits.withdraw([member.task])
             self._upkeep.forget_nominated(job)
 
     def _find_hold_seekers(self) -> list[Job]:
@@ -132,6 +127,13 @@ class Scheduler:
         self._spent += _FAILURE_COST
         self._hold(job, failures)
 
+    def _serve_safely(self, job: Job) -> None:
+        """A bug that one job sets off must not stop the others. Its open trials undo themselves."""
+        try:
+            self._serve(job)
+        except Exception as error:
+            self._upkeep.set_aside(job, error)
+
     def _serve(self, job: Job) -> None:
         parts, calendar = self._parts, self._parts.calendar
         seats: Sequence[Seat] = ()
@@ -147,62 +149,14 @@ class Scheduler:
             return self._make_room(job, failures)
         self._spent += len(seats)
         if job in parts.nominations.by_job:  # its minimum has not started yet
-            return self._nominate(job, seats, ())
-        return self._start(job, seats, claimed=claimed)
-
-    def _start(self, job: Job, seats: Sequence[Seat], *, claimed: bool = False) -> None:
-        parts, cluster, calendar = self._parts, self._cluster, self._parts.calendar
-        holds, names = calendar.holds, cluster.columns.names
-        calendar.release(job)
-        tenancy = Tenancy.DECIDED if job.reservation is None else Tenancy.RESERVED
-        for seat in seats:
-            parts.roster.commit(seat, tenancy)
-        if job.reservation is not None:
-            calendar.reservations.note_nodes(job)
-            parts.news.everything = True  # its owners may be waiting
-        else:
-            placements = [
-                Placement(
-                    seat.member.task,
-                    names[seat.row],
-                    seat.cards,
-                    seat.zones,
-                    seat.volumes,
-                    holds.promised_end(seat) if holds.by_job else None,
-                    seat.member.task.shares_by(Protocol.VOLCANO)
-                    or (cluster.numa.active and cluster.numa.ordered(seat)),
-                )
-                for seat in seats
-            ]
-            self._decisions.append(Start(job.key, tuple(placements)))
-            if job.is_gang and not claimed and (entry := calendar.reservations.target_of(job)):
-                calendar.claims.fulfil(job, entry, seats)
-        self._after_seating(job, seats)
-
-    def _nominate(self, job: Job, seats: Sequence[Seat], awaited: Sequence[Member]) -> None:
-        parts, names = self._parts, self._cluster.columns.names
-        parts.nominations.add(job, seats, awaited)
-        parts.calendar.release(job)
-        if job.reservation is None:
-            self._decisions += (Nominate(seat.member.task, names[seat.row]) for seat in seats)
-        else:
-            parts.calendar.reservations.note_nodes(job)
-        self._after_seating(job, seats)
-
-    def _after_seating(self, job: Job, seats: Sequence[Seat]) -> None:
-        parts, holds = self._parts, self._parts.calendar.holds
-        self._placed_since_drained = True
-        if holds.by_job and any(holds.on_row(seat.row) for seat in seats):
-            self._holds_disturbed = True
-        if job.account is not None:
-            parts.backlog.served(job.account)
-        self._upkeep.refile(job)
+            return self._commits.nominate(job, seats, ())
+        return self._commits.start(job, seats, claimed=claimed)
 
     def _book(self, job: Job) -> None:
         parts, entry = self._parts, self._parts.calendar.reservations.entry_of(job)
         self._spent += _SEARCH_COST
         if entry is not None and parts.calendar.booking.book(entry):
-            self._holds_disturbed = True
+            self._commits.disturbed_holds = True
             self._upkeep.refile(job)
         else:
             self._upkeep.put_to_sleep(job, (), might_evict=False, retry_at=math.inf)
@@ -220,7 +174,8 @@ class Scheduler:
                 break
             for members, within in self._sets_to_search(job, failures):
                 if plan := solver.plan(job, list(members), guests=guests, within=within):
-                    return self._carry_out(job, plan)
+                    self._spent += _SEARCH_COST
+                    return self._commits.carry_out(job, plan)
                 might_evict |= solver.had_candidates
                 retry_at = min(retry_at, solver.retry_at)
                 self._spent += _SEARCH_COST * solver.had_candidates
@@ -248,21 +203,3 @@ class Scheduler:
         if roomless and not booking and waiting.is_next(job) and not parts.gangs.satisfied(job):
             self._spent += _SEARCH_COST
             waiting.grant(job, roomless[-1].members)
-
-    def _carry_out(self, job: Job, plan: Plan) -> None:
-        self._spent += _SEARCH_COST
-        self._evict(plan.victims, job)
-        for seat in plan.seats:
-            self._cluster.occupy(seat)
-        awaited = [*plan.awaited, *(seat.member for seat, _ in plan.victims)]
-        if awaited or job in self._parts.nominations.by_job:
-            self._nominate(job, plan.seats, awaited)
-        else:
-            self._start(job, plan.seats)
-
-    def _evict(self, victims: Sequence[tuple[Seat, EvictionReason]], beneficiary: Job | None) -> None:
-        name = (beneficiary.reservation or beneficiary).key if beneficiary else None
-        for seat, reason in victims:
-            self._parts.roster.set_tenancy(seat.member, Tenancy.LEAVING)
-            self._parts.solver.evicting(seat.member, beneficiary)
-            self._decisions.append(Evict(seat.member.task, reason, name))

@@ -10,6 +10,7 @@ from moorage.engine.obstacles import obstacle_of
 from moorage.engine.parts import Parts
 
 _SHUN_FOR = 60.0
+_SET_ASIDE_FOR = 300.0
 
 
 class Upkeep:
@@ -58,10 +59,17 @@ class Upkeep:
         line = job.line
         if line is None or not line.awake:
             return
-        strict = self._cluster.settings.strict_order
-        for each in parts.backlog.awake_in(line.account) if strict else (line,):
-            each.reads_neighbours = neighbourly
-            parts.waker.sleep(each, each.head[6], failures, might_evict=might_evict, retry_at=retry_at)
+        line.reads_neighbours, line.might_evict = neighbourly, might_evict
+        parts.waker.sleep(line, job, failures, retry_at)
+
+    def set_aside(self, job: Job, error: Exception) -> None:
+        """Pending members may have been seated by a trial that was kept before the error."""
+        for member in list(job.pending.values()):
+            self._parts.roster.unseat(member)
+        self._parts.faults[job] = error
+        self._paused[job] = self._cluster.now + _SET_ASIDE_FOR
+        self.alarm = min(self.alarm, self._paused[job])
+        self._parts.backlog.remove(job)
 
     def pause(self, member: Member, node: str | None, seconds: float) -> None:
         """After a failed bind: the job waits so long, and the pod keeps off that node for a while."""
@@ -79,6 +87,7 @@ class Upkeep:
             return
         for job in [job for job, until in self._paused.items() if until <= now]:
             del self._paused[job]
+            self._parts.faults.pop(job, None)
             changed[job] = None
         for member in [member for member, until in self._shunning.items() if until <= now]:
             del self._shunning[member]
@@ -131,5 +140,6 @@ class Upkeep:
         parts.gangs.forget(job)
         parts.admission.forget(job)
         parts.untold.pop(job, None)
+        parts.faults.pop(job, None)
         self._paused.pop(job, None)
         self._nominated.pop(job, None)

@@ -1,5 +1,6 @@
 """Amounts and refusals in words."""
 
+import traceback
 from collections.abc import Sequence
 from fractions import Fraction
 from math import ceil
@@ -24,6 +25,12 @@ def amount_of(resource: str, nanos: Amount) -> str:
 def describe_duration(seconds: int) -> str:
     hours, minutes = divmod(seconds // 60, 60)
     return f"{hours}h" * bool(hours) + f"{minutes}m" * bool(minutes or not hours)
+
+
+def describe_fault(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{frame.name}, line {frame.lineno}"
+    return f"trying it hit a bug in Moorage, so it is set aside for a while: {error!r} in {where}"
 
 
 def describe_ask(shape: Shape) -> str:

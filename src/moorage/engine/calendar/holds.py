@@ -1,7 +1,7 @@
 """Held room, and the gate that keeps others from being in it when its time comes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -91,7 +91,7 @@ class Holds:
         columns, allowed = self._cluster.columns, self._cluster.rules.nodes.allowed
         return all(
             all(allowed(seat.member.shape.needs.node)[row] for seat in hold.seats[row])
-            and fits_beside(columns, row, hold.seats[row], self._beside(hold, row))
+            and fits_beside(columns, row, hold.seats[row], self._companions(hold, row))
             for row in rows
         )
 
@@ -109,6 +109,22 @@ class Holds:
         gpus = [columns.index[name] for name in (GPU, AMD_GPU) if name in columns.index]
         kept = columns.free[hold.rows][:, gpus] - np.maximum(self._spare(hold)[:, gpus], 0)
         return sum(np.maximum(kept, 0).ravel().tolist())
+
+    def never_lends(self, hold: Hold, members: Iterable[Member]) -> bool:
+        """For pods of the holder's own queue: as time passes they can only end later."""
+        return not any(
+            member.preemptible or member.job is hold.job or self._lends(hold, member) for member in members
+        )
+
+    def left_free(self, hold: Hold, rows: list[int], free: Ints) -> Ints:
+        """Of the free room on these rows, what the hold leaves, if it is still in force."""
+        if self.by_job.get(hold.job) is not hold or not hold.enforced or hold.seats.keys().isdisjoint(rows):
+            return free
+        spare, left = self._spare(hold), free.copy()
+        for position, row in enumerate(rows):
+            if row in hold.seats:
+                left[position] = np.clip(spare[hold.rows == row][0], 0, free[position])
+        return left
 
     def bars(self, member: Member) -> Sequence[Bar]:
         columns, ask = self._cluster.columns, member.shape.ask
@@ -150,7 +166,7 @@ class Holds:
                 held = hold.seats[row]
                 shares_a_card = any(set(seat.cards) & set(each.cards) for each in held)
                 if shares_a_card or not fits_beside(
-                    columns, row, [seat], (*held, *self._beside(hold, row, job))
+                    columns, row, [seat], (*held, *self._companions(hold, row, job))
                 ):
                     yield hold
 
@@ -165,7 +181,7 @@ class Holds:
             or self._owns(member.job, hold.job)
         )
 
-    def _beside(self, hold: Hold, row: int, without: Job | None = None) -> list[Seat]:
+    def _companions(self, hold: Hold, row: int, without: Job | None = None) -> list[Seat]:
         """The seats that will be on the row, with the hold's, at its start."""
         now = self._cluster.now
         others = [
@@ -189,7 +205,7 @@ class Holds:
         versions = columns.version[hold.rows]
         for position in np.flatnonzero(versions != hold.versions).tolist():
             row = int(hold.rows[position])
-            hold.spare[position] = room_left(columns, row, (*hold.seats[row], *self._beside(hold, row)))
+            hold.spare[position] = room_left(columns, row, (*hold.seats[row], *self._companions(hold, row)))
         hold.versions = versions
         return hold.spare
 

@@ -10,6 +10,7 @@ from moorage.engine.jobs import Job, Seat, Tenancy
 from moorage.engine.obstacles import obstacle_of
 from moorage.engine.parts import Parts
 from moorage.engine.queues.accounts import as_resources, less, total
+from moorage.engine.words import describe_fault
 from moorage.model.gpus import AMD_GPU, GPU
 from moorage.model.groups import Group, GroupPhase
 from moorage.model.reasons import Problem, Verdict
@@ -147,6 +148,8 @@ def problems(parts: Parts) -> list[Problem]:
     sources = (cluster.queues, cluster.cards, cluster.numa, parts.gangs.network, parts.solver)
     found = {problem for source in sources for problem in source.problems()}
     found.update(_unheeded_claims(parts))
+    for job, fault in parts.faults.items():
+        found.add(Problem.about("PodGroup" if job.is_gang else "Pod", job.key, describe_fault(fault)))
     return sorted(found, key=lambda problem: (problem.object, problem.message))
 
 

@@ -92,7 +92,7 @@ class Teller:
             return
         verdicts = self.waits.diagnose(line)
         job = line.head[6]
-        if not verdicts and job.eligible and not self._parts.cluster.settings.strict_order:
+        if not verdicts and job.eligible:
             self._parts.backlog.wake(line)  # it would fit, so a trigger was missed
         elif len(line) <= _SHORT_LINE or self._is_news(line, verdicts):
             self._set_verdicts(line, verdicts)

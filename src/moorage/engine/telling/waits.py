@@ -11,7 +11,7 @@ from moorage.engine.lines import Line, Verdicts
 from moorage.engine.obstacles import obstacle_of
 from moorage.engine.parts import Parts
 from moorage.engine.telling.diagnosis import Diagnosis
-from moorage.engine.words import counted
+from moorage.engine.words import counted, describe_fault
 from moorage.model.reasons import Reason, Verdict
 
 IN_TURN: Verdicts = {None: Verdict(Reason.RESERVED, "it would fit, and waits for its turn")}
@@ -62,7 +62,11 @@ class Waits:
         """Leaves out pods whose line has not been diagnosed."""
         parts = self._parts
         obstacle = obstacle_of(job, parts.gangs, parts.cluster.queues) if job.pending else None
+        if job in parts.faults:
+            obstacle = Verdict(Reason.UNSUPPORTED, describe_fault(parts.faults[job]))
         verdicts = job.line.verdicts if job.line else {}
+        if parts.cluster.settings.strict_order and job.line and (first := job.line.head[6]) is not job:
+            verdicts = {None: Verdict(Reason.RESERVED, f"in strict order it waits behind {first.key}")}
         if job.line is None and job.pending and obstacle is None:
             verdicts = self.diagnosis.of(job) or IN_TURN
         estimate = self.estimates.get(job)
