@@ -6,9 +6,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.engine.cluster import Cluster
-from moorage.engine.columns import Ints, Mask
+from moorage.engine.columns import Ints
 from moorage.engine.jobs import Member
-from moorage.engine.seat_table import UNKNOWN, SeatTable
+from moorage.engine.rules.terms import TermIndex
+from moorage.engine.seat_table import UNKNOWN, Floats, SeatTable
+from moorage.model.needs import PodTerm
 from moorage.model.queues import Budget
 from moorage.model.tasks import Phase, Task
 
@@ -26,6 +28,12 @@ class Allowance:
             self.unseen = {member: until for member, until in self.unseen.items() if until > now}
         return (self.budget.allowed or 0) - len(self.unseen)
 
+    def selects(self, task: Task) -> bool:
+        selector = self.budget.selector
+        return (
+            task.namespace == self.budget.namespace and selector is not None and selector.matches(task.labels)
+        )
+
     def charges(self, task: Task) -> bool:
         """The API lets a pod go freely if it has not started, or is unready and not needed."""
         budget = self.budget
@@ -39,19 +47,20 @@ class Allowance:
 class Budgets:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._by_namespace: dict[str, dict[str, Allowance]] = {}
+        self._allowances: dict[str, Allowance] = {}
+        self._index: TermIndex[Allowance] = TermIndex()
         self._nothing = Allowance(Budget("", "", None))
         self._charged: dict[Member, Allowance] = {}
         self._places: dict[Allowance, int] = {}  # as the seat table's facts name them
         self._rematch = True
 
     def put(self, budget: Budget) -> None:
-        allowances = self._by_namespace.setdefault(budget.namespace, {})
-        allowance = allowances.get(budget.key)
+        allowance = self._allowances.get(budget.key)
         if allowance is None or _reach(allowance.budget) != _reach(budget):
+            self.drop(budget.key)
+            allowance = self._allowances[budget.key] = allowance or Allowance(budget)
+            self._index.add(allowance, [PodTerm("", budget.selector, (budget.namespace,))])
             self._rematch = True
-        if allowance is None:
-            allowance = allowances[budget.key] = Allowance(budget)
         allowance.budget = budget
         # The API server charges the budget before it deletes the pod.
         allowance.unseen = {
@@ -61,21 +70,13 @@ class Budgets:
         }
 
     def drop(self, key: str) -> None:
-        namespace = key.partition("/")[0]
-        allowances = self._by_namespace.get(namespace, {})
-        self._rematch |= allowances.pop(key, None) is not None
-        if not allowances:
-            self._by_namespace.pop(namespace, None)
+        if allowance := self._allowances.pop(key, None):
+            self._index.remove(allowance)
+            self._rematch = True
 
     def covering(self, task: Task) -> Allowance | None:
         """The allowance that evicting the pod uses up. Under two budgets, one that allows nothing."""
-        if task.namespace not in self._by_namespace:
-            return None
-        found = [
-            allowance
-            for allowance in self._by_namespace[task.namespace].values()
-            if allowance.budget.selector and allowance.budget.selector.matches(task.labels)
-        ]
+        found = [allowance for allowance in self._index.candidates(task) if allowance.selects(task)]
         if len(found) > 1:
             return self._nothing
         return found[0] if found and found[0].charges(task) else None
@@ -83,7 +84,7 @@ class Budgets:
     def guards(self, member: Member) -> bool:
         """Whether a budget may forbid its eviction: any over a new pod, or a running pod's if spent."""
         task = member.task
-        if task.namespace not in self._by_namespace:
+        if not self._allowances:
             return False
         if task.node is None:
             return self.covering(replace(task, phase=Phase.RUNNING, ready=True)) is not None
@@ -109,15 +110,15 @@ class Budgets:
         times = (until for allowance in self._places for until in allowance.unseen.values())
         return min((until for until in times if until > self._cluster.now), default=math.inf)
 
-    def spent(self, table: SeatTable, slots: Ints) -> Mask:
-        """For each of these slots, whether its budget allows no eviction now."""
-        if not self._by_namespace:
-            return np.zeros(len(slots), np.bool_)
+    def left(self, table: SeatTable, slots: Ints) -> Floats:
+        """For each of these slots, how many evictions its budget allows now."""
+        if not self._allowances:
+            return np.full(len(slots), math.inf)
         places = table.facts["budget"]
         if self._rematch:
             places[:], self._rematch = UNKNOWN, False
-            everyone = (each for allowances in self._by_namespace.values() for each in allowances.values())
-            self._places = {each: place for place, each in enumerate((self._nothing, *everyone), _SEVERAL)}
+            everyone = self._nothing, *self._allowances.values()
+            self._places = {each: place for place, each in enumerate(everyone, _SEVERAL)}
         for slot in slots[places[slots] == UNKNOWN].tolist():
             seat = table.seats[slot]
             # What an unready pod costs changes with the budget's health, so it is looked up when it is tried.
@@ -126,8 +127,8 @@ class Budgets:
             )
             places[slot] = self._places[allowance] if allowance else NO_BUDGET
         now = self._cluster.now
-        spent: Mask = np.array([False, *(each.left(now) <= 0 for each in self._places)])[places[slots]]
-        return spent
+        left: Floats = np.array([math.inf, *(each.left(now) for each in self._places)])[places[slots]]
+        return left
 
 
 def _reach(budget: Budget) -> tuple[object, ...]:

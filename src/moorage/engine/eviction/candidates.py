@@ -48,6 +48,7 @@ class Candidates:
         self.priority: Ints = facts["priority"][slots]
         self.account: Ints = facts["account"][slots]
         self.budget: Ints = facts["budget"][slots]
+        self._budget_left: Floats = budgets.left(table, slots)
         self.lent: Mask = grounds[slots] == REASONS.index(EvictionReason.RECLAIMED)
         self.asks: Floats = table.asks[slots]
         self.weight: Ints = np.where(self.rigid, gangs.size[self.gang], 1)  # how many pods go with it
@@ -76,12 +77,28 @@ class Candidates:
         return self.by_row[self.first[row] : self.first[row + 1]]
 
     def room_by_row(self, taken: Mask, wanted: Floats) -> Floats:
-        """What these would free, in the columns of which some is wanted."""
-        room = np.zeros((len(self.first) - 1, len(wanted)))
-        positions = np.flatnonzero(taken)
-        rows = self.rows[positions]
+        """The most that these could free, in the columns of which some is wanted."""
+        return self._room(np.flatnonzero(taken), wanted, self.rows, len(self.first) - 1)
+
+    def room_in_all(self, taken: Mask, wanted: Floats) -> Floats:
+        room: Floats = self._room(np.flatnonzero(taken), wanted, np.zeros_like(self.rows), 1)[0]
+        return room
+
+    def _room(self, positions: Ints, wanted: Floats, bins: Ints, count: int) -> Floats:
+        """In each bin, a budget gives no more than its largest pod for each eviction that it has left."""
+        room = np.zeros((count, len(wanted)))
+        covered = self._budget_left[positions] < math.inf
+        loose, capped = positions[~covered], positions[covered]
+        _, first, pair = np.unique(
+            self.budget[capped] * count + bins[capped], return_index=True, return_inverse=True
+        )
         for column in np.flatnonzero(wanted).tolist():
-            room[:, column] = np.bincount(rows, self.asks[positions, column], len(room))
+            room[:, column] = np.bincount(bins[loose], self.asks[loose, column], count)
+            if len(capped):
+                asks, largest = self.asks[capped, column], np.zeros(len(first))
+                np.maximum.at(largest, pair, asks)
+                most = np.minimum(np.bincount(pair, asks), largest * self._budget_left[capped[first]])
+                room[:, column] += np.bincount(bins[capped[first]], most, count)
         return room
 
     def may_go_whole(self, job: Job) -> bool:
@@ -150,7 +167,7 @@ class Candidates:
             until = np.where(applies, np.maximum(until, started + runtime), until)
         protected = until > cluster.now
         self.retry_at = float(until[protected].min(initial=math.inf))
-        spent = budgets.spent(table, slots)
+        spent = _beyond_budget(budgets.left(table, slots), facts["budget"][slots], gang * gangs.rigid[gang])
         if spent.any():
             self.retry_at = min(self.retry_at, budgets.next_release())
         free = ~(protected | spent | gangs.waits[gang])
@@ -191,6 +208,18 @@ class _GangFacts:
         self.latest: Floats = np.full(count, -math.inf)
         np.minimum.at(self.earliest, gang, started)
         np.maximum.at(self.latest, gang, started)
+
+
+def _beyond_budget(left: Floats, budget: Ints, rigid: Ints) -> Mask:
+    """Whether each pod's budget cannot bear it, with the pods under that budget that must go with it."""
+    going = np.ones(len(left), np.int64)
+    tied = np.flatnonzero((left < math.inf) & (rigid > 0))
+    if len(tied):
+        _, pair, counts = np.unique(
+            budget[tied] * (rigid.max() + 1) + rigid[tied], return_inverse=True, return_counts=True
+        )
+        going[tied] = counts[pair]
+    return going > left
 
 
 def seats_in(units: Iterable[Unit]) -> list[Seat]:

@@ -10,3 +10,8 @@ TRIALS_SET_BY_SET = 1600
 TRIALS_PER_SEARCH = 3000  # past this many, only the highest priority is still tried
 TRIALS_TO_FIND_A_DOMAIN = 12_000
 TRIALS_TO_IMPROVE_A_DOMAIN = 1500
+
+MANY_CANDIDATES = 1000  # among so many, a search that fails after many trials is followed by a rest
+TRIALS_BEFORE_A_REST = 200
+REST_PER_TRIAL = 0.02  # in seconds
+LONGEST_REST = 60.0

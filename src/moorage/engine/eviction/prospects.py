@@ -20,14 +20,14 @@ class Prospects:
         self.allowed = allowed
         candidates = case.candidates
         self._wanted: Floats = np.sum([case.asks[s] * len(some) for s, some in case.alike.items()], axis=0)
-        self._cleared = case.leaving.free + candidates.room_by_row(allowed, self._wanted)
+        cleared = case.leaving.free + candidates.room_by_row(allowed, self._wanted)
         self.rows: Mask = np.zeros(len(case.leaving.free), np.bool_)  # where some member might go
         self._copies: list[tuple[Floats, int]] = []
         for shape, some in islice(case.alike.items(), _SHAPES_COUNTED):
             # Its own pods, once placed, may open rows that affinity and spread close now.
             with case.placer.waiving(*((Rule.POD_AFFINITY, Rule.SPREAD) if len(case.members) > 1 else ())):
                 rows = case.open_rows(some[0], within) | case.open_rows(some[-1], within)
-            self._copies.append((copies(case.asks[shape], self._cleared) * rows, len(some)))
+            self._copies.append((copies(case.asks[shape], cleared) * rows, len(some)))
             self.rows |= self._copies[-1][0] > 0
         if len(case.alike) > _SHAPES_COUNTED:
             self.rows[:] = True if within is None else within
@@ -36,9 +36,11 @@ class Prospects:
         rows = self.rows if domain is None else self.rows & domain
         if any(fit[rows].sum() < count for fit, count in self._copies):
             return False
-        return len(self._copies) == 1 or bool(
-            (shortfall(self._wanted, _pooled(self._cleared, rows)) <= 0).all()
-        )
+        if len(self._case.members) == 1:
+            return True
+        candidates = self._case.candidates
+        freed = candidates.room_in_all(self.allowed & rows[candidates.rows], self._wanted)
+        return bool((self.need(domain) <= freed).all())
 
     def need(self, domain: Mask | None) -> Floats:
         """What the job lacks even if all the free room in the domain were on one node."""

@@ -30,25 +30,26 @@ class Rivals:
 
     def __init__(self, cluster: Cluster, task: Task, seats: Iterable[tuple[int, Seat]]) -> None:
         self._cluster = cluster
-        self._by_key: dict[str, list[tuple[int, int]]] = {}
+        by_key: dict[str, list[tuple[int, int]]] = {}
         for number, seat in seats:
             other = seat.member.task
             if task.needs.peers or other.needs.peers or (task.mounts and other.mounts):
                 for key in set(_clashes(task, other)):
-                    self._by_key.setdefault(key, []).append((number, seat.row))
-        self._domains = {key: self._domains_of(key) for key in self._by_key}
+                    by_key.setdefault(key, []).append((number, seat.row))
+        self._domains = {key: self._domains_of(key) for key in by_key}
+        self._numbers: dict[tuple[str, int], list[int]] = {}
         self.reach: Mask = np.zeros(cluster.columns.size, np.bool_)  # the rows that have some
         for key, domains in self._domains.items():
-            self.reach |= np.isin(domains, domains[[row for _, row in self._by_key[key]]]) & (domains > 0)
+            theirs = domains[[row for _, row in by_key[key]]]
+            self.reach |= np.isin(domains, theirs) & (domains > 0)
+            for (number, _), domain in zip(by_key[key], theirs.tolist(), strict=True):
+                if domain:
+                    self._numbers.setdefault((key, domain), []).append(number)
 
     def near(self, row: int) -> list[int]:
         """The numbers that they were given with."""
-        return [
-            number
-            for key, domains in self._domains.items()
-            for number, theirs in self._by_key[key]
-            if domains[theirs] == domains[row] > 0
-        ]
+        places = ((key, domains.item(row)) for key, domains in self._domains.items())
+        return [number for place in places for number in self._numbers.get(place, ())]
 
     def _domains_of(self, key: str) -> Ints:
         size = self._cluster.columns.size

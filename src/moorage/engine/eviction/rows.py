@@ -25,8 +25,11 @@ from moorage.engine.shapes import Shape
 class RowSearch:
     """Works inside a trial. It takes priorities up to the first of `levels`, and the next when it must."""
 
-    def __init__(self, case: Case, levels: Sequence[int], *, seeks_bargains: bool = True) -> None:
+    def __init__(
+        self, case: Case, levels: Sequence[int], hopeful: Mask, *, seeks_bargains: bool = True
+    ) -> None:
         self._case = case
+        self._hopeful = hopeful  # the rows that are worth a look
         self._levels = list(levels)
         self._seeks_bargains = seeks_bargains
         self.took_bargains = False
@@ -139,7 +142,7 @@ class RowSearch:
 
     def _clear_a_row(self, member: Member, within: Mask | None) -> int:
         case, columns = self._case, self._case.cluster.columns
-        rows = case.open_rows(member, within)
+        rows = case.open_rows(member, within) & self._hopeful
         ranking = self.ranking(member, rows)
         began, found_at = case.trials, math.inf
         fresh: set[int] = set()

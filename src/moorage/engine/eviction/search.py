@@ -48,10 +48,10 @@ class Search:
             and len(domains) == 1
             and len(case.candidates) > effort.FEW_CANDIDATES
         ):
-            # Starting afresh at each level would cost a large gang too much.
+            # Starting afresh at each level would cost a large gang too much, but a bound may need it.
             if found := self._greedily(levels, domains[0]):
                 return found
-            levels = levels[1:][-1:]
+            levels = levels[1:][-1:] if self._breaches else []
         for level in levels:
             affordable = case.trials < effort.TRIALS_PER_SEARCH or level == levels[-1]
             if affordable and (found := self._at_level(level, domains)):
@@ -104,7 +104,9 @@ class Search:
         """Exact for one pod that is short only of room on a node."""
         case = self._case
         for seeks_bargains in (True, False):
-            search = RowSearch(case, levels, seeks_bargains=seeks_bargains)
+            search = RowSearch(
+                case, levels, self._prospects_at(levels[-1]).rows, seeks_bargains=seeks_bargains
+            )
             with case.cluster.trial():
                 seated = seat_block(case, search, case.gangs.block(case.job, case.members), domain)
                 found = self._finish(search.allowed, domain) if seated else None

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from moorage.engine.attempts import seats_of
 from moorage.engine.columns import Mask
+from moorage.engine.eviction import effort
 from moorage.engine.eviction.arithmetic import empty_fit
 from moorage.engine.eviction.budgets import Budgets
 from moorage.engine.eviction.candidates import NOBODY, Candidates, Grounds
@@ -42,6 +43,7 @@ class Solver:
         self.budgets = Budgets(placer.cluster)
         self.departures = Departures(placer.cluster)
         self._last_leaving: tuple[object, Leaving] | None = None
+        self._resting: dict[object, float] = {}
         # Both say how the last plan, if it failed, might come to succeed.
         self.retry_at = math.inf  # a protection or a delay ends
         self.had_candidates = False  # shares or budgets change, or a decided pod is seen bound
@@ -60,7 +62,9 @@ class Solver:
         entitlement = Entitlement(cluster, job.account, members)
         if guests is None and any(each.bound is Bound.QUOTA for each in entitlement.breaches):
             return None
-        options = self._options(members, entitlement, guests) if self._may_evict(job, stuck) else []
+        question = job, len(members), guests is None, within is None
+        evicts = self._may_evict(job, stuck, self._resting.get(question, -math.inf))
+        options = self._options(members, entitlement, guests) if evicts else []
         if not (options or departures.leaving):
             return None
         leaving, examples = self._leaving(stuck), {member.shape: member for member in members}
@@ -76,6 +80,8 @@ class Solver:
             if plan := _search(case, stuck, within):
                 return plan
             self.retry_at = min(self.retry_at, candidates.retry_at)
+            if len(candidates) > effort.MANY_CANDIDATES and case.trials > effort.TRIALS_BEFORE_A_REST:
+                self._rest(question, case.trials)
         return None
 
     def put(self, budget: Budget) -> None:
@@ -119,13 +125,19 @@ class Solver:
     def problems(self) -> list[Problem]:
         return Loans(self._cluster, self._gangs, self.budgets).problems()
 
-    def _may_evict(self, job: Job, stuck: list[Member]) -> bool:
+    def _may_evict(self, job: Job, stuck: list[Member], rested_at: float) -> bool:
         if not may_preempt(job) or self.departures.has_swept_enough(job, stuck):
             return False
-        delayed = delay_ends_at(job, self.departures)
-        if delayed > self._cluster.now:
-            self.retry_at = delayed
-        return delayed <= self._cluster.now
+        ready_at = max(delay_ends_at(job, self.departures), rested_at)
+        if ready_at > self._cluster.now:
+            self.retry_at = ready_at
+        return ready_at <= self._cluster.now
+
+    def _rest(self, question: object, trials: int) -> None:
+        """A long search that failed is not soon repeated, however much changes."""
+        now = self._cluster.now
+        self._resting = {each: until for each, until in self._resting.items() if until > now}
+        self._resting[question] = now + min(trials * effort.REST_PER_TRIAL, effort.LONGEST_REST)
 
     def _leaving(self, stuck: list[Member]) -> Leaving:
         key = self._cluster.table().revision, len(self.departures.leaving), stuck
