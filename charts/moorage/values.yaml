@@ -53,6 +53,8 @@ policy:
 metrics:
   # Needs the Prometheus operator.
   podMonitor: false
+  # A ConfigMap for the sidecar that loads dashboards into Grafana.
+  dashboard: false
 
 # For all of Moorage's pods. By default the chart makes a class above any workload's.
 priorityClassName: ""

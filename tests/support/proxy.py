@@ -4,6 +4,7 @@ import asyncio
 import ssl
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 import aiohttp
@@ -27,7 +28,8 @@ class Proxy:
 
     - a status, or (status, headers), to answer it without passing it on;
     - "drop" to hang up without passing it on, "mute" to pass it on and then hang up;
-    - "stall" to neither pass it on nor ever answer.
+    - "stall" to neither pass it on nor ever answer;
+    - seconds, as a float, to hang up and pass it on that much later.
     """
 
     def __init__(self, plane):
@@ -35,6 +37,7 @@ class Proxy:
         self.fault = lambda seen: None
         self.seen = []
         self._watches = set()
+        self._late = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._port = free_port()
@@ -77,6 +80,8 @@ class Proxy:
         await web.TCPSite(self._runner, LOOPBACK, self._port, ssl_context=tls).start()
 
     async def _stop(self):
+        for late in self._late:
+            late.cancel()
         await self._runner.cleanup()
         await self._session.close()
 
@@ -89,6 +94,10 @@ class Proxy:
                 return web.json_response({"message": "injected fault"}, status=fault)
             case (status, headers):
                 return web.json_response({"message": "injected fault"}, status=status, headers=headers)
+            case float():
+                late = asyncio.create_task(self._pass_on_late(request, seen, fault))
+                self._late.add(late)
+                late.add_done_callback(self._late.discard)
             case "stall":
                 await asyncio.Future()
             case None | "mute":
@@ -100,6 +109,11 @@ class Proxy:
                     self._watches.discard(transport)
         transport.abort()
         return web.Response()
+
+    async def _pass_on_late(self, request, seen, seconds):
+        await asyncio.sleep(seconds)
+        with suppress(aiohttp.ClientError, ConnectionError):
+            await self._pass_on(request, seen, answer=False)
 
     async def _pass_on(self, request, seen, answer):
         headers = {name: request.headers[name] for name in PASSED_ON if name in request.headers}

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from moorage.engine.engine import Engine
 from moorage.engine.warmup import warm_up
 from moorage.kube.client import Client
@@ -24,20 +26,22 @@ from moorage.live.partial_gangs import PartialGangs
 from moorage.live.problems import Problems
 from moorage.live.recorder import Recorder
 from moorage.live.reporter import Reporter
+from moorage.live.ring import Shard
 from moorage.live.settings_file import SettingsFile
 from moorage.live.status_writer import StatusWriter
 from moorage.live.volumes import Volumes
 from moorage.model.decisions import Decision, Evict, Start
 from moorage.model.events import Event
 from moorage.model.settings import Settings
+from moorage.model.statuses import Status
 from moorage.objects.catalog import Catalog
 
 log = logging.getLogger(__name__)
 
 # The engine stays only a little ahead of the binds, so that an urgent pod never queues behind a backlog.
 FULL_BACKLOG, LOW_BACKLOG = 6 * IN_FLIGHT, 2 * IN_FLIGHT
-SLICE_SECONDS = 0.01
-MOST_PODS_A_SLICE = 128
+# Watches, probes and the lease wait while a slice runs. The engine counts a search as many pods.
+PODS_A_SLICE = 64
 STATUSES_A_SLICE = 200
 STATUS_INTERVAL = 0.1
 PAUSED_POLL = 0.1
@@ -50,6 +54,9 @@ class Options:
     settings_file: SettingsFile | None = None
     dry_run: bool = False
     gang_patience: float = 60.0
+    default_queue: str | None = None  # wins over the settings file
+    node_labels: tuple[tuple[str, str], ...] = ()  # a node must have one of them, if there are any
+    shard: Shard | None = None
 
 
 class Driver:
@@ -61,13 +68,17 @@ class Driver:
     def __init__(self, client: Client, options: Options) -> None:
         self.client = client
         self.options = options
-        self.settings = options.settings_file.settings if options.settings_file else Settings()
+        self.settings = self._with_flags(
+            options.settings_file.settings if options.settings_file else Settings()
+        )
         self.engine = Engine(self.settings)
         self.mirror = Mirror(client, Catalog(options.scheduler_names, live=True))
         self.mirror.catalog.ignore(self.settings.ignored_resources)
         self.observers: list[Observer] = []
         self.filters: list[Callable[[list[Event]], list[Event]]] = []
         """Each may change what the engine is told."""
+        self.reword: Callable[[Sequence[Status]], Sequence[Status]] = lambda statuses: statuses
+        self.in_office: Callable[[], bool] = lambda: True
         self.binder = Binder(client, self.mirror, self.observers, self.tell_engine)
         self.binder.preparers.append(Volumes(client, self.mirror))
         self.recorder = Recorder(client, self.binder.idle)
@@ -83,14 +94,21 @@ class Driver:
         self._evictor = Evictor(client, self.observers, self.tell_engine)
         self._problems = Problems(self.mirror, None if options.dry_run else self.recorder)
         self._inbox: list[Event] = []
+        self._inbox_since = 0.0
         self._wake = asyncio.Event()
         self._stepped = asyncio.Event()
-        self._pods_a_slice = 1
         self.mirror.on_events.append(self.tell_engine)
         if options.dry_run:
             client.before_write = _refuse_write
 
+    @property
+    def unanswered_for(self) -> float:
+        """Seconds for which the oldest event has waited for the engine."""
+        return time.monotonic() - self._inbox_since if self._inbox else 0.0
+
     def tell_engine(self, events: list[Event]) -> None:
+        if not self._inbox:
+            self._inbox_since = time.monotonic()
         self._inbox += events
         self._wake.set()
 
@@ -133,11 +151,17 @@ class Driver:
             await outbox.flush()
 
     def configure(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings = settings = self._with_flags(settings)
         self.tell_engine([settings])
         self.mirror.publish(self.mirror.catalog.ignore(settings.ignored_resources))
         self.mirror.publish([])  # those who wait for a state of things look again
         self._writer.review_all()
+
+    def _with_flags(self, settings: Settings) -> Settings:
+        return replace(settings, default_queue=self.options.default_queue or settings.default_queue)
+
+    def _may_decide(self) -> bool:
+        return self.mirror.up_to_date and self.in_office()
 
     def _start_writers(self, tasks: asyncio.TaskGroup) -> None:
         gangs = PartialGangs(
@@ -156,7 +180,7 @@ class Driver:
     async def _step_for_ever(self) -> None:
         while True:
             self._wake.clear()
-            self._step(self._pods_a_slice if self.deciding and self.mirror.up_to_date else 0)
+            self._step(PODS_A_SLICE if self.deciding and self._may_decide() else 0)
             await self._next_turn()
 
     def _step(self, pods: int) -> None:
@@ -166,22 +190,11 @@ class Driver:
         began = time.perf_counter()
         decisions = self.engine.step(events, time.time(), pods)
         seconds = time.perf_counter() - began
-        if pods:
-            self._resize_slice(seconds)
         if not self.options.dry_run:
             self._carry_out(decisions)
         for observer in self.observers:
             observer.stepped(decisions, seconds)
         self._stepped.set()
-
-    def _resize_slice(self, seconds: float) -> None:
-        """Jobs differ in cost a thousandfold, and watches, probes and the lease wait while a slice runs."""
-        if seconds > 2 * SLICE_SECONDS:
-            self._pods_a_slice = max(int(self._pods_a_slice * SLICE_SECONDS / seconds), 1)
-        elif self.engine.busy:
-            self._pods_a_slice = min(2 * self._pods_a_slice, MOST_PODS_A_SLICE)
-        else:
-            self._pods_a_slice = min(self._pods_a_slice, 4)
 
     def _carry_out(self, decisions: Sequence[Decision]) -> None:
         for decision in decisions:
@@ -192,7 +205,7 @@ class Driver:
     async def _next_turn(self) -> None:
         if not self.deciding:
             await self._wake.wait()
-        elif not self.mirror.up_to_date:
+        elif not self._may_decide():
             await asyncio.sleep(PAUSED_POLL)
         elif self.binder.backlog >= FULL_BACKLOG:
             await self.binder.room(LOW_BACKLOG)
@@ -214,7 +227,7 @@ class Driver:
             for _ in range(10):
                 if not self.engine.has_changes:
                     break
-                statuses = self.engine.changes(STATUSES_A_SLICE)
+                statuses = self.reword(self.engine.changes(STATUSES_A_SLICE))
                 for observer in self.observers:
                     observer.statuses_changed(statuses)
                 await asyncio.sleep(0)

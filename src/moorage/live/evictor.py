@@ -63,7 +63,9 @@ class Evictor:
             for observer in self._observers:
                 observer.not_evicted(victim, refused.cause)
         elif not dry_run:
-            log.info("evicted %s (%s) for %s", task.key, victim.reason, victim.beneficiary or "its zone")
+            fields = {"pod": task.key, "node": task.node, "reason": victim.reason, "for": victim.beneficiary}
+            cause = victim.beneficiary or "its zone"
+            log.info("evicted %s (%s) for %s", task.key, victim.reason, cause, extra=fields)
             for observer in self._observers:
                 observer.evicted(victim)
         return refused is None

@@ -25,3 +25,6 @@ class Observer:
 
     def released(self, task: Task) -> None:
         """A member of a gang that could not be completed was evicted."""
+
+    def undone(self, task: Task) -> None:
+        """A pod was evicted because an earlier leader's bind put it on room that was taken."""

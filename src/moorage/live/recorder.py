@@ -20,7 +20,7 @@ WRITE_TIMEOUT = 5.0
 class Recorder(Observer):
     def __init__(self, client: Client, lull: asyncio.Event) -> None:
         self._client = client
-        self._routine = Outbox("Events", 32, lull, patience=30.0, capacity=100_000)
+        self._routine = Outbox("Events", 32, lull, patience=120.0, capacity=100_000)
         self._pressing = Outbox("Events", 8, lull, patience=0.0, capacity=100_000)
         self.outboxes: Sequence[Outbox] = (self._pressing, self._routine)
         self._last_ns = 0
@@ -39,6 +39,9 @@ class Recorder(Observer):
 
     def released(self, task: Task) -> None:
         self.record(events.released(task), pressing=True)
+
+    def undone(self, task: Task) -> None:
+        self.record(events.undone(task), pressing=True)
 
     async def _write(self, notice: Notice, at_ns: int) -> None:
         path, body = EVENTS.path(notice.namespace), events.event(notice, at_ns)

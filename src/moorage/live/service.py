@@ -1,64 +1,104 @@
-"""The scheduler as a process: its three routes, its signals and its end."""
+"""The scheduler as a process: its three routes, its signals, its terms as leader and its end."""
 
 import asyncio
+import gc
 import signal
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from moorage.errors import Failure
 from moorage.kube.client import Client
 from moorage.kube.config import Access
-from moorage.live.driver import Driver, Options
+from moorage.live.driver import Options
+from moorage.live.election import Candidacy, Election
+from moorage.live.metrics.activity import Activity
+from moorage.live.probes import Probes
+from moorage.live.term import Term
 
-DRAIN_PATIENCE = 20.0
-FLUSH_PATIENCE = 1.0
+
+@dataclass(frozen=True, slots=True)
+class Hosting:
+    host: str
+    port: int
+    candidacy: Candidacy | None = None
+    qps: float | None = None
+    burst: int = 1
+    stuck_after: float = 120.0
 
 
-async def serve(access: Access, options: Options, host: str, port: int) -> None:
-    """Schedules until SIGTERM or SIGINT."""
+async def serve(access: Access, options: Options, hosting: Hosting) -> None:
+    """Schedules until SIGTERM or SIGINT. A leader that is deposed forgets all, and stands by again."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with Client(access) as client:
-        driver = Driver(client, options)
-        routes = await _listen(driver, host, port)
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    activity = Activity(registry)
+    routes = _Routes(registry)
+    async with routes.served(hosting.host, hosting.port), _standing(access, hosting.candidacy) as election:
+        while not stop.is_set():
+            async with Client(access, qps=hosting.qps, burst=hosting.burst) as client:
+                term = Term(client, options, election)
+                term.driver.observers.append(activity)
+                routes.probes = Probes(term.driver, election, hosting.stuck_after)
+                registry.register(term.state)
+                gc.unfreeze()  # or the last term's picture of the cluster would never be freed
+                gc.collect()
+                await term.run(stop)
+                registry.unregister(term.state)
+
+
+@asynccontextmanager
+async def _standing(access: Access, candidacy: Candidacy | None) -> AsyncIterator[Election | None]:
+    if candidacy is None:
+        yield None
+        return
+    # A client of its own, so that the Lease never waits behind binds or a rate limit.
+    async with Client(access, patience=0) as client, asyncio.TaskGroup() as tasks:
+        election = Election(client, candidacy)
+        following = tasks.create_task(election.run())
         try:
-            await _run_until(stop, driver)
+            yield election
         finally:
-            await routes.cleanup()
+            await election.release()
+            following.cancel()
 
 
-async def _run_until(stop: asyncio.Event, driver: Driver) -> None:
-    async with asyncio.TaskGroup() as tasks:
-        running = [tasks.create_task(driver.follow()), tasks.create_task(driver.lead())]
-        await stop.wait()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(driver.drain(), DRAIN_PATIENCE)
-            await asyncio.wait_for(driver.flush(), FLUSH_PATIENCE)
-        for task in running:
-            task.cancel()
+class _Routes:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.probes: Probes | None = None
+        self._registry = registry
+
+    @asynccontextmanager
+    async def served(self, host: str, port: int) -> AsyncIterator[None]:
+        app = web.Application()
+        handlers = {"/healthz": self._healthz, "/readyz": self._readyz, "/metrics": self._metrics}
+        app.add_routes([web.get(path, handler) for path, handler in handlers.items()])
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, host, port).start()
+            except OSError as error:
+                raise Failure(f"cannot listen on {host}:{port}: {error.strerror}") from error
+            yield
+        finally:
+            await runner.cleanup()
+
+    async def _healthz(self, _: web.Request) -> web.Response:
+        return _verdict(self.probes.unhealthy() if self.probes else [])
+
+    async def _readyz(self, _: web.Request) -> web.Response:
+        return _verdict(self.probes.unready() if self.probes else ["starting"])
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        text = generate_latest(self._registry)
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
 
-async def _listen(driver: Driver, host: str, port: int) -> web.AppRunner:
-    async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def readyz(_: web.Request) -> web.Response:
-        ready = driver.mirror.synced.is_set()
-        return web.Response(text="ok\n" if ready else "not synced\n", status=200 if ready else 503)
-
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-    app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port).start()
-    except OSError as error:
-        await runner.cleanup()
-        raise Failure(f"cannot listen on {host}:{port}: {error.strerror}") from error
-    return runner
+def _verdict(faults: list[str]) -> web.Response:
+    return web.Response(text="\n".join(faults or ["ok"]) + "\n", status=503 if faults else 200)

@@ -58,6 +58,11 @@ def card_lost(task: Task, card: str) -> Notice:
     return Notice(POD, task.key, task.uid, "CardLost", message)
 
 
+def undone(task: Task) -> Notice:
+    message = f"Evicted from {task.node}, as its bind arrived after that room had gone to another pod"
+    return Notice(POD, task.key, task.uid, "LateBind", message)
+
+
 def event(notice: Notice, at_ns: int) -> Json:
     """The same notice and time give the same name, so sending it twice makes one Event."""
     namespace, _, name = notice.key.rpartition("/")

@@ -1,0 +1,35 @@
+"""Lets `moorage run` take the command line of Volcano's scheduler."""
+
+import sys
+from collections.abc import Sequence
+
+from moorage.errors import InputError
+from moorage.objects.scalars import parse_bool
+
+_SWITCHES = ("--leader-elect", "--dry-run", "--cdi")
+# They tune machinery that Moorage does not have, or turn on what is always on.
+_IDLE_SWITCHES = ("--enable-healthz", "--enable-metrics", "--logtostderr", "--cache-dumper")
+_IDLE_OPTIONS = (
+    *("-v", "--v", "--schedule-period", "--resync-period", "--node-worker-threads", "--cache-dump-dir"),
+    *("--minimum-feasible-nodes", "--minimum-percentage-nodes-to-find", "--percentage-nodes-to-find"),
+)
+
+
+def translated(arguments: Sequence[str]) -> list[str]:
+    """Reads Go's `--switch=false`, and leaves out the flags that have no effect."""
+    kept: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag in _IDLE_SWITCHES or flag in _IDLE_OPTIONS:
+            print(f"moorage: warning: {flag} has no effect", file=sys.stderr)
+            if flag in _IDLE_OPTIONS and not equals:
+                next(words, None)
+        elif flag in _SWITCHES and equals:
+            try:
+                kept += [flag] if parse_bool(value) else []
+            except ValueError as error:
+                raise InputError(f"{flag}: {error}") from None
+        elif word != "2>&1":  # Volcano's chart passes it, with no shell to read it
+            kept.append(word)
+    return kept

@@ -1,0 +1,103 @@
+"""Counters and histograms of what the scheduler does. They outlast a term of leadership."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric, UnknownMetricFamily
+from prometheus_client.registry import Collector
+
+from moorage.live.observer import Observer
+from moorage.model.decisions import Decision, Evict, Placement, Start
+from moorage.model.reasons import EvictionReason
+from moorage.model.statuses import Status, Wait
+from moorage.model.tasks import Task
+
+SLICE_BUCKETS = tuple(0.25 * 2**power for power in range(16))  # to 8 s
+WAIT_BUCKETS = tuple(500.0 * 2**power for power in range(19))  # to 36 hours
+
+_ACTIONS = {
+    EvictionReason.PREEMPTED: "preempt",
+    EvictionReason.RECLAIMED: "reclaim",
+    EvictionReason.ZONE_CLOSED: "zone",
+    EvictionReason.RESERVED: "reserve",
+}
+
+
+class Activity(Observer, Collector):
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, registry=registry)
+
+        def histogram(name: str, text: str, buckets: Sequence[float], *labels: str) -> Histogram:
+            return Histogram(f"volcano_{name}_milliseconds", text, labels, buckets=buckets, registry=registry)
+
+        self._slices = histogram("e2e_scheduling_latency", "A slice of work that decided.", SLICE_BUCKETS)
+        self._job_waits = histogram(
+            "e2e_job_scheduling_latency", "From a start's oldest pod to its placement.", WAIT_BUCKETS
+        )
+        self._pod_waits = histogram(
+            "task_scheduling_latency", "From a pod's creation to its bind.", WAIT_BUCKETS, "stage"
+        ).labels("Bound")
+        attempts = counter("volcano_schedule_attempts", "Pods bound, told to wait, or not bound.", "result")
+        self._scheduled, self._unschedulable, self._errors = map(
+            attempts.labels, ("scheduled", "unschedulable", "error")
+        )
+        plans = counter("volcano_eviction_transactions", "Sets of victims chosen.", "action")
+        self._plans = {reason: plans.labels(action) for reason, action in _ACTIONS.items()}
+        evictions = counter("moorage_evictions", "Pods evicted.", "reason")
+        self._evictions = {reason: evictions.labels(reason) for reason in EvictionReason}
+        self._released, self._undone = map(evictions.labels, ("GangReleased", "LateBind"))
+        self._refusals = counter("moorage_evictions_refused", "Evictions that the API server refused.")
+        self._preemptions = 0
+        self._last_victims = 0
+        registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        """A Counter would add `_total` to Volcano's name."""
+        yield UnknownMetricFamily("volcano_total_preemption_attempts", "Preemptions.", self._preemptions)
+        yield GaugeMetricFamily("volcano_pod_preemption_victims", "Of the last one.", self._last_victims)
+
+    def stepped(self, decisions: Sequence[Decision], seconds: float) -> None:
+        if not decisions:
+            return
+        self._slices.observe(1000 * seconds)
+        victims: dict[tuple[EvictionReason, str | None], int] = {}
+        for decision in decisions:
+            if isinstance(decision, Start):
+                oldest = min(placement.task.created for placement in decision.placements)
+                self._job_waits.observe(_milliseconds_since(oldest))
+            elif isinstance(decision, Evict):
+                plan = (decision.reason, decision.beneficiary)
+                victims[plan] = victims.get(plan, 0) + 1
+        for (reason, _), count in victims.items():
+            self._plans[reason].inc()
+            if reason is EvictionReason.PREEMPTED:
+                self._preemptions += 1
+                self._last_victims = count
+
+    def statuses_changed(self, statuses: Sequence[Status]) -> None:
+        self._unschedulable.inc(sum(isinstance(status, Wait) for status in statuses))
+
+    def bound(self, placement: Placement) -> None:
+        self._scheduled.inc()
+        self._pod_waits.observe(_milliseconds_since(placement.task.created))
+
+    def not_bound(self, start: Start, placement: Placement, cause: str) -> None:
+        self._errors.inc()
+
+    def evicted(self, decision: Evict) -> None:
+        self._evictions[decision.reason].inc()
+
+    def not_evicted(self, decision: Evict, cause: str) -> None:
+        self._refusals.inc()
+
+    def released(self, task: Task) -> None:
+        self._released.inc()
+
+    def undone(self, task: Task) -> None:
+        self._undone.inc()
+
+
+def _milliseconds_since(moment: float) -> float:
+    return max(1000 * (time.time() - moment), 0.0)

@@ -1,0 +1,93 @@
+"""Gauges of how things stand. They are worked out when they are scraped."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from moorage.live.driver import Driver
+from moorage.live.metrics.queues import queue_metrics
+from moorage.live.observer import Observer
+from moorage.model.events import Event, Gone
+from moorage.model.groups import Group, GroupPhase
+from moorage.model.nodes import Node
+from moorage.model.queues import Queue
+from moorage.model.reasons import Reason
+from moorage.model.statuses import GroupStatus, QueueStatus, Status, Wait
+from moorage.model.tasks import Task
+
+
+class State(Observer, Collector):
+    """A standby serves only figures about itself, so that a sum over replicas is the cluster's."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._waits: dict[str, tuple[Reason, str]] = {}  # by pod: why, and its job
+        self._groups: dict[str, tuple[str, GroupPhase]] = {}
+        self._queues: dict[str, QueueStatus] = {}
+
+    def filter(self, events: list[Event]) -> list[Event]:
+        for event in events:
+            if isinstance(event, Task):
+                if self._waits and (event.node or event.deleted or event.finished or not event.ours):
+                    self._waits.pop(event.key, None)
+            elif isinstance(event, Group) and not event.ours:
+                self._groups.pop(event.key, None)
+            elif isinstance(event, Gone):
+                self._forget(event)
+        return events
+
+    def _forget(self, gone: Gone) -> None:
+        if gone.kind is Task:
+            self._waits.pop(gone.key, None)
+        elif gone.kind is Group:
+            self._groups.pop(gone.key, None)
+        elif gone.kind is Queue:
+            self._queues.pop(gone.key, None)
+
+    def statuses_changed(self, statuses: Sequence[Status]) -> None:
+        for status in statuses:
+            match status:
+                case Wait(task, verdict, job) if task.ours:
+                    self._waits[task.key] = (verdict.reason, job)
+                case GroupStatus(group, queue, phase) if group.ours:
+                    self._groups[group.key] = (queue, phase)
+                case QueueStatus(queue):
+                    self._queues[queue.key] = status
+
+    def collect(self) -> Iterator[Metric]:
+        driver, now = self._driver, time.monotonic()
+        is_leader = driver.deciding and driver.in_office()
+        yield GaugeMetricFamily("moorage_leader", "1 while this process decides.", float(is_leader))
+        yield GaugeMetricFamily("moorage_binds_waiting", "Queued or in flight.", driver.binder.backlog)
+        writes = sum(map(len, driver.outboxes))
+        yield GaugeMetricFamily("moorage_writes_waiting", "Status and Events yet to be written.", writes)
+        watchers = [watcher for watcher in driver.mirror.watchers.values() if watcher.served]
+        stale = {str(each.resource): 0.0 if each.current else now - each.heard_at for each in watchers}
+        yield _gauge("moorage_watch_stale_seconds", "0 while the kind is followed.", "resource", stale)
+        if is_leader:
+            yield from self._cluster()
+
+    def _cluster(self) -> Iterator[Metric]:
+        counts = Counter(reason for reason, _ in self._waits.values())
+        pending = {reason.value: counts[reason] for reason in Reason}
+        yield _gauge("moorage_pending_pods", "Pods that wait.", "reason", pending)
+        jobs = len({job for _, job in self._waits.values()})
+        yield GaugeMetricFamily("volcano_unschedule_job_count", "Jobs with a pod that waits.", jobs)
+        gpus = self._driver.engine.gpu_totals()
+        yield GaugeMetricFamily("moorage_gpus", "On this scheduler's ready nodes.", gpus.total)
+        yield GaugeMetricFamily("moorage_gpus_free", "Unused cards and parts of cards.", float(gpus.free))
+        yield GaugeMetricFamily(
+            "moorage_gpus_fragmented", "Free, on nodes with some GPU in use.", float(gpus.fragmented)
+        )
+        offered = {name for node in self._driver.mirror.all(Node).values() for name in node.allocatable}
+        yield from queue_metrics(self._queues.values(), offered, Counter(self._groups.values()))
+
+
+def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

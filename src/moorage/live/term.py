@@ -1,0 +1,96 @@
+"""One life of the driver: it follows the cluster, leads once elected, and ends when stopped or deposed."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+from moorage.kube.client import Client
+from moorage.live.driver import Driver, Options
+from moorage.live.election import Election
+from moorage.live.late_binds import LateBinds
+from moorage.live.metrics.state import State
+from moorage.live.observer import Observer
+from moorage.live.territory import Territory, selecting
+from moorage.model.decisions import Placement
+from moorage.model.statuses import Status, Wait
+
+log = logging.getLogger(__name__)
+
+DRAIN_PATIENCE = 20.0
+FLUSH_PATIENCE = 0.5
+
+
+class Term:
+    def __init__(self, client: Client, options: Options, election: Election | None) -> None:
+        self.driver = driver = Driver(client, options)
+        self.state = State(driver)
+        self._election = election
+        self._late_binds = LateBinds(client, driver.mirror, driver.engine, driver.observers)
+        # What is not ours is marked first, for the other filters to see.
+        if options.node_labels:
+            driver.filters.insert(0, selecting(options.node_labels))
+        if options.shard:
+            territory = Territory(options.shard, driver.mirror, driver.tell_engine)
+            driver.filters.insert(0, territory.filter)
+            driver.reword = territory.reword
+            driver.reporter.writes_queues = options.shard.index == 0
+        driver.filters += (self._late_binds.filter, self.state.filter)
+        driver.observers.append(self.state)
+        if log.isEnabledFor(logging.DEBUG):
+            driver.observers.append(_Journal())
+        if election:
+            client.before_write = election.guard
+            driver.in_office = election.in_office
+
+    async def run(self, stop: asyncio.Event) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            following = tasks.create_task(self.driver.follow())
+            leading = tasks.create_task(self._lead_until_deposed())
+            stopping = tasks.create_task(stop.wait())
+            await asyncio.wait([leading, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if self.driver.deciding and self.driver.in_office():
+                log.info("stopping, once the gangs being bound are whole")
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.driver.drain(), DRAIN_PATIENCE)
+                    await asyncio.wait_for(self.driver.flush(), FLUSH_PATIENCE)
+            for task in (following, leading, stopping):
+                task.cancel()
+
+    async def _lead_until_deposed(self) -> None:
+        await self.driver.mirror.synced.wait()
+        if self._election is None:
+            await self._lead()
+            return
+        await self._election.campaign()
+        async with asyncio.TaskGroup() as tasks:
+            leading = tasks.create_task(self._succeed())
+            await self._election.hold()
+            leading.cancel()
+
+    async def _succeed(self) -> None:
+        await self.driver.mirror.catch_up()
+        log.info("caught up with the last leader's writes")
+        self._late_binds.suspect_recent()
+        await self._lead()
+
+    async def _lead(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if not self.driver.options.dry_run:
+                tasks.create_task(self._late_binds.run())
+            await self.driver.lead()
+
+
+class _Journal(Observer):
+    """The routine decisions, which are too many for the usual log."""
+
+    def bound(self, placement: Placement) -> None:
+        fields = {"pod": placement.task.key, "node": placement.node}
+        log.debug("bound %s to %s", placement.task.key, placement.node, extra=fields)
+
+    def statuses_changed(self, statuses: Sequence[Status]) -> None:
+        for status in statuses:
+            if isinstance(status, Wait):
+                key, verdict = status.task.key, status.verdict
+                fields = {"pod": key, "job": status.job, "queue": status.queue, "reason": verdict.reason}
+                log.debug("%s waits: %s: %s", key, verdict.reason, verdict.message, extra=fields)

@@ -1,0 +1,104 @@
+import json
+import signal
+
+from tests.support.cluster import bound, node, pod
+from tests.support.live import events, gang
+from tests.support.replicas import LEASES, leads, lease_flags, samples
+from tests.support.waiting import eventually
+
+
+def lease(api):
+    return api.get(LEASES, "moorage")["spec"]
+
+
+def test_sigterm_finishes_the_gang_and_hands_over_without_waiting_for_the_lease(api, proxy, start_scheduler):
+    api.create_all([node("a"), node("b")])
+    first = start_scheduler(*lease_flags(3600), kubeconfig=proxy.kubeconfig)
+    eventually(lambda: leads(first))
+    holder = lease(api)["holderIdentity"]
+    second = start_scheduler(*lease_flags(3600))
+    assert not leads(second)
+
+    proxy.fault = lambda seen: 429 if seen.path.endswith("g-1/binding") else None
+    api.create_all(gang("g", 2))
+    eventually(lambda: "g-0" in bound(api))
+    first.popen.terminate()
+    eventually(lambda: "stopping" in first.log())
+    proxy.fault = lambda seen: None
+    assert first.popen.wait(30) == 0
+
+    api.create(pod("next", 1))
+    eventually(lambda: len(bound(api)) == 3)
+    assert samples(second)["volcano_schedule_attempts_total", "scheduled"] == 1
+    assert lease(api)["holderIdentity"] not in ("", holder) and lease(api)["leaseTransitions"] == 1
+
+
+def test_a_paused_leader_writes_nothing_more_and_stands_by_again(api, proxy, start_scheduler):
+    api.create(node("n"))
+    first = start_scheduler(*lease_flags(2), kubeconfig=proxy.kubeconfig)
+    eventually(lambda: leads(first))
+    second = start_scheduler(*lease_flags(2), wait=False)
+    first.popen.send_signal(signal.SIGSTOP)
+    api.create(pod("during", 8))
+    eventually(lambda: bound(api) == {"during": "n"})
+    proxy.seen.clear()
+    first.popen.send_signal(signal.SIGCONT)
+    eventually(lambda: "lost the Lease" in first.log() and first.ready())
+    assert [seen.path for seen in proxy.writes() if "/leases" not in seen.path] == []
+
+    second.kill()
+    api.create(pod("after", 0))
+    eventually(lambda: "after" in bound(api))
+
+
+def test_a_late_bind_is_undone_only_if_it_overcommits(api, start_scheduler):
+    api.create_all(
+        [node("n"), pod("first", 6), *gang("late", 2, gpus=4), pod("fits", 1, nodeSelector={"x": "y"})]
+    )
+    api.create(node("other", labels={"kept": "out"}, gpus=4, unschedulable=True))
+    api.patch("podgroups.scheduling.volcano.sh", "late", {"spec": {"queue": "missing"}})
+    scheduler = start_scheduler("--log-format=json")
+    eventually(lambda: bound(api) == {"first": "n"})
+
+    def land(name, on):
+        binding = {"metadata": {"name": name}, "target": {"name": on}}
+        api.request("POST", api.path("pods", f"{name}/binding", "default"), binding)
+
+    land("fits", "n")
+    land("late-1", "other")
+    eventually(lambda: samples(scheduler)["moorage_gpus_free",] == 1)
+    land("late-0", "n")
+    eventually(lambda: events(api, "GangReleased").keys() == {"late-1"})
+    assert events(api, "LateBind").keys() == {"late-0"}
+    leaving = {
+        each["metadata"]["name"] for each in api.items("pods") if "deletionTimestamp" in each["metadata"]
+    }
+    assert leaving == {"late-0", "late-1"}
+    entries = [json.loads(line) for line in scheduler.log().splitlines()]
+    assert [(each["level"], each["node"]) for each in entries if each.get("pod")] == [("warning", "n")]
+
+
+def test_client_go_and_moorage_take_turns_on_one_lease(plane, api, start_scheduler):
+    election = {
+        "leaderElect": True,
+        "resourceName": "moorage",
+        "resourceNamespace": "default",
+        "leaseDuration": "3s",
+        "renewDeadline": "2s",
+        "retryPeriod": "250ms",
+    }
+    ours = start_scheduler(*lease_flags(3600))
+    eventually(lambda: leads(ours))
+    holder = lease(api)["holderIdentity"]
+    theirs = plane.start_kube_scheduler(leaderElection=election)
+    eventually(lambda: "attempting to acquire" in theirs.log().lower())
+    assert lease(api)["holderIdentity"] == holder
+    ours.terminate()
+    eventually(lambda: lease(api)["holderIdentity"] not in ("", holder))
+
+    ours = start_scheduler(*lease_flags(3600))
+    eventually(lambda: "standing by" in ours.log())
+    assert lease(api)["leaseTransitions"] == 1
+    theirs.kill()
+    eventually(lambda: leads(ours))
+    assert lease(api)["leaseTransitions"] == 2
