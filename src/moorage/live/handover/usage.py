@@ -84,7 +84,7 @@ class Usage:
         arrival.add_done_callback(forget)
 
     def unclaimed_arrivals(self, placements: Iterable[Placement]) -> list[asyncio.Task[None]]:
-        """Holders on their way to these nodes whose sharers have left, so the engine keeps no GPU for them."""
+        """Holders bound for these nodes whose sharers have left, so the engine keeps no GPU for them."""
         if not self.arrivals:
             return []
         nodes = {placement.node for placement in placements}
