@@ -1,6 +1,8 @@
+from datetime import datetime, timedelta
+
 from moorage.sandbox.control_plane import crd_manifests
 from tests.support.cluster import GPU, bound, node, pod
-from tests.support.live import VOLCANO, condition, events, gang, manifest, status
+from tests.support.live import VOLCANO, VOLCANO_GROUPS, condition, events, gang, manifest, status
 from tests.support.waiting import eventually
 
 RESERVATIONS = "reservations.scheduling.volcano.sh"
@@ -57,3 +59,21 @@ def test_a_schema_that_drops_the_nodes_is_reported(plane, api, start_scheduler):
         assert phase(api, "r") == "Available"
     finally:
         api.patch("customresourcedefinitions", RESERVATIONS, {"spec": {"versions": crd["spec"]["versions"]}})
+
+
+def test_a_holder_is_told_its_start_and_backfill_records_its_end(api, kubelets, start_scheduler, tmp_path):
+    (tmp_path / "settings.yaml").write_text("holdAfter: 0s")
+    api.create_all([node("n"), pod("runs", 4, nodeName="n", activeDeadlineSeconds=3600)])
+    started = datetime.fromisoformat(eventually(lambda: status(api, "pods", "runs").get("startTime")))
+    api.create_all(gang("big", 2, gpus=4))
+    start_scheduler("--config", tmp_path / "settings.yaml")
+    promise = f"Estimated start: {started + timedelta(hours=1):%Y-%m-%dT%H:%M:%SZ}."
+    eventually(lambda: promise in str(status(api, VOLCANO_GROUPS, "big").get("conditions")))
+
+    api.create_all([pod("endless", 1), pod("short", 1, activeDeadlineSeconds=600)])
+    eventually(lambda: "short" in bound(api) and condition(api, "endless"))
+    assert bound(api).keys() == {"runs", "short"}
+    end = datetime.fromisoformat(
+        api.get("pods", "short")["metadata"]["annotations"]["moorage.dev/promised-end"]
+    )
+    assert started + timedelta(minutes=10) <= end <= started + timedelta(hours=1)

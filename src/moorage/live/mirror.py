@@ -60,9 +60,10 @@ class Mirror:
             await self._changed.wait()
 
     async def catch_up(self) -> None:
-        """Returns once everything written before the call is here."""
+        """Returns once everything written before the call is here, but for operators' kinds."""
         await self.synced.wait()
-        await asyncio.gather(*(each.refresh() for each in self.watchers.values() if each.served))
+        needed = (each for kind, each in self.watchers.items() if each.served and not _is_operators(kind))
+        await asyncio.gather(*(each.refresh() for each in needed))
 
     async def run(self) -> None:
         others = {kind: watcher for kind, watcher in self.watchers.items() if kind is not POD}
@@ -70,7 +71,7 @@ class Mirror:
             for watcher in others.values():
                 tasks.create_task(watcher.run())
             for kind, watcher in others.items():
-                if not (kind.owner and kind.optional):
+                if not _is_operators(kind):
                     await watcher.synced.wait()
             with suppress(TimeoutError):
                 async with asyncio.timeout(OPERATOR_PATIENCE):
@@ -126,6 +127,10 @@ class Mirror:
             for listener in self.on_wire:
                 listener(kind, key, wire)
         self.publish(events)
+
+
+def _is_operators(kind: Kind) -> bool:
+    return kind.owner and kind.optional
 
 
 def _unreadable(kind: Kind, identity: Identity, cause: str) -> Unreadable:

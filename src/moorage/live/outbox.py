@@ -29,7 +29,7 @@ class Outbox:
     """A write waits for `lull`, but no longer than `patience` seconds, so that none is starved.
 
     One that fails is tried again. Only an outbox with a `capacity` drops writes: new ones while it is full,
-    and those that keep failing.
+    and those that keep failing. It stops waiting for a lull well before it is full.
     """
 
     def __init__(
@@ -86,7 +86,8 @@ class Outbox:
             if self._limit:
                 await self._limit.acquire()
             left = self._entries[key].since + self._patience - time.monotonic()
-            if left > 0 and not self._lull.is_set():
+            is_crowded = self._capacity is not None and len(self._entries) > self._capacity // 4
+            if left > 0 and not is_crowded and not self._lull.is_set():
                 with suppress(TimeoutError):
                     async with asyncio.timeout(left):
                         await self._lull.wait()

@@ -9,7 +9,8 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from moorage.kube.client import Client
 from moorage.live import pod_writes
@@ -29,6 +30,13 @@ log = logging.getLogger(__name__)
 LEAST_EFFORT = 5.0
 
 
+@dataclass(slots=True)
+class _Suspect:
+    blocked: bool = False  # the engine says that its minimum waits
+    never_bound: set[str] = field(default_factory=set)  # UIDs, as a deleted pod cannot speak for itself
+    just_bound: list[Task] = field(default_factory=list)  # the watch may not show it yet
+
+
 class PartialGangs(Observer):
     def __init__(
         self, client: Client, mirror: Mirror, binder: Binder, observers: list[Observer], patience: float
@@ -38,33 +46,34 @@ class PartialGangs(Observer):
         self._binder = binder
         self._observers = observers
         self._patience = patience
-        self._suspects: asyncio.Queue[str] = asyncio.Queue()
-        self._never_bound: dict[str, set[str]] = {}  # by suspect, as a deleted pod cannot speak for itself
-        self._blocked: set[str] = set()
+        self._suspects: dict[str, _Suspect] = {}
+        self._unfollowed: asyncio.Queue[str] = asyncio.Queue()
 
     def statuses_changed(self, statuses: Sequence[Status]) -> None:
         for status in statuses:
             if isinstance(status, GroupStatus) and status.group.ours and status.our_pods:
-                if status.bound and status.verdict is not None:
-                    self._suspect(status.group.key)
-                    self._blocked.add(status.group.key)
-                else:
-                    self._blocked.discard(status.group.key)
+                blocked = status.bound > 0 and status.verdict is not None
+                if blocked or status.group.key in self._suspects:
+                    self._suspect(status.group.key).blocked = blocked
+
+    def bound(self, placement: Placement) -> None:
+        if suspect := self._suspects.get(placement.task.group or ""):
+            suspect.just_bound.append(placement.task)
 
     def not_bound(self, start: Start, placement: Placement, cause: str) -> None:
         if placement.task.group:
-            self._suspect(placement.task.group)
-            self._never_bound[placement.task.group].add(placement.task.uid)
+            self._suspect(placement.task.group).never_bound.add(placement.task.uid)
 
-    def _suspect(self, group: str) -> None:
-        if group not in self._never_bound:
-            self._never_bound[group] = set()
-            self._suspects.put_nowait(group)
+    def _suspect(self, group: str) -> _Suspect:
+        if group not in self._suspects:
+            self._suspects[group] = _Suspect()
+            self._unfollowed.put_nowait(group)
+        return self._suspects[group]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                tasks.create_task(self._follow(await self._suspects.get()))
+                tasks.create_task(self._follow(await self._unfollowed.get()))
 
     async def _follow(self, group: str) -> None:
         pause = min(LEAST_EFFORT, self._patience)
@@ -74,32 +83,37 @@ class PartialGangs(Observer):
             if left <= 0 and self._mirror.up_to_date:
                 await self._release(group)
             await asyncio.sleep(left if 0 < left < pause else pause)
-        del self._never_bound[group]
-        self._blocked.discard(group)
+        del self._suspects[group]
 
     async def _release(self, group: str) -> None:
         async with self._binder.suspended(group):
-            await self._mirror.watchers[POD].refresh()
-            members = self._stranded(group)
-            for task in members:
-                if refused := await pod_writes.evict(self._client, task):
-                    log.warning(
-                        "%s of the partly bound gang %s was not released: %s", task.key, group, refused.cause
-                    )
-                    continue
-                log.warning("released %s: the rest of its gang %s could not be bound", task.key, group)
-                for observer in self._observers:
-                    observer.released(task)
+            await self._seen(self._suspects[group].just_bound, lambda task: task.node is not None)
+            released = [task for task in self._stranded(group) if await self._evict(task)]
+            # Until the engine knows that they are leaving, it would count them and bind the rest.
+            await self._seen(released, lambda task: task.deleted is not None)
+
+    async def _seen(self, tasks: Collection[Task], shows: Callable[[Task], bool]) -> None:
+        """Returns once the watch shows each pod so, or gone."""
+        await self._mirror.until(lambda: all(map(shows, filter(None, map(self._mirror.current, tasks)))))
+
+    async def _evict(self, task: Task) -> bool:
+        if refused := await pod_writes.evict(self._client, task):
+            log.warning("%s of the partly bound %s was not released: %s", task.key, task.group, refused.cause)
+            return False
+        log.warning("released %s: the rest of its gang %s could not be bound", task.key, task.group)
+        for observer in self._observers:
+            observer.released(task)
+        return True
 
     def _stranded(self, key: str) -> list[Task]:
         group = self._mirror.all(Group).get(key)
         members = [task for task in self._mirror.all(Task).values() if task.group == key]
-        if group is None or (key not in self._blocked and _has_minimum(group, members)):
+        if group is None or (not self._suspects[key].blocked and _has_minimum(group, members)):
             return []
         following = {
             task.uid: bound_with(self._mirror.catalog.get(POD, task.key)) for task in members if task.node
         }
-        never_bound = {task.uid for task in members} | self._never_bound[key]
+        never_bound = {task.uid for task in members} | self._suspects[key].never_bound
         ranks = _distances(following, never_bound - following.keys())
         stranded = [task for task in members if task.uid in ranks and task.ours and _holds_room(task)]
         # The farthest go first, so that after a crash the others still lead to the break.

@@ -20,7 +20,7 @@ from moorage.objects.wire.meta import Object
 from moorage.objects.writes.patches import Json, at_version
 
 WRITE_TIMEOUT = 5.0
-SPACING, LONGEST_SPACING = 0.5, 300.0
+SPACING, LONGEST_SPACING = 0.5, 60.0
 
 
 class Urgency(Enum):
