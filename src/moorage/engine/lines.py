@@ -7,15 +7,11 @@ from collections import Counter
 from collections.abc import Hashable
 from enum import IntEnum
 from heapq import heapify, heappop, heappush
-from typing import TYPE_CHECKING
 
 from moorage.engine.jobs import Job, Member
 from moorage.engine.queues.accounts import Account
 from moorage.engine.shapes import Shape
 from moorage.model.reasons import Verdict
-
-if TYPE_CHECKING:
-    from moorage.engine.calendar.holds import Hold
 
 Verdicts = dict[Shape | None, Verdict]  # under None, the one for every pod of a minimum
 
@@ -37,7 +33,6 @@ class Line:
         "_heap",
         "account",
         "awake",
-        "barred_by",
         "key",
         "least",
         "might_evict",
@@ -58,7 +53,6 @@ class Line:
 
         # While it sleeps: what could help it.
         self.least: list[int] = []  # room on a node, of at least this in every column
-        self.barred_by: Hold | None = None  # and beside this hold's room, which it will never be lent
         self.waits_for_queue = False
         self.reads_neighbours = False
         self.might_evict = False

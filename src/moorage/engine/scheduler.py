@@ -35,7 +35,7 @@ class Scheduler:
             or parts.news
             or self._commits.seated_some
             or parts.calendar.waiting.given_up
-            or parts.waker.successors
+            or parts.waker.offers
         )
 
     def run(self, limit: int | None) -> list[Decision]:
@@ -45,8 +45,8 @@ class Scheduler:
         while limit is None or self._spent < limit:
             if parts.news.jobs or self._commits.disturbed_holds:
                 self._follow_up()
-            if parts.calendar.waiting.given_up or parts.waker.successors:
-                parts.waker.pass_holds_on()
+            if parts.calendar.waiting.given_up or parts.waker.offers:
+                parts.waker.pass_offers_on()
             if self._hold_seekers:
                 self._seek_hold(self._hold_seekers.pop())
             elif job := backlog.next():
@@ -54,7 +54,7 @@ class Scheduler:
             elif self._commits.seated_some:
                 self._commits.seated_some = False
                 parts.waker.neighbours_changed()
-            elif not parts.waker.successors:
+            else:
                 break
         return self._commits.decisions
 
@@ -76,6 +76,7 @@ class Scheduler:
         urgent += calendar.review_bookings(changed=changed)
         asleep = len(parts.backlog.asleep)
         self._follow_up()
+        parts.waker.pass_offers_on()
         for job in sorted(set(urgent), key=lambda job: job.order):
             while job.line is not None and job.line.awake:
                 self._serve_safely(job)

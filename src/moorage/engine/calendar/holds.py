@@ -117,8 +117,8 @@ class Holds:
         )
 
     def left_free(self, hold: Hold, rows: list[int], free: Ints) -> Ints:
-        """Of the free room on these rows, what the hold leaves, if it is still in force."""
-        if self.by_job.get(hold.job) is not hold or not hold.enforced or hold.seats.keys().isdisjoint(rows):
+        """Of the free room on these rows, what the hold leaves."""
+        if hold.seats.keys().isdisjoint(rows):
             return free
         spare, left = self._spare(hold), free.copy()
         for position, row in enumerate(rows):
