@@ -96,12 +96,13 @@ class Placer:
         return not self.gates or Rule.HELD in self.waived or all(gate.admits(seat) for gate in self.gates)
 
     def _joins_a_promised_card(self, seat: Seat) -> bool:
-        """A card opened for a nominated pod may still be a leaving pod's."""
+        """Where nominated pods wait for cards, only one that stays in use may be joined."""
         cluster, row = self.cluster, seat.row
         if cluster.columns.exact_free(row, cluster.cards.kind_on(row).resource) >= 0:
             return False
-        real = (other for other in cluster.seats_on(row) if other.tenancy is not Tenancy.NOMINATED)
-        return not {card for other in real for card in other.cards}.issuperset(seat.cards)
+        passing = Tenancy.NOMINATED, Tenancy.LEAVING
+        staying = (other for other in cluster.seats_on(row) if other.tenancy not in passing)
+        return not {card for other in staying for card in other.cards}.issuperset(seat.cards)
 
     def _best_row(self, member: Member, within: Mask | None) -> int:
         cluster, shape = self.cluster, member.shape

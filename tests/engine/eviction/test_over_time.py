@@ -101,3 +101,10 @@ def test_a_refused_eviction_costs_the_budget_nothing():
     play = Play(one_on_each(2, labels=APP), budget("b", 1, APP), high())
     assert play.step() == "evict x0; nominate p"
     assert play.step(play.refused("x0")).startswith("evict x1;")
+
+
+def test_no_sharer_joins_a_card_that_is_being_emptied():
+    sharer = low("x", None, fraction="0.5", labels={"runai-gpu-group": "c"})
+    play = Play(A1, sharer, high(), low("late", None, on=None, fraction="0.5"))
+    assert play.step() == "evict x; nominate p"
+    assert play.step(play.gone("x")) == "start p"

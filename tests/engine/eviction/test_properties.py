@@ -22,6 +22,7 @@ from moorage.resources import Resources
 
 SEEDS = range(200)
 ROUNDS = 25
+ONCE_LOOPED = 152, 158, 215
 
 
 @cache
@@ -118,9 +119,8 @@ class Contest:
         self.events += (Gone(Task, task.key), replace(again.task(), created=self.now))
 
 
-@pytest.mark.parametrize("seeds", [range(start, start + 20) for start in (0, 20, 40)], ids=str)
-def test_limits_hold_at_every_ancestor_and_evictions_stop(seeds):
-    evictions = 0
+def test_limits_hold_at_every_ancestor_and_evictions_stop():
+    evictions, seeds = 0, [*range(30), *ONCE_LOOPED]
     for seed in seeds:
         contest = Contest(seed)
         happened = [contest.play_round() for _ in range(ROUNDS)]

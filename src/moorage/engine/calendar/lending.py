@@ -25,6 +25,8 @@ class Holder:
         self._preempts = may_preempt(job)
         self.booked = job.reservation.start if job.reservation else None
         self.began = job.created if self.booked else job.waiting_since() + cluster.settings.hold_after
+        # An evicted gang counts as new, or it and its guests could evict each other for ever.
+        self._created = max(job.created, solver.departures.last_eviction(job))
         self.seniority = self.booked is None, self.began, job.order
 
     def is_behind(self, member: Member) -> bool:
@@ -56,7 +58,7 @@ class Holder:
         guests = facts["occupied"] & facts["ours"] & (facts["tenancy"] == Tenancy.BOUND.value)
         guests &= facts["preemptible"] | outran
         if self.booked is None:
-            guests &= (facts["created"] > self.job.created) & (facts["started"] >= self.began)
+            guests &= (facts["created"] > self._created) & (facts["started"] >= self.began)
             for slot in np.flatnonzero(guests).tolist():
                 guests[slot] = (seat := table.seats[slot]) is not None and self.is_behind(seat.member)
         return guests if guests.any() else None
@@ -76,7 +78,7 @@ class Holder:
             outranked = (facts["priority"] < job.priority) & (
                 facts["account"] == (job.account and job.account.number)
             )
-            evictable &= outranked | ((facts["created"] > job.created) & (facts["started"] >= self.began))
+            evictable &= outranked | ((facts["created"] > self._created) & (facts["started"] >= self.began))
         at = max(now, self.booked or now)
         for slot in np.flatnonzero(evictable).tolist():
             if (seat := table.seats[slot]) and self.can_evict(seat.member, at):
@@ -90,9 +92,7 @@ class Holder:
     def _is_guest(self, member: Member) -> bool:
         if self.booked is not None:
             return True
-        came_after = (
-            member.job.created > self.job.created and member.start_time(self._cluster.now) >= self.began
-        )
+        came_after = member.job.created > self._created and member.start_time(self._cluster.now) >= self.began
         return came_after and self.is_behind(member)
 
     def _above_share(self, account: Account, member: Member) -> bool:
