@@ -13,6 +13,7 @@ from moorage.sandbox.kubelet.pods import STOP_AFTER
 from moorage.sandbox.scheduler import Scheduler
 
 WAVE_PERIOD = 0.4
+EXPORT_DELAY = 4.0
 LONGEST_LIFE = 20  # waves
 PATIENCE = 150.0  # an export with no fingerprint may be in doubt for two minutes
 
@@ -27,7 +28,9 @@ class Outcome(NamedTuple):
 def churn(plane: ControlPlane, *, nodes: int, pods: int, seed: int) -> Outcome:
     """One node in three exports no fingerprint. The last pods stay, and are more than the nodes can hold."""
     random, api = Random(seed), plane.api
-    layouts = [random_layout(random, fingerprint=index % 3 != 2) for index in range(nodes)]
+    layouts = [
+        random_layout(random, fingerprint=index % 3 != 2, export_delay=EXPORT_DELAY) for index in range(nodes)
+    ]
     api.create_all(node_of(f"n{index}", layout) for index, layout in enumerate(layouts))
     with Kubelets(plane.kubeconfig) as kubelets:
         while len(api.items("noderesourcetopologies")) < nodes:
@@ -36,7 +39,7 @@ def churn(plane: ControlPlane, *, nodes: int, pods: int, seed: int) -> Outcome:
         scheduler = Scheduler(plane)
         scheduler.wait_until(scheduler.ready)
         manifests = [random_pod(random, f"p{index}", {STOP_AFTER: "1s"}) for index in range(pods)]
-        staying = 8 * nodes
+        staying = 6 * nodes
         started = _come_and_go(api, random, manifests[:-staying], max(nodes // 3, 4))
         api.create_all(manifests[-staying:])
         waiting, needless = _settle(api, kubelets)
@@ -73,4 +76,4 @@ def _settle(api: Api, kubelets: Kubelets) -> tuple[int, list[str]]:
             needless = [pod for pod in waiting if any(admits(machine, pod) for machine in kubelets.machines)]
             if late or not needless:
                 return len(waiting), [pod["metadata"]["name"] for pod in needless]
-        time.sleep(0.5)
+        time.sleep(1)

@@ -52,6 +52,8 @@ def machine_of(name: str, layout: Layout) -> Machine:
 
 
 def admits(machine: Machine, pod: Json) -> bool:
+    if machine.numa and not machine.numa.would_admit(pod):
+        return False
     try:
         deepcopy(machine).admit(pod)
     except Refusal:

@@ -111,6 +111,13 @@ def test_elastic_pods_stay_in_the_domain_of_the_minimum():
     assert (racks_of(result), result.waiting) == ({"xa": 3}, {"g-3": APART, "g-4": APART})
 
 
+@pytest.mark.parametrize(
+    ("size", "limit", "expected"), [(3, hard(1), {"xa": 3}), (6, hard(2), {"yd": 2, "yc": 4})]
+)
+def test_a_minimum_goes_where_its_elastic_pods_can_follow(size, limit, expected):
+    assert racks_of(plan(NODES, TREE, limited(size, limit, minimum=2))) == expected
+
+
 def partitioned(minimum, sizes, job_limit=None, **policy):
     policy = {"name": "s", "subGroupSize": 2, "matchLabelKeys": ["part"], "networkTopology": hard(1)} | policy
     members = [pods(f"s{i}", size, gpu=8, group="g", labels={"part": str(i)}) for i, size in enumerate(sizes)]

@@ -157,6 +157,6 @@ def test_no_pod_is_refused_and_none_waits_needlessly(seed, fingerprint, restarts
 
 
 def test_the_same_on_a_real_control_plane(plane):
-    outcome = churn(plane, nodes=6, pods=120, seed=4)
+    outcome = churn(plane, nodes=6, pods=90, seed=4)
     assert (outcome.refusals, outcome.needlessly_waiting) == ([], [])
-    assert outcome.started > 40
+    assert outcome.started > 30

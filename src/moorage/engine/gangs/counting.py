@@ -68,6 +68,13 @@ class Tally:
             domains = domains[np.lexsort([key[domains] for key in keys])]
         return domains
 
+    def leaving_room(self, tier: Tier, widest: Tier, domains: Ints, pods: int) -> Ints:
+        """Puts first the domains that hold so many of the largest pods, then those whose `widest` does."""
+        around = np.zeros(len(tier.names), np.int64)
+        around[tier.of_row[self.rows]] = widest.of_row[self.rows]
+        short = self._sum(widest, self._slots[0])[around] < pods, self._sum(tier, self._slots[0]) < pods
+        return domains[np.lexsort([key[domains] for key in short])]
+
     def shortfall(self, tier: Tier, domain: int) -> Stuck | None:
         """Where the domain would run out, if it would."""
         placed = 0

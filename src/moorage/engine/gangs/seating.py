@@ -62,6 +62,8 @@ class Seating:
             domains = tally.fitting(tier)
             if len(anchors):
                 domains = domains[domains == tier.common(anchors)]
+            elif (pods := unit.lined_up(block.members[0].shape)) > len(block.members):
+                domains = tally.leaving_room(tier, span.tried[-1], domains, pods)
             for domain in area.in_turn(tier, domains):
                 mask = tier.of_row == domain
                 if area.mask is not None:

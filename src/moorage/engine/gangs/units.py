@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from moorage.engine.jobs import Member
+from moorage.engine.shapes import Shape
 from moorage.model.groups import Group, Part
 from moorage.model.network import NetworkLimit
 from moorage.model.tasks import Task
@@ -55,6 +56,11 @@ class Unit:
     @property
     def met(self) -> bool:
         return self.pods >= self.min_pods and self.met_children >= self.min_children
+
+    def lined_up(self, shape: Shape) -> int:
+        """How many pods of this shape waited beneath it when the lines were made."""
+        own = sum(len(line.members) for line in self.lines if line.shape is shape)
+        return own + sum(child.lined_up(shape) for child in self.children)
 
     def upwards(self) -> Iterator[Unit]:
         unit: Unit | None = self
