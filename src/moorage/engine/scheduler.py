@@ -117,7 +117,11 @@ class Scheduler:
         if parts.backlog.queues_awake < 2:
             return []
         heads = (line.head[6] for line in parts.backlog.lines() if line.awake)
-        return sorted(filter(parts.calendar.waiting.is_next, heads), key=lambda job: job.order, reverse=True)
+        waiting = parts.calendar.waiting
+        # The most senior goes first, as its hold would displace the others'.
+        return sorted(
+            filter(waiting.is_next, heads), key=lambda job: (waiting.due_at(job), job.order), reverse=True
+        )
 
     def _seek_hold(self, job: Job) -> None:
         parts = self._parts

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from moorage.engine.attempts import seats_of
-from moorage.engine.calendar.forecast import NEVER, Forecast, Forecaster, Promise
+from moorage.engine.calendar.forecast import Forecast, Forecaster
 from moorage.engine.calendar.holds import Hold, Holds
 from moorage.engine.calendar.lending import Holder
 from moorage.engine.calendar.reservations import Entry
@@ -60,7 +60,7 @@ class Booking:
             and hold.start < end
             and start < hold.end
         ]
-        promises = [Promise(hold.forecast.seats, NEVER) for hold in rivals]
+        promises = [hold.promise for hold in rivals]
         holder = Holder(job, self._cluster, self._solver)
         leaves_at = holder.leaving_times()
         everyone = sorted(job.pending.values(), key=lambda member: member.task.key)

@@ -13,7 +13,7 @@ from moorage.engine.columns import Ints, Mask
 from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Job, Member, Seat
 from moorage.engine.placer import Placer
-from moorage.engine.seat_table import Floats
+from moorage.engine.seat_table import Floats, SeatTable
 from moorage.model.reasons import Rule
 
 NEVER = math.nan  # as a time of leaving; infinity is some time, but nobody knows when
@@ -25,11 +25,19 @@ _MOST_DOMAINS_TRIED = 4
 _SPARE_OPENINGS = (0, 1, 4, 16, 64, 256)  # beyond those that the count calls for, as rules may refuse some
 
 
-class Promise(NamedTuple):
+class Promise:
     """Seats that are not occupied, but are spoken for until `end`."""
 
-    seats: Sequence[Seat]
-    end: float
+    def __init__(self, seats: Sequence[Seat], end: float) -> None:
+        self.seats = seats
+        self.end = end
+        self.rows: Ints = np.array([seat.row for seat in seats], np.int64)
+        self._taken: Floats = np.zeros((0, 0))
+
+    def taken(self, table: SeatTable) -> Floats:
+        if self._taken.shape[1] != table.asks.shape[1]:
+            self._taken = np.array([table.taken_by(seat) for seat in self.seats])
+        return self._taken
 
 
 class Forecast(NamedTuple):
@@ -102,15 +110,19 @@ class Forecaster:
         cluster = self._cluster
         table = cluster.table()
         free, rows, times, gains = table.free, table.facts["row"], leaves_at, table.asks
-        if promised := [(seat, promise.end) for promise in promises for seat in promise.seats]:
-            taken = np.array([table.taken_by(seat) for seat, _ in promised])
-            promised_rows = np.array([seat.row for seat, _ in promised])
+        if promises:
+            taken = np.vstack([promise.taken(table) for promise in promises])
+            promised_rows = np.concatenate([promise.rows for promise in promises])
             free = free.copy()
             np.subtract.at(free, promised_rows, taken)
             rows, gains = np.append(rows, promised_rows), np.vstack((gains, taken))
-            times = np.append(times, [end for _, end in promised])
+            ends = np.repeat(
+                [promise.end for promise in promises], [len(promise.rows) for promise in promises]
+            )
+            times = np.append(times, ends)
         rows = np.ascontiguousarray(rows)
-        slots = np.argsort(times)[: np.count_nonzero(~np.isnan(times))]
+        known = np.flatnonzero(times < math.inf)
+        slots = np.append(known[np.argsort(times[known])], np.flatnonzero(times == math.inf))
         examples = {member.shape: member for member in members}
         found = []
         for shape, count in Counter(member.shape for member in members).items():

@@ -1,19 +1,21 @@
 """Held room, and the gate that keeps others from being in it when its time comes."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from moorage.engine.calendar.forecast import Forecast
+from moorage.engine.calendar.forecast import NEVER, Forecast, Promise
 from moorage.engine.calendar.lending import Holder
 from moorage.engine.calendar.room import fits_beside, room_left
 from moorage.engine.cluster import Cluster
-from moorage.engine.columns import Bar, Ints
+from moorage.engine.columns import Bar, Ints, Mask
 from moorage.engine.jobs import Job, Member, Seat, Tenancy
 from moorage.engine.placer import Placer
 from moorage.model.gpus import AMD_GPU, GPU
 from moorage.model.reasons import Rule
+
+_FEW = 2
 
 
 class Hold:
@@ -24,6 +26,7 @@ class Hold:
         self.job = holder.job
         self.account = holder.job.account
         self.forecast = forecast
+        self.members = [seat.member for seat in forecast.seats]
         self.start = forecast.start
         self.end = end
         self.made = cluster.now
@@ -35,8 +38,9 @@ class Hold:
         for seat in forecast.seats:
             self.seats.setdefault(seat.row, []).append(seat)
         self.rows: Ints = np.array(list(self.seats), np.int64)
-        self.spare: Ints = np.zeros((0, 0), np.int64)  # by position in `rows`, as of `versions`
-        self.versions: Ints = self.rows
+        self.spare: Ints = np.zeros((0, 0), np.int64)  # by position in `rows`, as of the clock
+        self.spare_at = -1
+        self.promise = Promise(forecast.seats, NEVER)
 
     @property
     def expected_end(self) -> float:
@@ -61,6 +65,7 @@ class Holds:
         self._cluster = placer.cluster
         self._owns = owns  # whether a job may claim a reservation's job
         self._on_row: dict[int, list[Hold]] = {}
+        self._rows: Ints | None = None  # the keys of `_on_row`
         self._layout = -1
         self.by_job: dict[Job, Hold] = {}
 
@@ -73,10 +78,10 @@ class Holds:
             self._on_row.setdefault(row, []).append(hold)
         self._forget_spare(hold)
 
-    def remove(self, job: Job) -> bool:
+    def remove(self, job: Job) -> None:
         hold = self.by_job.pop(job, None)
         if hold is None:
-            return False
+            return
         self._forget_spare(hold)
         for row in hold.seats:
             self._on_row[row].remove(hold)
@@ -84,7 +89,6 @@ class Holds:
                 del self._on_row[row]
         if not self.by_job:
             self._placer.gates.remove(self)
-        return True
 
     def stands(self, hold: Hold, rows: Sequence[int]) -> bool:
         """Whether its seats on these of its rows will still fit."""
@@ -103,12 +107,18 @@ class Holds:
             hold.enforced = enforced
             self._forget_spare(hold)
 
-    def idle_gpus(self, hold: Hold) -> int:
-        """The free GPUs that it keeps from those who may not borrow them."""
+    def changed_since(self, clock: int) -> Collection[Hold]:
+        return self._where(lambda rows: self._cluster.columns.version[rows] > clock)
+
+    def idle_gpus(self) -> dict[Hold, int]:
+        """The free GPUs that holds keep from those who may not borrow them. Those with none may be absent."""
         columns = self._cluster.columns
         gpus = [columns.index[name] for name in (GPU, AMD_GPU) if name in columns.index]
-        kept = columns.free[hold.rows][:, gpus] - np.maximum(self._spare(hold)[:, gpus], 0)
-        return sum(np.maximum(kept, 0).ravel().tolist())
+        idle = {}
+        for hold in self._where(lambda rows: columns.free[rows][:, gpus].any(axis=1)):
+            kept = (columns.free[hold.rows] - self._spare(hold))[:, gpus]
+            idle[hold] = sum(np.maximum(kept, 0).ravel().tolist())
+        return idle
 
     def never_lends(self, hold: Hold, members: Iterable[Member]) -> bool:
         """For pods of the holder's own queue: as time passes they can only end later."""
@@ -123,27 +133,24 @@ class Holds:
         spare, left = self._spare(hold), free.copy()
         for position, row in enumerate(rows):
             if row in hold.seats:
-                left[position] = np.clip(spare[hold.rows == row][0], 0, free[position])
+                left[position] = np.minimum(spare[hold.rows == row][0], free[position])
         return left
 
     def bars(self, member: Member) -> Sequence[Bar]:
+        """Leaves out holds on rows with no room for the pod anyway, which on a busy cluster is most."""
         columns, ask = self._cluster.columns, member.shape.ask
         own = self.by_job.get(member.job)
         bars = []
-        for hold in self.by_job.values():
+        for hold in self._where(lambda rows: (columns.free[rows] >= ask).all(axis=1)):
             if hold is own or not hold.enforced or self._lends(hold, member):
                 continue
-            short = hold.rows[(np.maximum(self._spare(hold), 0) < ask).any(axis=1)]
+            short = hold.rows[(self._spare(hold) < ask).any(axis=1)]
             if own is not None:  # its own held seats are in those figures; `admits` decides there
                 short = short[~np.isin(short, own.rows)]
             if len(short):
                 allowed = np.ones(columns.size, np.bool_)
                 allowed[short] = False
-                bars.append(
-                    Bar(
-                        Rule.HELD, allowed, hold.job.reservation.key if hold.job.reservation else hold.job.key
-                    )
-                )
+                bars.append(Bar(Rule.HELD, allowed, (hold.job.reservation or hold.job).key))
         return bars
 
     def admits(self, seat: Seat) -> bool:
@@ -196,20 +203,30 @@ class Holds:
         ]
         return staying + [seat for other in others for seat in other.seats[row]]
 
+    def _where(self, test: Callable[[Ints], Mask]) -> Collection[Hold]:
+        """The holds with a row that passes the test, or all while they are too few to be worth testing."""
+        if len(self.by_job) <= _FEW:
+            return self.by_job.values()
+        if self._rows is None:
+            self._rows = np.array(sorted(self._on_row), np.int64)
+        return {hold: None for row in self._rows[test(self._rows)].tolist() for hold in self._on_row[row]}
+
     def _spare(self, hold: Hold) -> Ints:
         columns = self._cluster.columns
         if self._layout != columns.layout:
             self._layout = columns.layout
             for each in self.by_job.values():
                 self._forget_spare(each)
-        versions = columns.version[hold.rows]
-        for position in np.flatnonzero(versions != hold.versions).tolist():
-            row = int(hold.rows[position])
-            hold.spare[position] = room_left(columns, row, (*hold.seats[row], *self._companions(hold, row)))
-        hold.versions = versions
+        if hold.spare_at != columns.clock:
+            for position in np.flatnonzero(columns.version[hold.rows] > hold.spare_at).tolist():
+                row = int(hold.rows[position])
+                left = room_left(columns, row, (*hold.seats[row], *self._companions(hold, row)))
+                hold.spare[position] = [max(amount, 0) for amount in left]
+            hold.spare_at = columns.clock
         return hold.spare
 
     def _forget_spare(self, hold: Hold) -> None:
+        self._rows = None
         for each in {hold, *(other for row in hold.seats for other in self._on_row[row])}:
             each.spare = np.zeros((len(each.rows), len(self._cluster.columns.index)), np.int64)
-            each.versions = np.full(len(each.rows), -1)
+            each.spare_at = -1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from moorage.engine.calendar.forecast import NEVER, Forecast, Forecaster, Promise
+from moorage.engine.calendar.forecast import Forecast, Forecaster
 from moorage.engine.calendar.holds import Hold, Holds
 from moorage.engine.calendar.lending import Holder
 from moorage.engine.cluster import Cluster
@@ -20,6 +20,7 @@ from moorage.resources import NANO
 
 _OVERDUE_AFTER = 30.0  # pods take this long to stop; past it, a hold looks for other room
 _REFUSAL_LASTS = 60.0
+_LIMITS_CHECKED = 15  # per review; holds take turns
 _SEATS_SEARCHED = 20_000  # per review, for sooner room; one hold is always searched for
 
 
@@ -33,7 +34,7 @@ class WaitingHolds:
         self._holds = holds
         self._refused: dict[Job, float] = {}  # jobs that found no room to hold, and until when that stands
         self._checked_at = 0
-        self.by_account: dict[Account, Hold] = {}  # the longest unsearched first
+        self.by_account: dict[Account, Hold] = {}  # the one whose turn is next first
         self.given_up: list[Hold] = []  # for the scheduler, whose other jobs may now have that room
 
     @property
@@ -76,32 +77,39 @@ class WaitingHolds:
         cluster = self._cluster
         searches = max(1, _SEATS_SEARCHED // (len(cluster.table().seats) + cluster.columns.size))
         checked_at, self._checked_at = self._checked_at, cluster.columns.clock
-        for account, hold in list(self.by_account.items()):
+        disturbed = set(self._holds.changed_since(checked_at))
+        for position, (account, hold) in enumerate(list(self.by_account.items())):
+            job, has_turn = hold.job, position < _LIMITS_CHECKED
             if self.by_account.get(account) is not hold:
                 continue
-            members = [seat.member for seat in hold.forecast.seats]
-            changed = hold.rows[cluster.columns.version[hold.rows] > checked_at].tolist()
-            if not self._deserved(account, hold, members):
+            if not self._deserved(account, hold, news) or (has_turn and self._is_forbidden(hold)):
                 self._give_up(account)
-            elif hold.start + _OVERDUE_AFTER <= cluster.now or not self._holds.stands(hold, changed):
+            elif hold.start + _OVERDUE_AFTER <= cluster.now or (
+                hold in disturbed and self._is_lost(hold, checked_at)
+            ):
                 self._give_up(account)
-                self.grant(hold.job, members)
-            elif news.freed_rows and searches:
-                searches -= 1
+                self.grant(job, hold.members)
+            elif has_turn:
                 self.by_account[account] = self.by_account.pop(account)
-                self._make(
-                    hold.job, members, hold.forecast if hold.start == math.inf else Forecast(hold.start, -1)
-                )
+                if news.freed_rows and position < searches:
+                    self._make(
+                        job,
+                        hold.members,
+                        hold.forecast if hold.start == math.inf else Forecast(hold.start, -1),
+                    )
         self._ration()
 
-    def _deserved(self, account: Account, hold: Hold, members: list[Member]) -> bool:
+    def _deserved(self, account: Account, hold: Hold, news: News) -> bool:
         job = hold.job
-        return (
-            job.eligible
-            and job.account is account
-            and hold.revision == job.revision
-            and self.due_at(job) <= self._cluster.now
-            and not breach(self._cluster.queues, job, members, later=True)
+        unchanged = job.eligible and job.account is account and hold.revision == job.revision
+        return unchanged and not (news.everything and self.due_at(job) > self._cluster.now)
+
+    def _is_forbidden(self, hold: Hold) -> bool:
+        return breach(self._cluster.queues, hold.job, hold.members, later=True) is not None
+
+    def _is_lost(self, hold: Hold, checked_at: int) -> bool:
+        return not self._holds.stands(
+            hold, hold.rows[self._cluster.columns.version[hold.rows] > checked_at].tolist()
         )
 
     def _make(self, job: Job, members: Sequence[Member], beats: Forecast | None = None) -> bool:
@@ -109,7 +117,7 @@ class WaitingHolds:
         assert account is not None
         holder = Holder(job, cluster, self._solver)
         promises = [
-            Promise(hold.forecast.seats, NEVER)
+            hold.promise
             for hold in holds.by_job.values()
             if hold.enforced
             and hold.seniority < holder.seniority
@@ -153,12 +161,14 @@ class WaitingHolds:
 
     def _ration(self) -> None:
         """Holds other than the oldest lapse while they would idle too many GPUs."""
-        capacity = self._cluster.queues.capacity
+        if len(self.by_account) == 1 and next(iter(self.by_account.values())).enforced:
+            return
+        capacity, idle_gpus = self._cluster.queues.capacity, self._holds.idle_gpus()
         left = self._cluster.settings.max_held * float(
             (capacity.get(GPU, 0) + capacity.get(AMD_GPU, 0)) / NANO
         )
         for position, hold in enumerate(sorted(self.by_account.values(), key=lambda hold: hold.seniority)):
-            idle = self._holds.idle_gpus(hold) if position else 0
+            idle = idle_gpus.get(hold, 0) if position else 0
             affordable = idle <= left + 1e-9
             if hold.enforced and not affordable:
                 self.given_up.append(hold)
