@@ -4,24 +4,24 @@ import math
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 
-from moorage.engine.gangs.roster import Roster, largest_first, precedence
+from moorage.engine.gangs.muster import Muster, largest_first, precedence
 from moorage.engine.gangs.units import Unit
 from moorage.engine.jobs import Member
 from moorage.engine.shapes import Shape
 
 
 class Draft:
-    """Counts each picked pod into the roster as if it were seated, and out again before it answers."""
+    """Counts each picked pod into the muster as if it were seated, and out again before it answers."""
 
     def __init__(
         self,
-        roster: Roster,
+        muster: Muster,
         caps: Mapping[Shape, int],
         skipped: Container[str] = (),
         *,
         smallest: bool = False,
     ) -> None:
-        self._roster = roster
+        self._muster = muster
         self._caps = caps
         self._skipped = skipped
         self._smallest = smallest
@@ -29,11 +29,11 @@ class Draft:
         self._used: Counter[Shape] = Counter()
 
     def next_step(self) -> list[Member] | None:
-        roster = self._roster
-        if roster.satisfied:
-            found = self._grow(roster.root, None, math.inf)
+        muster = self._muster
+        if muster.satisfied:
+            found = self._grow(muster.root, None, math.inf)
         else:
-            found = self._meet_children(roster.root) and self._meet_roles() and self._meet_pods(roster.root)
+            found = self._meet_children(muster.root) and self._meet_roles() and self._meet_pods(muster.root)
         picked = largest_first(self._picked) if found else None
         self._put_back(0)
         return picked
@@ -58,10 +58,10 @@ class Draft:
         return unit.met_children >= unit.min_children
 
     def _meet_roles(self) -> bool:
-        roster = self._roster
-        for role, least in sorted(roster.role_minimums.items()):
-            while (lack := least - roster.roles[role]) > 0:
-                if not (self._grow(roster.root, role, lack) or self._grow(roster.root, role, math.inf)):
+        muster = self._muster
+        for role, least in sorted(muster.role_minimums.items()):
+            while (lack := least - muster.roles[role]) > 0:
+                if not (self._grow(muster.root, role, lack) or self._grow(muster.root, role, math.inf)):
                     return False
         return True
 
@@ -73,7 +73,7 @@ class Draft:
 
     def _grow(self, unit: Unit, role: str | None, at_most: float) -> bool:
         """Adds a whole sub-gang that needs `at_most` pods or fewer, or else one pod."""
-        if self._roster.is_spent(unit):
+        if self._muster.is_spent(unit):
             return False
         if not unit.children:
             return self._pick(unit, role)
@@ -90,7 +90,7 @@ class Draft:
         for index in range(unit.child_cursor, len(unit.children)):
             child = unit.children[index]
             wanted = child.name not in self._skipped and (role is None or role in child.roles)
-            if wanted and not self._roster.is_spent(child):
+            if wanted and not self._muster.is_spent(child):
                 yield child
 
     def _pick(self, unit: Unit, role: str | None) -> bool:
@@ -101,18 +101,18 @@ class Draft:
             if best and line.shape.size != best.shape.size:
                 break
             if role in (None, line.role) and self._used[line.shape] < self._caps.get(line.shape, math.inf):
-                head = self._roster.head(line)
+                head = self._muster.head(line)
                 if head and (best is None or precedence(head) < precedence(best)):
                     best = head
         if best is None:
             return False
         self._picked.append(best)
         self._used[best.shape] += 1
-        self._roster.count(best)
+        self._muster.count(best)
         return True
 
     def _put_back(self, mark: int) -> None:
         while len(self._picked) > mark:
             member = self._picked.pop()
             self._used[member.shape] -= 1
-            self._roster.uncount(member)
+            self._muster.uncount(member)

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from moorage.engine.columns import Mask
 from moorage.engine.gangs.draft import Draft
-from moorage.engine.gangs.roster import Roster
+from moorage.engine.gangs.muster import Muster
 from moorage.engine.gangs.seating import Block, Seating, anchors_of
 from moorage.engine.gangs.stuck import Stuck
 from moorage.engine.gangs.units import MAX_DEPTH, Unit, is_limit
@@ -20,16 +20,16 @@ class Gangs:
         self._columns = placer.cluster.columns
         self.network = Network(self._columns)
         self._seating = Seating(placer, self.network)
-        self._rosters: dict[Job, Roster] = {}
+        self._musters: dict[Job, Muster] = {}
 
     def forget(self, job: Job) -> None:
-        self._rosters.pop(job, None)
+        self._musters.pop(job, None)
 
     def satisfied(self, job: Job) -> bool:
         """Whether its seated and succeeded pods meet its minimum, with roles and sub-gangs."""
         if len(job.seated) + len(job.succeeded) < _minimum(job):
             return False
-        return not _has_structure(job) or self._roster(job).satisfied
+        return not _has_structure(job) or self._muster(job).satisfied
 
     def incomplete(self, job: Job) -> str | None:
         """What it lacks, if even its pending pods would not meet its minimum."""
@@ -40,18 +40,18 @@ class Gangs:
             return f"the group has {pods} of the {_minimum(job)} pods that it needs"
         if not _has_structure(job):
             return None
-        roster = self._roster(job)
-        return None if Draft(roster, {}).next_step() else _lack(roster)
+        muster = self._muster(job)
+        return None if Draft(muster, {}).next_step() else _lack(muster)
 
     def stranded(self, job: Job, member: Member) -> str | None:
         """What the pod's own sub-gang lacks, if it cannot be completed."""
         if not _has_structure(job):
             return None
-        roster = self._roster(job)
-        for unit in roster.unit_of(member).upwards():
-            if unit.parent and unit not in roster.lacks:
-                roster.lacks[unit] = None if Draft(roster, {}).can_meet(unit) else _unit_lack(roster, unit)
-            if lack := roster.lacks.get(unit):
+        muster = self._muster(job)
+        for unit in muster.unit_of(member).upwards():
+            if unit.parent and unit not in muster.lacks:
+                muster.lacks[unit] = None if Draft(muster, {}).can_meet(unit) else _unit_lack(muster, unit)
+            if lack := muster.lacks.get(unit):
                 return lack
         return None
 
@@ -65,7 +65,7 @@ class Gangs:
         """
         if not job.pending:
             return None
-        return Draft(self._roster(job), caps, skipped, smallest=smallest).next_step()
+        return Draft(self._muster(job), caps, skipped, smallest=smallest).next_step()
 
     def place(
         self, job: Job, members: Sequence[Member], within: Mask | None = None, *, anywhere: bool = False
@@ -79,9 +79,9 @@ class Gangs:
         """The members, divided by the sub-gangs that have network limits."""
         if not self.has_limits(job):
             return _flat(members)
-        roster = self._roster(job)
-        paths = {m: [u for u in roster.unit_of(m).upwards() if u.limit and u.parent][::-1] for m in members}
-        return Block(list(members), roster.root if roster.root.limit else None, _divide(members, paths, 0))
+        muster = self._muster(job)
+        paths = {m: [u for u in muster.unit_of(m).upwards() if u.limit and u.parent][::-1] for m in members}
+        return Block(list(members), muster.root if muster.root.limit else None, _divide(members, paths, 0))
 
     def has_limits(self, job: Job) -> bool:
         group = job.group
@@ -95,7 +95,7 @@ class Gangs:
         """Tier by tier from the lowest, the domains that the job's own limit and its seated pods allow."""
         if job.group is None or not is_limit(job.group.network):
             return
-        root = self._roster(job).root
+        root = self._muster(job).root
         assert root.limit
         anchors = anchors_of(root, self._columns)
         for tier in self.network.span(root.limit).tried:
@@ -103,12 +103,12 @@ class Gangs:
             if masks := [tier.of_row == domain for domain in domains if domain]:
                 yield masks
 
-    def _roster(self, job: Job) -> Roster:
-        roster = self._rosters.get(job)
-        if roster is None or roster.revision != job.revision:
-            roster = self._rosters[job] = Roster(job)
-        roster.follow()
-        return roster
+    def _muster(self, job: Job) -> Muster:
+        muster = self._musters.get(job)
+        if muster is None or muster.revision != job.revision:
+            muster = self._musters[job] = Muster(job)
+        muster.follow()
+        return muster
 
 
 def _minimum(job: Job) -> int:
@@ -140,23 +140,23 @@ def _divide(members: Sequence[Member], paths: Mapping[Member, list[Unit]], depth
     return sorted(blocks, key=lambda block: block.members[0].shape.size, reverse=True)
 
 
-def _lack(roster: Roster) -> str:
-    if roster.tree.too_deep:
+def _lack(muster: Muster) -> str:
+    if muster.tree.too_deep:
         return f"its sub-gangs nest more than {MAX_DEPTH} deep"
-    job = roster.job
+    job = muster.job
     waiting = [member.task.role for key, member in job.pending.items() if key not in job.seated]
-    for role, least in sorted(roster.role_minimums.items()):
-        if (pods := roster.roles[role] + waiting.count(role)) < least:
+    for role, least in sorted(muster.role_minimums.items()):
+        if (pods := muster.roles[role] + waiting.count(role)) < least:
             return f"role {role} has {pods} of the {least} pods that it needs"
-    return _unit_lack(roster, roster.root)
+    return _unit_lack(muster, muster.root)
 
 
-def _unit_lack(roster: Roster, unit: Unit) -> str:
+def _unit_lack(muster: Muster, unit: Unit) -> str:
     name = f"sub-gang {unit.name}" if unit.parent else "the group"
-    short = [child for child in unit.children if not Draft(roster, {}).can_meet(child)]
+    short = [child for child in unit.children if not Draft(muster, {}).can_meet(child)]
     complete = len(unit.children) - len(short)
     if short and (unit.min_children <= complete or unit.min_children == len(unit.children)):
-        return _unit_lack(roster, short[0])
+        return _unit_lack(muster, short[0])
     if complete < unit.min_children:
         return f"{name} has {complete} of the {unit.min_children} complete sub-gangs that it needs"
     if unit.children:

@@ -96,7 +96,7 @@ class Seating:
         return first
 
     def _too_few_domains(self, order: list[Block], area: Area) -> Stuck | None:
-        """Counts the places for the first sub-gang and its like, so that they need not be tried one by one."""
+        """Counts the places for the first sub-gang and its like, so that each need not be tried."""
         first = order[0]
         if len(order) < _WORTH_COUNTING or not (first.unit and first.unit.limit):
             return None

@@ -72,7 +72,8 @@ class Numa:
         export = self._exports.get(node.key) if node else None
         if export and row not in self._histories:
             self._attach(row, export)
-        elif not export and self._histories.pop(row, None):
+        elif not export and row in self._histories:
+            del self._histories[row]
             self.active = bool(self._histories)
             self._stale.add(row)
             self._policy_masks.clear()

@@ -67,7 +67,7 @@ class Replay:
         layout, tenant = self._layout, step.tenant
         worlds, places = [], []
         for free, early in self.raced(before.worlds, step.racing):
-            # A record is only what was predicted then. One of more than a zone has is wrong, and takes nothing.
+            # A record is only what was predicted then. One of more than a zone has takes nothing.
             here = [place for place in tenant.places if tenant.recorded and (place <= free).all()]
             here.append(layout.take(free, tenant.ask)[1])
             places += here

@@ -52,7 +52,7 @@ class Reading(NamedTuple):
 
 
 def correct_places(shown: Sequence[Tenant], used: Ints) -> None:
-    """Drops the places that an export contradicts, since a departure can make the kubelet choose otherwise."""
+    """Drops the places that an export contradicts: a departure can make the kubelet choose otherwise."""
     surely = {tenant: np.min(tenant.places, axis=0) for tenant in shown if tenant.places}
     total = sum(surely.values(), np.zeros_like(used))
     # A resource that the export does not count down, such as memory with no manager, proves nothing.

@@ -19,7 +19,7 @@ def precedence(member: Member) -> tuple[int, str]:
     return -member.task.rank, member.task.key
 
 
-class Roster:
+class Muster:
     """Good for one revision of a job. `follow` catches up with its seats, at the cost of what has changed."""
 
     def __init__(self, job: Job) -> None:
