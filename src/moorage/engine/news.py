@@ -7,6 +7,7 @@ class News:
     def __init__(self) -> None:
         self.jobs: dict[Job, None] = {}  # whose group or members changed
         self.freed_rows: set[int] = set()
+        self.freed_early = False  # some of that room was not expected just now
         self.changed_nodes: set[int] = set()
         self.neighbours = False  # something that affinity, spread or volumes read
         self.victims = False  # something that decides who may be evicted
@@ -21,4 +22,4 @@ class News:
         self.jobs.clear()
         self.freed_rows.clear()
         self.changed_nodes.clear()
-        self.neighbours = self.victims = self.claims = self.everything = False
+        self.freed_early = self.neighbours = self.victims = self.claims = self.everything = False

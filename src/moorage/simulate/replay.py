@@ -188,6 +188,7 @@ class _World:
             heapq.heappush(self._ends, (now + pod.spec.duration, pod.task.key, pod.task.uid))
 
     def _finish(self, pod: _Pod) -> None:
+        started = pod.running_since
         self._stop(pod)
         pod.outcome = replace(pod.outcome, ended=self._now)
         name = pod.spec.group
@@ -195,7 +196,7 @@ class _World:
             self._events.append(Gone(Task, pod.task.key))
             return
         # A member that has succeeded still counts towards its gang's minimum.
-        self._events.append(replace(pod.task, node=pod.outcome.node, phase=Phase.SUCCEEDED))
+        self._events.append(replace(pod.task, node=pod.outcome.node, phase=Phase.SUCCEEDED, started=started))
         self._unfinished[name] -= 1
         if not self._unfinished[name]:
             self._events += (Gone(Task, member.task.key) for member in self._gangs.pop(name))

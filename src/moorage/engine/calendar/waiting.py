@@ -91,7 +91,7 @@ class WaitingHolds:
                 self.grant(job, hold.members)
             elif has_turn:
                 self.by_account[account] = self.by_account.pop(account)
-                if news.freed_rows and position < searches:
+                if (news.freed_early or news.changed_nodes) and position < searches:
                     self._make(
                         job,
                         hold.members,
