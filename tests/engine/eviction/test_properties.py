@@ -22,7 +22,7 @@ from moorage.resources import Resources
 
 SEEDS = range(200)
 ROUNDS = 25
-ONCE_LOOPED = 152, 158, 215
+ONCE_LOOPED = 152, 158, 215, 643
 
 
 @cache

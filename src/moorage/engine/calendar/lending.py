@@ -60,7 +60,7 @@ class Holder:
         if self.booked is None:
             guests &= (facts["created"] > self._created) & (facts["started"] >= self.began)
             for slot in np.flatnonzero(guests).tolist():
-                guests[slot] = (seat := table.seats[slot]) is not None and self.is_behind(seat.member)
+                guests[slot] = (seat := table.seats[slot]) is not None and self._is_guest(seat.member)
         return guests if guests.any() else None
 
     def leaving_times(self) -> Floats:
@@ -93,7 +93,15 @@ class Holder:
         if self.booked is not None:
             return True
         came_after = member.job.created > self._created and member.start_time(self._cluster.now) >= self.began
-        return came_after and self.is_behind(member)
+        may_oust = member.job.account is self.job.account or not self._would_be_reclaimed()
+        return came_after and may_oust and self.is_behind(member)
+
+    def _would_be_reclaimed(self) -> bool:
+        """Another queue could then take the room straight back, so evicting its pods buys nothing."""
+        account, member = self.job.account, next(iter(self.job.pending.values()), None)
+        if not (account and member and member.preemptible and self._cluster.settings.reclaim):
+            return False
+        return account.queue.reclaimable and self._above_share(account, member)
 
     def _above_share(self, account: Account, member: Member) -> bool:
         job = member.job
