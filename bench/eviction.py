@@ -34,6 +34,7 @@ from moorage.model.settings import Settings
 from moorage.model.tasks import Task
 
 SLICE = 64  # the limit of one step, so that events are heard between them
+ARRIVALS, BUSY_SECONDS = 50, 20.0
 IDLE_SECONDS = 900.0
 
 
@@ -103,21 +104,33 @@ def _backlog(engine: Engine, pods: int) -> Iterator[Figure]:
     yield Figure("decisions for them", len(decisions), at_most=0)
     gc.freeze()
 
-    now, waits = NOW, []
-    for number in range(50):
-        now += 0.4
-        seconds, bound = _start_one(engine, f"fits{number}", now)
+    yield from _beside(engine, "beside them", NOW)
+    held = NOW + 2 * Settings().hold_after
+    yield Figure("each queue's hold is made", _rest(engine, NOW + BUSY_SECONDS, held), "s")
+    yield from _beside(engine, "beside them and their holds", held)
+    idle = _rest(engine, held + BUSY_SECONDS, held + BUSY_SECONDS + IDLE_SECONDS)
+    yield Figure("idle beside them for 15 minutes", 100 * idle / IDLE_SECONDS, "% of a core", at_most=2)
+
+
+def _beside(engine: Engine, name: str, start: float) -> Iterator[Figure]:
+    """Each new pod also makes the backlog's lines retry, so later ones arrive while they do."""
+    waits = []
+    for number in range(1, ARRIVALS + 1):
+        now = start + number * BUSY_SECONDS / ARRIVALS
+        seconds, bound = _start_one(engine, f"fits-{now}", now)
         waits.append(seconds)
         _timed(engine, [bound], now, None)
-    yield Figure("beside them a pod fits: event to decision, median", 1000 * statistics.median(waits), "ms")
-    yield Figure("beside them a pod fits: event to decision, worst", 1000 * max(waits), "ms", at_most=100)
+    yield Figure(f"a pod that fits {name}, median", 1000 * statistics.median(waits), "ms")
+    yield Figure(f"a pod that fits {name}, worst", 1000 * max(waits), "ms", at_most=100)
 
-    spent = _timed(engine, [], now, None)[0]
-    end = now + IDLE_SECONDS
+
+def _rest(engine: Engine, now: float, end: float) -> float:
+    """The CPU time spent with no events, stepping only when the engine asks."""
+    spent = 0.0
     while (wake := engine.wake_at) is not None and wake < end:
         now = max(wake, now + 0.001)
         spent += _timed(engine, [], now, None)[0]
-    yield Figure("idle beside them for 15 minutes", 100 * spent / IDLE_SECONDS, "% of a core", at_most=2)
+    return spent
 
 
 def _start_one(engine: Engine, name: str, now: float) -> tuple[float, Task]:
