@@ -1,4 +1,4 @@
-# Two teams deserve the 52 GPUs between them. Any queue may borrow what the others leave idle.
+# Two teams deserve the first hall's 52 GPUs. Any queue may borrow what the others leave idle.
 apiVersion: scheduling.volcano.sh/v1beta1
 kind: Queue
 metadata: {name: research}

@@ -1,6 +1,5 @@
 """From the shared options to the values that drivers take."""
 
-import gc
 import sys
 import time
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from moorage.model.reasons import Problem
 from moorage.model.settings import Settings
 from moorage.objects.scalars import parse_time
 from moorage.offline.inventory import Inventory
-from moorage.offline.sources import read_bytes
+from moorage.offline.sources import MANIFEST_SUFFIXES, read_bytes
 from moorage.views.text import counted, printable
 
 
@@ -31,8 +30,6 @@ def present_time(text: str | None) -> float:
 
 
 def read_files(paths: Sequence[str]) -> Inventory:
-    # What is read lives until the command ends, so searching it for cycles only costs time.
-    gc.set_threshold(200_000, 50, 100)
     inventory = Inventory()
     inventory.read(paths)
     for name in inventory.empty_files:
@@ -43,6 +40,22 @@ def read_files(paths: Sequence[str]) -> Inventory:
             f"skipped {counted(inventory.skipped.total(), 'document')} of kinds that are not read: {kinds}"
         )
     return inventory
+
+
+def check_output(flag: str, path: Path, inputs: Sequence[str | Path | None]) -> None:
+    """Before the work, which may be long, rather than after it."""
+    if path.is_file() and any(_is_read(path, Path(each)) for each in inputs if each):
+        raise InputError(f"{flag}: {path} is one of the input files")
+    try:
+        path.open("a").close()
+    except OSError as error:
+        raise InputError(f"{flag}: {path} cannot be written: {error.strerror}") from None
+
+
+def _is_read(path: Path, source: Path) -> bool:
+    if source.is_dir():
+        return path.suffix.lower() in MANIFEST_SUFFIXES and path.resolve().is_relative_to(source.resolve())
+    return source.exists() and path.samefile(source)
 
 
 def notice(message: str) -> None:

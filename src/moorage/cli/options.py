@@ -43,6 +43,9 @@ SchedulerNames = Annotated[
 Output = Annotated[
     Format, typer.Option("-o", "--output", case_sensitive=False, help="The form of the result.")
 ]
+Html = Annotated[
+    Path | None, typer.Option("--html", metavar="FILE", help="Also write the result as one web page.")
+]
 Kubeconfig = Annotated[
     Path | None,
     typer.Option(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.cli.options import Config, Files, Format, Now, Output, SchedulerNames
+from moorage.cli.options import Config, Files, Format, Html, Now, Output, SchedulerNames
 
 WithoutNodes = Annotated[
     list[str] | None,
@@ -23,16 +23,17 @@ def plan(
     scheduler_names: SchedulerNames = None,
     without_nodes: WithoutNodes = None,
     output: Output = Format.TABLE,
+    html: Html = None,
 ) -> None:
     """Say what the scheduler would do with these objects. Nothing is changed.
 
     Every pending pod counts, unless scheduler names are given. Evicted pods are taken as gone.
 
     Examples:
-      moorage plan -f examples/cluster
+      moorage plan -f examples/cluster --html cluster.html
       moorage snapshot | moorage plan -f - -f new-job.yaml
     """
-    from moorage.cli.inputs import load_settings, present_time, read_files
+    from moorage.cli.inputs import check_output, load_settings, present_time, read_files
     from moorage.offline.planner import Planner
     from moorage.views.plan_json import json_text, plan_document
     from moorage.views.plan_table import plan_table
@@ -47,5 +48,11 @@ def plan(
         without_nodes=without_nodes or (),
         warnings=warnings,
     )
-    result = planner.plan()
+    if html:
+        from moorage.views.html.pages import plan_page
+
+        check_output("--html", html, [*(files or ()), config])
+        picture = planner.picture()
+        html.write_text(plan_page(picture), "utf-8")
+    result = picture.plan if html else planner.plan()
     print(json_text(plan_document(result)) if output is Format.JSON else plan_table(result))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from moorage.cli.options import Config, Format, Output
+from moorage.cli.options import Config, Format, Html, Output
 from moorage.errors import InputError
 from moorage.model.settings import Policy
 
@@ -61,6 +61,7 @@ def simulate(
     config: Config = None,
     placements: Placements = None,
     output: Output = Format.TABLE,
+    html: Html = None,
 ) -> None:
     """Replay a trace through the scheduler, and report allocation, waits and refusals.
 
@@ -70,7 +71,7 @@ def simulate(
     """
     from msgspec.structs import replace
 
-    from moorage.cli.inputs import load_settings, notice
+    from moorage.cli.inputs import check_output, load_settings, notice
     from moorage.simulate.files import placements_csv
     from moorage.simulate.replay import replay
     from moorage.views.plan_json import json_text
@@ -85,9 +86,13 @@ def simulate(
         notice(f"{pods} has no times, so it is replayed as with --no-departures")
     policies = list(dict.fromkeys(policy or [settings.policy]))
     if placements:
-        _check_output(placements, [nodes, pods])
+        check_output("--placements", placements, [nodes, pods, queues, config])
         if len(policies) > 1:
             notice(f"{placements} gets the placements of the first policy, {policies[0]}")
+    if html:
+        check_output("--html", html, [nodes, pods, queues, config])
+        if placements and html.samefile(placements):
+            raise InputError(f"--html and --placements both name {html}")
     replays = []
     for each in policies:
         with _progress_bar(each, len(trace.pods)) as progress:
@@ -96,6 +101,10 @@ def simulate(
             )
     if placements:
         placements.write_text(placements_csv(replays[0].outcomes), "utf-8")
+    if html:
+        from moorage.views.html.pages import replay_page
+
+        html.write_text(replay_page(replays), "utf-8")
     print(json_text(replay_document(replays)) if output is Format.JSON else replay_table(replays))
 
 
@@ -134,16 +143,6 @@ def _read_queues(path: str) -> list["Queue"]:
     if not queues:
         raise InputError(f"{path}: there is no Queue in it")
     return list(queues.values())
-
-
-def _check_output(path: Path, inputs: list[str]) -> None:
-    """Before the replay, which may be long, rather than after it."""
-    if path.is_file() and any(Path(each).exists() and path.samefile(each) for each in inputs):
-        raise InputError(f"--placements: {path} is one of the input files")
-    try:
-        path.open("a").close()
-    except OSError as error:
-        raise InputError(f"--placements: {path} cannot be written: {error.strerror}") from None
 
 
 @contextmanager

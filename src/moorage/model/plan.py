@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from moorage.model.decisions import Evict, Placement
-from moorage.model.statuses import Report
+from moorage.model.statuses import NodeStatus, QueueStatus, Report
 from moorage.model.value import Value
 
 
@@ -13,6 +13,15 @@ class Plan(Value, frozen=True):
     placements: tuple[Placement, ...]
     evictions: tuple[Evict, ...]
     report: Report  # its problems include those met while reading the objects
+
+
+class Picture(Value, frozen=True):
+    """A cluster before a plan and after it."""
+
+    plan: Plan
+    nodes_before: tuple[NodeStatus, ...]
+    nodes_after: tuple[NodeStatus, ...]
+    queues_before: tuple[QueueStatus, ...]
 
 
 class Standing(StrEnum):

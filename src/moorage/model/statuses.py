@@ -70,6 +70,7 @@ class Occupant(Value, frozen=True):
     gpus: Fraction  # whole cards, or its share times its devices
     cards: tuple[str, ...] = ()
     placeholder: bool = False  # of a reservation, or waiting for others to leave
+    end: float | None = None  # where it states a run time
 
 
 class NodeStatus(Value, frozen=True):
@@ -77,6 +78,7 @@ class NodeStatus(Value, frozen=True):
     gpus: int
     free_gpus: Fraction
     occupants: tuple[Occupant, ...]
+    domains: tuple[str, ...] = ()  # the network domains around it, widest first
 
 
 class HoldStatus(Value, frozen=True):
@@ -89,6 +91,7 @@ class HoldStatus(Value, frozen=True):
     end: float | None
     gpus: Fraction
     nodes: tuple[str, ...]
+    node_gpus: tuple[Fraction, ...] = ()  # on each of `nodes`
 
 
 class GpuTotals(Value, frozen=True):

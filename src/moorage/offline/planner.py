@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage.engine.engine import Engine
 from moorage.model.decisions import Evict, Placement, Start
 from moorage.model.events import Event, Gone
-from moorage.model.plan import Plan
+from moorage.model.plan import Picture, Plan
 from moorage.model.reasons import Problem
 from moorage.model.settings import Settings
 from moorage.model.statuses import Report
@@ -55,6 +55,11 @@ class Planner:
         report = self.engine.report()
         problems = sorted({*report.problems, *self._warnings}, key=lambda each: (each.object, each.message))
         return replace(report, problems=tuple(problems))
+
+    def picture(self) -> Picture:
+        """Plans, and keeps what there was before."""
+        nodes, queues = tuple(self.engine.nodes()), tuple(self.engine.queues())
+        return Picture(self.plan(), nodes, tuple(self.engine.nodes()), queues)
 
     def plan(self) -> Plan:
         """Decides until nothing changes. Evicted and terminating pods go whenever the engine is quiet."""

@@ -11,7 +11,7 @@ from moorage.errors import InputError
 
 MAX_FILE_BYTES = 1 << 30
 _CHUNK_BYTES = 1 << 28
-_SUFFIXES = (".yaml", ".yml", ".json")
+MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ def _manifest_files(folder: str) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
         for name in names:
-            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+            if name.lower().endswith(MANIFEST_SUFFIXES) and not name.startswith("."):
                 yield Path(parent, name)
 
 

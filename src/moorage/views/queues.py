@@ -31,7 +31,7 @@ def queue_table(queues: Sequence[QueueStatus]) -> str:
         queue = status.queue
         columns = (status.allocated, status.fair_share, status.demand, queue.quota, queue.limit)
         names = in_reading_order({*status.demand.nonzero(), *queue.quota.nonzero(), *queue.limit})
-        title, state = "  " * min(depth, _DEEPEST_INDENT) + queue.key, _state(status)
+        title, state = "  " * min(depth, _DEEPEST_INDENT) + queue.key, queue_state(status)
         for name in names or [""]:
             used, share, demand, quota, limit = (_cell(name, column) for column in columns)
             quota = "unlimited" if name in queue.unlimited_quota else quota
@@ -51,7 +51,7 @@ def queues_document(queues: Sequence[QueueStatus]) -> list[dict[str, Any]]:
             "queue": status.queue.key,
             "parent": status.queue.parent,
             "children": sorted(status.children),
-            "state": _state(status),
+            "state": queue_state(status),
             "allocated": status.allocated.to_dict(),
             "fairShare": status.fair_share.to_dict(),
             "demand": status.demand.to_dict(),
@@ -66,5 +66,5 @@ def _cell(name: str, amounts: Resources) -> str:
     return amount_text(name, amounts[name].fraction) if name in amounts else ""
 
 
-def _state(status: QueueStatus) -> str:
+def queue_state(status: QueueStatus) -> str:
     return f"Broken: {status.flaw}" if status.flaw else "Open" if status.queue.open else "Closed"

@@ -6,13 +6,23 @@ from moorage.model.replay import Replay, Tally
 from moorage.views.text import counted, table
 
 _Columns = Mapping[str, Callable[[Tally], object]]
+_Table = tuple[list[str], list[list[object]]]  # headers and rows
 _TIME_UNITS = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "m"))
 
 
 def replay_table(replays: Sequence[Replay]) -> str:
-    first = replays[0]
+    return "\n\n".join([replay_title(replays[0]), *(table(*part) for part in replay_parts(replays))])
+
+
+def replay_title(first: Replay) -> str:
     counts = (first.total.pods, "pod"), (first.nodes, "node"), (first.gpus, "GPU")
     title = "{} on {} with {}".format(*(counted(*count) for count in counts))
+    return title + ("; averages over time" if first.departures else ", and no departures")
+
+
+def replay_parts(replays: Sequence[Replay]) -> list[_Table]:
+    """By policy, by size and, where there are several, by queue."""
+    first = replays[0]
     columns = _over_time() if first.departures else _at_the_end()
     brief = {
         name: columns[name] for name in columns if name not in ("GPU-HOURS", "EVICTIONS", "LOST GPU-HOURS")
@@ -22,13 +32,12 @@ def replay_table(replays: Sequence[Replay]) -> str:
         for each in replays
     ]
     parts = [
-        title + ("; averages over time" if first.departures else ", and no departures"),
-        table(["POLICY", "ALLOCATED", "FRAGMENTED", *columns], headline),
+        (["POLICY", "ALLOCATED", "FRAGMENTED", *columns], headline),
         _breakdown("GPUS A POD", replays, lambda replay: replay.sizes, brief),
     ]
     if len(first.queues) > 1:
         parts.append(_breakdown("QUEUE", replays, lambda replay: replay.queues, columns))
-    return "\n\n".join(parts)
+    return parts
 
 
 def replay_document(replays: Sequence[Replay]) -> dict[str, object]:
@@ -63,13 +72,13 @@ def _at_the_end() -> _Columns:
 
 def _breakdown(
     heading: str, replays: Sequence[Replay], parts_of: Callable[[Replay], dict[str, Tally]], columns: _Columns
-) -> str:
+) -> _Table:
     rows = [
         [name, replay.policy, f"{tally.pods:,}", *_cells(parts_of(replay)[name], columns)]
         for name, tally in parts_of(replays[0]).items()
         for replay in replays
     ]
-    return table([heading, "POLICY", "PODS", *columns], rows)
+    return [heading, "POLICY", "PODS", *columns], rows
 
 
 def _cells(tally: Tally, columns: _Columns) -> list[object]:

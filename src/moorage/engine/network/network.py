@@ -74,6 +74,18 @@ class Network:
             tier = self._label_tiers[labels] = Tier.of(f"{labels[-1]} domain", paths)
         return tier
 
+    def domains_around(self, row: int) -> tuple[str, ...]:
+        """Widest first: its HyperNodes, or else its values for the deepest set of levels that it has."""
+        tiers = self.span(NetworkLimit()).tried[:-1] if self._domains else ()
+        if names := tuple(tier.names[tier.of_row[row]] for tier in reversed(tiers) if tier.of_row[row]):
+            return names
+        labels = self._labels.get(row) or {}
+        paths = (
+            tuple(labels[each.label] for each in levels if each.label in labels and each.label != _HOSTNAME)
+            for levels in (self._levels[key].levels for key in sorted(self._levels))
+        )
+        return max(paths, key=len, default=())
+
     def _hyper_tree(self) -> HyperTree:
         if self._tree is None:
             self._tree = HyperTree(self._domains, self._columns.nodes)

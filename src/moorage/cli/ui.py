@@ -1,0 +1,55 @@
+"""`moorage ui`."""
+
+from typing import Annotated
+
+import typer
+
+from moorage.cli.options import Config, Context, Kubeconfig, SchedulerNames
+
+Port = Annotated[
+    int, typer.Option(min=0, max=65_535, metavar="N", help="The port on 127.0.0.1; 0 picks a free one.")
+]
+Interval = Annotated[
+    float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="The shortest pause between readings.")
+]
+
+
+def ui(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    config: Config = None,
+    scheduler_names: SchedulerNames = None,
+    port: Port = 8070,
+    interval: Interval = 3.0,
+) -> None:
+    """Serve a live, read-only page of the cluster to this machine, until Ctrl-C.
+
+    It reads the cluster with your own credentials, and only while a page is open. Give it the scheduler's
+    settings and names, so that what it expects next is what the scheduler does.
+
+    Examples:
+      moorage ui
+      moorage ui --context production --port 9000
+    """
+    from moorage.cli.cluster_input import inventory_of, likely_scheduler_names
+    from moorage.cli.inputs import load_settings, present_time
+    from moorage.kube.config import load_access
+    from moorage.live.snapshot import take_snapshot
+    from moorage.model.plan import Picture
+    from moorage.model.reasons import Problem
+    from moorage.offline.planner import Planner
+    from moorage.views.html.feed import Feed
+    from moorage.views.html.server import serve
+
+    settings, warnings = load_settings(config)
+    access = load_access(kubeconfig, context)
+
+    def read() -> Picture:
+        snapshot = take_snapshot(access)
+        gaps = [Problem("This page", gap) for gap in snapshot.gaps()]
+        inventory = inventory_of(snapshot)
+        names = scheduler_names or likely_scheduler_names(inventory)
+        now = present_time(None)
+        return Planner(inventory, settings, now, scheduler_names=names, warnings=warnings + gaps).picture()
+
+    serve(Feed(read, access.server, interval), port, lambda url: print(url, flush=True))

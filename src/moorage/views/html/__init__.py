@@ -1,0 +1,1 @@
+"""Pages for a browser: saved as one file, or served live."""

@@ -1,0 +1,130 @@
+"""The cluster page's lists: who waits, what the plan does, and what room is set aside."""
+
+from collections import defaultdict
+from typing import Any
+
+from moorage.model.plan import Picture
+from moorage.model.reasons import Verdict
+from moorage.model.statuses import HoldStatus, ReservationStatus
+from moorage.model.tasks import Task
+from moorage.resources import Resources
+from moorage.views.amounts import resources_text
+from moorage.views.html.scene import Scene
+from moorage.views.text import counted
+
+Row = dict[str, Any]
+
+
+def waiting_rows(picture: Picture, *, with_placed: bool) -> list[Row]:
+    """Longest first. Pods of one job that wait for the same reason share a row."""
+    alike: dict[tuple[str, str | None, Verdict | None], list[Task]] = defaultdict(list)
+    for wait in picture.plan.report.pending:
+        alike[wait.job, wait.queue, wait.verdict].append(wait.task)
+    if with_placed:
+        queues = _queues_of_pods(picture)
+        for placement in picture.plan.placements:
+            task = placement.task
+            alike[task.group or task.key, queues.get(task.key), None].append(task)
+    titles = _job_titles(picture)
+    rows: list[Row] = [
+        {
+            "name": titles.get(job, job),
+            "queue": queue,
+            "pods": [task.key for task in tasks],
+            "asks": _asks(tasks),
+            "since": min(task.created for task in tasks),
+            "reason": verdict and verdict.reason,
+            "message": verdict.message if verdict else "the scheduler would place it next",
+            "start": verdict and verdict.estimated_start,
+            "never": bool(verdict and verdict.never_fits),
+        }
+        for (job, queue, verdict), tasks in alike.items()
+    ]
+    return sorted(rows, key=lambda row: (row["since"], row["name"]))
+
+
+def move_rows(picture: Picture) -> list[Row]:
+    """Evictions, then placements, with one row for each job."""
+    plan, queues, titles = picture.plan, _queues_of_pods(picture), _job_titles(picture)
+    moves: dict[tuple[str, str, str], list[tuple[Task, str | None]]] = defaultdict(list)
+    for each in plan.evictions:
+        gainer = f" for {titles.get(each.beneficiary, each.beneficiary)}" if each.beneficiary else ""
+        task = each.task
+        moves["evict", task.group or task.key, each.reason + gainer].append((task, task.node))
+    for placement in plan.placements:
+        moves["start", placement.task.group or placement.task.key, ""].append(
+            (placement.task, placement.node)
+        )
+    return [
+        {
+            "name": titles.get(job, job),
+            "queue": queues.get(pods[0][0].key),
+            "kind": kind,
+            "message": cause,
+            "pods": [task.key for task, _ in pods],
+            "nodes": sorted({node for _, node in pods if node}),
+        }
+        for (kind, job, cause), pods in moves.items()
+    ]
+
+
+def calendar_rows(scene: Scene, picture: Picture) -> list[Row]:
+    """Holds and reservations, soonest first. A time of None is unknown, or for an end, open."""
+    booked = {each.owner: each for each in scene.holds if each.is_reservation}
+    titles = _job_titles(picture)
+    rows = [
+        _hold(each, titles.get(each.owner, each.owner)) for each in scene.holds if not each.is_reservation
+    ]
+    rows += (_reservation(each, booked.get(each.reservation.key)) for each in scene.reservations)
+    return sorted(rows, key=lambda row: (row["start"] is None, row["start"] or 0, row["name"]))
+
+
+def _hold(hold: HoldStatus, title: str) -> Row:
+    return {
+        "name": title,
+        "owner": hold.owner,
+        "queue": hold.queue,
+        "kind": "hold",
+        "message": "room is held for it while it waits",
+        "gpus": float(hold.gpus),
+        "nodes": hold.nodes,
+        "start": hold.start,
+        "end": hold.end,
+    }
+
+
+def _reservation(status: ReservationStatus, room: HoldStatus | None) -> Row:
+    reservation = status.reservation
+    return {
+        "name": reservation.key,
+        "owner": reservation.key,
+        "queue": room.queue if room else reservation.queue,
+        "kind": "reservation",
+        "message": f"{status.phase}: {status.message}",
+        "phase": status.phase,
+        "gpus": float(room.gpus) if room else 0,
+        "nodes": sorted(set(status.nodes.values())),
+        "start": reservation.start or reservation.created,
+        "end": reservation.expires,
+    }
+
+
+def _asks(tasks: list[Task]) -> str:
+    shares = [task.needs.share for task in tasks if task.needs.share]
+    parts = [counted(sum(share.devices for share in shares), "card share")] if shares else []
+    return ", ".join(filter(None, [*parts, resources_text(Resources.total(t.needs.request for t in tasks))]))
+
+
+def _queues_of_pods(picture: Picture) -> dict[str, str | None]:
+    nodes = (*picture.nodes_before, *picture.nodes_after)
+    return {each.task.key: each.queue for node in nodes for each in node.occupants}
+
+
+def _job_titles(picture: Picture) -> dict[str, str]:
+    """A group that was made for a workload goes by the name that its user gave the workload."""
+    groups = (each.group for each in picture.plan.report.groups)
+    return {
+        group.key: f"{group.namespace}/{group.owners[0].name}"
+        for group in groups
+        if group.owners and group.owners[0].name and group.owners[0].name in group.key
+    }

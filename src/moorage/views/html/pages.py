@@ -1,0 +1,81 @@
+"""Whole pages. Each carries its own style, script and data, and its policy lets it load nothing else."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from moorage.model.plan import Picture
+from moorage.model.replay import Replay
+from moorage.views.html.document import cluster_document
+from moorage.views.replay import replay_parts, replay_title
+from moorage.views.text import printable
+
+_CLUSTER_SCRIPTS = ("common", "model", "cards", "map", "panels", "timeline", "cluster")
+
+_templates = Environment(
+    loader=PackageLoader("moorage.views.html"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters["printable"] = printable
+
+
+def plan_page(picture: Picture) -> str:
+    return cluster_page({"cluster": cluster_document(picture, live=False)}, live=False)
+
+
+def cluster_page(state: dict[str, Any], *, live: bool) -> str:
+    return _page("cluster", state, _own_script(*_CLUSTER_SCRIPTS), live=live)
+
+
+def replay_page(replays: Sequence[Replay]) -> str:
+    from plotly.offline import get_plotlyjs
+
+    series = [
+        {
+            "policy": each.policy,
+            "moments": [[m.at, m.allocation, m.fragmentation, m.waiting, m.wait] for m in each.series],
+        }
+        for each in replays
+    ]
+    return _page(
+        "replay",
+        {"departures": replays[0].departures, "series": series},
+        get_plotlyjs(),
+        _own_script("common", "replay"),
+        live=False,
+        title=replay_title(replays[0]),
+        tables=replay_parts(replays),
+    )
+
+
+def data_text(data: object) -> str:
+    """JSON in ASCII with no `<`, so that nothing in it can end the element that holds it."""
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _page(name: str, data: object, *scripts: str, **values: object) -> str:
+    digests = (base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts)
+    return _templates.get_template(f"{name}.html").render(
+        style=Markup(_static("common.css") + _static(f"{name}.css")),
+        scripts=[Markup(each) for each in scripts],
+        script_sources=" ".join(f"'sha256-{digest}'" for digest in digests),
+        data=Markup(data_text(data)),
+        **values,
+    )
+
+
+def _own_script(*names: str) -> str:
+    return '"use strict";\n' + "\n".join(_static(f"{name}.js") for name in names)
+
+
+def _static(name: str) -> str:
+    return files("moorage.views.html").joinpath("static", name).read_text("utf-8")

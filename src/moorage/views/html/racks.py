@@ -1,0 +1,59 @@
+"""Which rack the map draws a node in."""
+
+import re
+from collections.abc import Iterable
+
+from moorage.model.statuses import NodeStatus
+from moorage.views.html.scene import Host
+
+# Widest first. Of each level's labels, the first that a node has counts.
+_LEVELS = (
+    ("topology.kubernetes.io/zone",),
+    (
+        "topology.kubernetes.io/block",
+        "cloud.google.com/gce-topology-block",
+        "network.topology.nvidia.com/spine",
+        "topology.k8s.aws/network-node-layer-2",
+    ),
+    (
+        "topology.kubernetes.io/rack",
+        "rack",
+        "cloud.google.com/gce-topology-subblock",
+        "network.topology.nvidia.com/leaf",
+        "topology.k8s.aws/network-node-layer-3",
+        "nvidia.com/gpu.clique",
+    ),
+)
+_PRODUCT_LABELS = ("nvidia.com/gpu.product", "amd.com/gpu.product-name", "cloud.google.com/gke-accelerator")
+_DIGITS = re.compile(r"\d+", re.ASCII)
+
+
+def by_rack(hosts: Iterable[Host]) -> list[tuple[tuple[str, ...], list[Host]]]:
+    """Each rack's path, widest domain first. Nodes outside every rack come last, by their kind of GPU."""
+    racks: dict[tuple[bool, bool, tuple[str, ...]], list[Host]] = {}
+    for host in sorted(hosts, key=lambda host: _in_counting_order(host.status.node.key)):
+        status = host.status
+        if path := status.domains or _labelled_path(status):
+            key = (False, False, path)
+        else:
+            key = (True, not status.gpus, (product(status) or ("GPU nodes" if status.gpus else "No GPUs"),))
+        racks.setdefault(key, []).append(host)
+    order = sorted(racks, key=lambda key: (key[:2], [*map(_in_counting_order, key[2])]))
+    return [(key[2], racks[key]) for key in order]
+
+
+def product(status: NodeStatus) -> str:
+    return _first_value(status, _PRODUCT_LABELS)
+
+
+def _labelled_path(status: NodeStatus) -> tuple[str, ...]:
+    return tuple(filter(None, (_first_value(status, labels) for labels in _LEVELS)))
+
+
+def _first_value(status: NodeStatus, labels: tuple[str, ...]) -> str:
+    return next(filter(None, map(status.node.labels.get, labels)), "")
+
+
+def _in_counting_order(name: str) -> str:
+    """Sorts node-9 before node-10."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(12), name)

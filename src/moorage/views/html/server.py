@@ -1,0 +1,73 @@
+"""Serves the live page, to this machine alone."""
+
+import asyncio
+import os
+import re
+import signal
+from collections.abc import Callable
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from moorage.errors import Failure
+from moorage.views.html.feed import Feed
+from moorage.views.html.pages import cluster_page, data_text
+
+_LOOPBACK = "127.0.0.1"
+# Any port, since an SSH tunnel may change it.
+_OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def serve(feed: Feed, port: int, announce: Callable[[str], None]) -> None:
+    """Until SIGINT or SIGTERM."""
+    asyncio.run(_serve(feed, port, announce))
+
+
+async def _serve(feed: Feed, port: int, announce: Callable[[str], None]) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    runner = web.AppRunner(_app(feed), access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, _LOOPBACK, port).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise Failure(f"cannot listen on {_LOOPBACK}:{port}: {cause}; choose another --port") from error
+        feed.start()
+        announce(f"http://{_LOOPBACK}:{runner.addresses[0][1]}/")
+        await stop.wait()
+    finally:
+        await runner.cleanup()
+
+
+def _app(feed: Feed) -> web.Application:
+    async def page(_: web.Request) -> web.Response:
+        return web.Response(
+            text=cluster_page(feed.look(), live=True), content_type="text/html", headers=_HEADERS
+        )
+
+    async def state(request: web.Request) -> web.Response:
+        latest = feed.look()
+        if request.query.get("after") == latest["serial"]:
+            return web.Response(status=204, headers=_HEADERS)
+        return web.json_response(text=data_text(latest), headers=_HEADERS)
+
+    app = web.Application(middlewares=[_only_own_host])
+    app.add_routes([web.get("/", page), web.get("/state", state)])
+    return app
+
+
+@web.middleware
+async def _only_own_host(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Another site could point its own name at 127.0.0.1, and its script would then read the cluster."""
+    if not _OWN_HOST.fullmatch(request.headers.get("Host", "")):
+        raise web.HTTPForbidden(text="This page is served only as localhost or 127.0.0.1.\n")
+    return await handler(request)
