@@ -1,6 +1,7 @@
 """The occupied seats as arrays, for searches that would be too slow as loops over pods."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,6 +119,17 @@ class SeatTable:
         elif card_column >= 0:
             taken[-1] = taken[card_column]
         return taken
+
+    def validate(self, seats: Iterable[Seat]) -> None:
+        """Checks a refreshed table against one made afresh."""
+        fresh = SeatTable(self._columns)
+        for seat in seats:
+            fresh.mark(seat.member)
+        fresh.refresh(0.0)
+        assert set(fresh.seats) - {None} == set(self.seats) - {None}, "the seat table's seats"
+        assert fresh.opted_in == self.opted_in, "the seat table's count of preemptible pods"
+        assert set(fresh.gangs) == set(self.gangs), "the seat table's gangs"
+        assert (abs(fresh.free - self.free) <= 1e-6 + SLACK * abs(fresh.free)).all(), "the seat table's room"
 
     def _fill(self, seat: Seat, now: float) -> None:
         if not self._free_slots:

@@ -29,7 +29,7 @@ class Unit(NamedTuple):
 
 
 class Candidates:
-    """Its arrays go by position, and are copies: a trial may refresh the seat table."""
+    """Its arrays go by position, and show the seats as they were before any trial."""
 
     def __init__(
         self, cluster: Cluster, budgets: Budgets, departures: Departures, job: Job, grounds: Grounds

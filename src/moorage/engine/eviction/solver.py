@@ -73,9 +73,8 @@ class Solver:
         if not all(empty_fit(cluster, shape).any() for shape in examples):
             self.retry_at, self.had_candidates = math.inf, False
             return None
-        for candidates in [
-            Candidates(cluster, self.budgets, departures, job, each) for each in options or [NOBODY]
-        ]:
+        for grounds in options or [NOBODY]:
+            candidates = Candidates(cluster, self.budgets, departures, job, grounds)
             case = Case(self._placer, self._gangs, self.budgets, members, entitlement, candidates, leaving)
             if plan := _search(case, stuck, within):
                 return plan
