@@ -207,7 +207,7 @@ def _cheapest(rows: Rows, outlook: Outlook, ask: Ints, row: int, whole: int) -> 
         same = devices == 1 and 0 < first < count and rows.left[row, first] == rows.left[row, first - 1]
         if same or not _takes(rows, ask, row, first):
             continue
-        fresh, end = max(first + devices - count, 0), min(first + devices, count + FRESH_SCORED)
+        fresh, end = max(first + devices - count, 0), int(min(first + devices, count + FRESH_SCORED))
         for slot in range(first, end):
             parts[slot] = (parts[slot] if slot < count else CARD) - size
         after = _potential(rows, outlook, row, cpu, memory, max(whole - fresh, 0), max(end, count))

@@ -50,7 +50,8 @@ def _prices(sizes: Sizes) -> Floats:
         np.tile([1.0, -1.0, -1.0], count),
     )
     solver.run()
-    return np.round(solver.getSolution().col_value[levels:], 6)
+    prices: Floats = np.round(solver.getSolution().col_value[levels:], 6)
+    return prices
 
 
 def _arcs(sizes: list[int]) -> list[tuple[int, int, int]]:
