@@ -9,13 +9,16 @@ from pathlib import Path
 from bench.figures import Options
 
 NOT_TOPICS = {"__main__", "figures"}
+ONLY_BY_NAME = {"chaos"}
 
 
 def main() -> int:
     modules = pkgutil.iter_modules([str(Path(__file__).parent)])
     topics = [module.name for module in modules if not module.ispkg and module.name not in NOT_TOPICS]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(topics)}; default all")
+    parser.add_argument(
+        "topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(topics)}; default all but chaos"
+    )
     parser.add_argument("--trace", type=Path, help="folder of Alibaba's openb trace, for `packing`")
     parser.add_argument("--scale", type=float, default=1.0, help="shrink the runs, for profiling")
     arguments = parser.parse_args()
@@ -23,9 +26,11 @@ def main() -> int:
         parser.error(f"no such topic: {', '.join(sorted(unknown))}")
 
     missed = 0
-    for topic in arguments.topics or topics:
+    for topic in arguments.topics or [each for each in topics if each not in ONLY_BY_NAME]:
         print(f"\n## {topic}", flush=True)
-        for figure in importlib.import_module(f"bench.{topic}").measure(Options(arguments.trace, arguments.scale)):
+        for figure in importlib.import_module(f"bench.{topic}").measure(
+            Options(arguments.trace, arguments.scale)
+        ):
             print(figure, flush=True)
             missed += figure.missed
     return 1 if missed else 0

@@ -35,9 +35,9 @@ def test_sigterm_finishes_the_gang_and_hands_over_without_waiting_for_the_lease(
 
 def test_a_paused_leader_writes_nothing_more_and_stands_by_again(api, proxy, start_scheduler):
     api.create(node("n"))
-    first = start_scheduler(*lease_flags(2), kubeconfig=proxy.kubeconfig)
+    first = start_scheduler(*lease_flags(4), kubeconfig=proxy.kubeconfig)
     eventually(lambda: leads(first))
-    second = start_scheduler(*lease_flags(2), wait=False)
+    second = start_scheduler(*lease_flags(4), wait=False)
     first.popen.send_signal(signal.SIGSTOP)
     api.create(pod("during", 8))
     eventually(lambda: bound(api) == {"during": "n"})

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -113,8 +114,7 @@ class Driver:
         self._wake.set()
 
     async def follow(self) -> None:
-        log.info("loading the compiled kernels, which takes about a minute the first time")
-        await asyncio.to_thread(warm_up)
+        await asyncio.to_thread(_load_kernels)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.mirror.run())
             tasks.create_task(self._step_for_ever())
@@ -235,6 +235,12 @@ class Driver:
                 self._stepped.set()
             if self.engine.busy:  # working out why a job waits can show that it need not
                 self._wake.set()
+
+
+@cache
+def _load_kernels() -> None:
+    log.info("loading the compiled kernels, which takes about a minute the first time")
+    warm_up()
 
 
 def _refuse_write() -> None:

@@ -49,7 +49,7 @@ class Election:
         self._seen: dict[str, Json] = {}
         self._expiries: dict[str, float] = {}
         self._written: Json | None = None  # our last write, which the watch may not have shown yet
-        self._in_doubt = False  # a write failed, so what we know of the Lease may be old
+        self._outdated = False  # a write met a version that the watch had not shown
         self._deadline = -math.inf
         self._leading = False
         self._deposed = False  # someone else has held the Lease since we won it
@@ -95,11 +95,10 @@ class Election:
     async def release(self) -> None:
         """Lets a standby take over at once."""
         self._deadline = -math.inf
-        # A renewal that was cancelled may yet have been stored.
-        for _ in range(RELEASE_TRIES if self._written or self._in_doubt else 0):
+        for _ in range(RELEASE_TRIES):
             with suppress(KubeError, TimeoutError):
                 async with asyncio.timeout(RELEASE_TIMEOUT):
-                    await self._settle_doubt()
+                    await self._look_again()
                     if leases.holder(self._latest()) == self.identity:
                         await self._write(leases.released(self._latest()))
                         log.info("released the Lease")
@@ -110,7 +109,7 @@ class Election:
         terms = self.candidacy
         try:
             async with asyncio.timeout(terms.renew_deadline / 2):
-                await self._settle_doubt()
+                await self._look_again()
                 if self._others_time_left() > 0 or self._deposed:
                     return terms.retry_period
                 sent = time.monotonic()
@@ -140,19 +139,22 @@ class Election:
         ours = self.candidacy
         return name != ours.lease and election == ours.election and layout != ours.layout
 
-    async def _settle_doubt(self) -> None:
-        if self._in_doubt:
+    async def _look_again(self) -> None:
+        if self._outdated:
             await self.watcher.refresh()
-            self._written, self._in_doubt = None, False
+            self._outdated = False
 
     async def _write(self, lease: Json) -> None:
         name, namespace = self.candidacy.lease, self.candidacy.namespace
-        self._in_doubt = True
-        if "resourceVersion" in lease["metadata"]:
-            self._written = await self._client.replace(LEASES.path(namespace, name), lease)
-        else:
-            self._written = await self._client.create(LEASES.path(namespace), lease)
-        self._in_doubt = False
+        self._written = None  # if no answer comes, only the watch can tell what was stored
+        try:
+            if "resourceVersion" in lease["metadata"]:
+                self._written = await self._client.replace(LEASES.path(namespace, name), lease)
+            else:
+                self._written = await self._client.create(LEASES.path(namespace), lease)
+        except ApiError as error:
+            self._outdated = error.status in (404, 409)
+            raise
 
     def _latest(self) -> Json:
         name = self.candidacy.lease

@@ -15,7 +15,17 @@ from moorage.live.paths import resource_of
 from moorage.model.events import Event, Gone
 from moorage.model.tasks import Task
 from moorage.objects.catalog import Catalog
-from moorage.objects.kinds import KINDS, NODE, POD, RUNTIME_CLASS, Kind
+from moorage.objects.kinds import (
+    CLAIM,
+    KINDS,
+    NODE,
+    POD,
+    RESERVATION,
+    RUNTIME_CLASS,
+    VOLCANO_GROUP,
+    VOLUME,
+    Kind,
+)
 from moorage.objects.wire.meta import Metadata, Object, Unreadable
 
 T = TypeVar("T")
@@ -23,6 +33,7 @@ Wire = Object | Unreadable
 
 # An operator's kind can fail for long, as when its conversion webhook is down. Only its own pods wait.
 OPERATOR_PATIENCE = 10.0
+_RECORDS_OF_DECISIONS = (POD, RESERVATION, VOLCANO_GROUP, VOLUME, CLAIM)
 
 
 class Mirror:
@@ -60,9 +71,9 @@ class Mirror:
             await self._changed.wait()
 
     async def catch_up(self) -> None:
-        """Returns once everything written before the call is here, but for operators' kinds."""
+        """Returns once all that another scheduler did before the call is here."""
         await self.synced.wait()
-        needed = (each for kind, each in self.watchers.items() if each.served and not _is_operators(kind))
+        needed = (self.watchers[kind] for kind in _RECORDS_OF_DECISIONS if self.watchers[kind].served)
         await asyncio.gather(*(each.refresh() for each in needed))
 
     async def run(self) -> None:

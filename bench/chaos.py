@@ -1,0 +1,51 @@
+"""Failover, faults, shards and memory, judged by an audit of the API objects. `make chaos` runs it."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from bench.figures import Figure, Options
+from bench.support.chaos.arena import Arena
+from bench.support.chaos.shards import share_a_backlog
+from bench.support.chaos.storm import resumptions, storm, verdict
+from moorage.engine.warmup import warm_up
+from moorage.sandbox.control_plane import ControlPlane
+
+SEED = 1
+MOST_GROWTH = 1.03
+
+
+def measure(options: Options) -> Iterator[Figure]:
+    def scaled(number: int) -> int:
+        return max(round(number * options.scale), 1)
+
+    logging.getLogger("moorage.kube").setLevel(logging.ERROR)  # the kubelets notice each restart
+    warm_up()  # or every scheduler would compile the kernels at once
+    command = [sys.executable, "-m", "bench.support.chaos.lifetimes", str(scaled(200_000))]
+    # It has the time that the storm leaves, which is mostly spent waiting for Leases to run out.
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as lifetimes:
+        try:
+            os.setpriority(os.PRIO_PROCESS, lifetimes.pid, 19)
+            with ControlPlane() as plane, Arena.on(plane, SEED) as arena:
+                yield from resumptions(arena, scaled(2))
+                yield from storm(arena, scaled(100), scaled(2))
+                yield from verdict(arena)
+            with ControlPlane() as plane:
+                yield from share_a_backlog(plane, scaled(300))
+            yield from _memory(lifetimes.communicate()[0])
+        finally:
+            lifetimes.kill()
+
+
+def _memory(output: bytes) -> Iterator[Figure]:
+    result = json.loads(output)
+    _, early, *later = result["mebibytes"]
+    yield Figure("pods bound and ended, in process", result["binds"])
+    yield Figure("of them, evicted", result["evictions"])
+    yield Figure("resident memory after a fifth of them", early, "MiB")
+    yield Figure(
+        "resident memory, the most after that", max(later), "MiB", at_most=round(early * MOST_GROWTH)
+    )

@@ -1,0 +1,155 @@
+"""A control plane with kubelets, tenants, an audit, and replicas that reach it through a faulty proxy."""
+
+import http.client
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+
+from bench.support.chaos.audit import HOLDERS, Audit, Fault, Snapshot, node_of
+from bench.support.chaos.tenants import RESERVATIONS, Tenants, cluster
+from moorage.sandbox.api import Refused
+from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.kubelet.background import Kubelets
+from moorage.sandbox.scheduler import Scheduler
+from moorage.sandbox.webhook import start_webhook
+from tests.support.cluster import namespace, pod
+from tests.support.live import VOLCANO_GROUPS
+from tests.support.proxy import Proxy, Seen
+from tests.support.replicas import leads, lease_flags
+from tests.support.waiting import eventually
+
+TICK = 0.4
+GANG_TIMEOUT = 10
+PATIENCE = 45.0  # a default Lease running out, then the gang timeout, and a few retries
+# Refused, throttled, lost on the way there or back, never answered, and delivered after a short Lease ends.
+FAULTS = (500, 503, (429, {"Retry-After": "1"}), "drop", "mute", "stall", 3.5)
+
+
+class Arena:
+    def __init__(self, plane: ControlPlane, proxy: Proxy, seed: int) -> None:
+        self.plane = plane
+        self.proxy = proxy
+        self.audit = Audit(PATIENCE)
+        self.tenants = Tenants(plane.api, seed)
+        self.random = random.Random(seed)
+        self.fault_rate = 0.0
+        self.writes: Counter[bool] = Counter()  # by whether each was given a fault
+        self.crashes: list[str] = []
+        self.replicas: list[Scheduler] = []
+        self._dice = random.Random(seed)
+        self._flags: tuple[str, ...] = ()
+        self._looks = 0
+        self._probes = 0
+        self._settings = plane.folder / "chaos.yaml"
+        self._settings.write_text("holdAfter: 1h\n")  # held room would look stranded to the audit
+        proxy.fault = self._fault
+
+    @classmethod
+    @contextmanager
+    def on(cls, plane: ControlPlane, seed: int) -> Iterator["Arena"]:
+        plane.api.create_all([namespace(HOLDERS), *cluster()])
+        start_webhook(plane, ["moorage"])
+        with ExitStack() as stack:
+            stack.enter_context(Kubelets(plane.kubeconfig))
+            arena = cls(plane, stack.enter_context(Proxy(plane)), seed)
+            done = threading.Event()
+            ticking = stack.enter_context(ThreadPoolExecutor(1)).submit(arena._tick_until, done)
+            stack.callback(done.set)
+            yield arena
+        ticking.result()
+
+    def field(self, replicas: int, lease_seconds: int | None) -> None:
+        """Replaces the schedulers. With no `lease_seconds` they have the default timing."""
+        for replica in self.replicas:
+            replica.terminate()
+        self._flags = lease_flags(lease_seconds) if lease_seconds else ("--leader-elect",)
+        self.replicas = [self._start() for _ in range(replicas)]
+
+    def leader(self) -> Scheduler:
+        """Waits until there is one, and a warm standby."""
+
+        def find() -> Scheduler | None:
+            for replica in [each for each in self.replicas if not each.running]:
+                self.crashes.append(replica.log()[-2000:])
+                self._replace(replica)
+            found = next(filter(leads, self.replicas), None)
+            return found if any(each.ready() for each in self.replicas if each is not found) else None
+
+        return eventually(find, timeout=180)
+
+    def stop_leader(self, number: signal.Signals) -> float:
+        """Gives the seconds from the signal until a successor has bound a new pod."""
+        leader, began = self.leader(), time.monotonic()
+        leader.popen.send_signal(number)
+        if number is signal.SIGTERM:  # so that the pod is not bound by the one that is leaving
+            eventually(lambda: "stopping" in leader.log() or not leader.running)
+        self.await_a_bind()
+        seconds = time.monotonic() - began
+        if number is signal.SIGSTOP:
+            leader.popen.send_signal(signal.SIGCONT)
+        else:
+            leader.popen.wait()
+            self._replace(leader)
+        return seconds
+
+    def await_a_bind(self) -> None:
+        self._probes += 1
+        api, name = self.plane.api, f"probe-{self._probes}"
+        api.create(pod(name, priorityClassName="urgent"))
+        deadline = time.monotonic() + 180
+        while not node_of(api.get("pods", name)):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"scheduling did not resume: {name} is still pending")
+            time.sleep(0.05)
+        api.delete("pods", name)
+
+    def settle(self) -> int:
+        """With no more faults, the scheduler puts all right by itself, and then every job runs to its end.
+
+        Gives the number of jobs that never did.
+        """
+        self.fault_rate, self.tenants.submitting, self.tenants.finishing = 0.0, False, False
+        self._wait(lambda: not self.audit.open)
+        self.tenants.finishing = True
+        self._wait(lambda: not self.tenants.jobs and not self.audit.open)
+        return len(self.tenants.jobs)
+
+    def _wait(self, is_done: Callable[[], bool]) -> None:
+        """Long enough for a finding to count as lasting, and then for as long as jobs are ending."""
+        looks = self._looks
+        eventually(lambda: self._looks > looks + 1)
+        left = -1
+        while not is_done() and left != (left := len(self.tenants.jobs)):
+            with suppress(AssertionError):
+                eventually(is_done, timeout=PATIENCE + 5)
+
+    def _start(self) -> Scheduler:
+        flags = (*self._flags, f"--config={self._settings}", f"--gang-timeout={GANG_TIMEOUT}s")
+        return Scheduler(self.plane, *flags, kubeconfig=self.proxy.kubeconfig)
+
+    def _replace(self, replica: Scheduler) -> None:
+        self.replicas[self.replicas.index(replica)] = self._start()
+
+    def _fault(self, seen: Seen) -> object:
+        if seen.method == "GET" or not self.fault_rate:
+            return None
+        is_hit = self._dice.random() < self.fault_rate
+        self.writes[is_hit] += 1
+        return self._dice.choice(FAULTS) if is_hit else None
+
+    def _tick_until(self, done: threading.Event) -> None:
+        nodes = self.plane.api.items("nodes")
+        while not done.wait(TICK):
+            self.proxy.seen.clear()
+            with suppress(OSError, http.client.HTTPException, Refused):  # the API server is restarting
+                kinds = ("pods", VOLCANO_GROUPS, RESERVATIONS)
+                snapshot, now = Snapshot(nodes, *map(self.plane.api.items, kinds)), time.monotonic()
+                self.audit.look(snapshot, now)
+                disputed = {each.node for each in self.audit.open if each.fault is not Fault.HOLDER}
+                self.tenants.tick(snapshot.pods, disputed, now)
+                self._looks += 1

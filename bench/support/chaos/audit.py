@@ -1,0 +1,161 @@
+"""What is wrong in a cluster, judged from its API objects alone. It uses none of the scheduler's code."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+GPU = "nvidia.com/gpu"
+CARD_MEMORY, CARD_COUNT = "volcano.sh/gpu-memory", "volcano.sh/gpu-number"
+GROUP = "scheduling.k8s.io/group-name"
+HOLDERS = "kai-resource-reservation"
+
+
+class Fault(StrEnum):
+    NODE = "overcommitted nodes"
+    CARD = "overcommitted cards"
+    GANG = "parts of gangs"
+    HOLDER = "leaked holder pods"
+    UNHELD = "shared cards with no holder"
+    STRANDED = "stranded jobs that fit"
+
+
+class Finding(NamedTuple):
+    fault: Fault
+    subject: str
+    node: str = ""
+
+
+class Snapshot(NamedTuple):
+    nodes: list[Json]
+    pods: list[Json]
+    groups: list[Json]
+    reservations: list[Json]
+
+
+@dataclass
+class Audit:
+    """A scheduler has `patience` seconds to put a finding right, after which it is `lasting`."""
+
+    patience: float
+    open: dict[Finding, float] = field(default_factory=dict)  # with when each was first seen
+    seen: set[Finding] = field(default_factory=set)
+    lasting: set[Finding] = field(default_factory=set)
+
+    def look(self, snapshot: Snapshot, now: float) -> None:
+        self.open = {finding: self.open.get(finding, now) for finding in findings(snapshot)}
+        self.seen.update(self.open)
+        self.lasting.update(finding for finding, since in self.open.items() if now - since > self.patience)
+
+
+def findings(snapshot: Snapshot) -> Iterator[Finding]:
+    live = [pod for pod in snapshot.pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]
+    rooms = {name_of(node): _Room(node) for node in snapshot.nodes}
+    for pod in filter(node_of, live):
+        rooms[node_of(pod)].add(pod)
+    for room in rooms.values():
+        yield from room.findings()
+    for reservation in snapshot.reservations:
+        size = _limit(reservation["spec"]["tasks"][0]["template"], GPU)
+        for placement in reservation.get("status", {}).get("placements") or ():
+            if not placement.get("handedOver"):
+                rooms[placement["node"]].reserved += size
+    yield from _about_jobs(live, snapshot.groups, list(rooms.values()))
+
+
+def name_of(manifest: Json) -> str:
+    return manifest["metadata"]["name"]
+
+
+def node_of(pod: Json) -> str:
+    return pod["spec"].get("nodeName", "")
+
+
+def job_of(pod: Json) -> str:
+    return _annotation(pod, GROUP) or name_of(pod)
+
+
+def is_leaving(pod: Json) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+class _Room:
+    def __init__(self, node: Json) -> None:
+        self.name = name_of(node)
+        capacity = node["status"]["capacity"]
+        self.gpus = int(capacity.get(GPU, 0))
+        self.indexed_cards = int(capacity.get(CARD_COUNT, 0))
+        self.card_memory = int(capacity.get(CARD_MEMORY, 0)) // max(self.indexed_cards, 1)
+        self.whole = self.reserved = 0
+        self.shares: dict[str, Fraction] = defaultdict(Fraction)  # by the card's label or index
+        self.devices: dict[str, Fraction] = defaultdict(Fraction)  # by what the kubelet handed over
+        self.holders: Counter[str] = Counter()
+
+    def add(self, pod: Json) -> None:
+        self.whole += _limit(pod, GPU)
+        label = pod["metadata"].get("labels", {}).get("runai-gpu-group", "")
+        if pod["metadata"]["namespace"] == HOLDERS:
+            self.holders[label] += 1
+        elif share := self._share(pod):
+            self.shares[label or _annotation(pod, "volcano.sh/gpu-index")] += share
+        if device := _annotation(pod, "sandbox.moorage.dev/devices"):
+            for each in device.split(",") if pod["metadata"]["namespace"] != HOLDERS else ():
+                self.devices[each] += self._share(pod) or 1
+
+    def findings(self) -> Iterator[Finding]:
+        if self.whole > self.gpus:
+            yield Finding(Fault.NODE, self.name, self.name)
+        for card, used in (self.shares | self.devices).items():
+            if used > 1:
+                yield Finding(Fault.CARD, card, self.name)
+        for card, count in self.holders.items():
+            if count > (card in self.shares):
+                yield Finding(Fault.HOLDER, card, self.name)
+        for card in self.shares.keys() - self.holders.keys() if self.gpus else ():
+            yield Finding(Fault.UNHELD, card, self.name)
+
+    def seats_for(self, pod: Json) -> int:
+        """How many such pods it could take now."""
+        idle = max(self.gpus - self.whole - self.reserved, 0)
+        if _limit(pod, CARD_MEMORY):
+            idle = max(self.indexed_cards - len(self.shares), 0)
+        if not (_limit(pod, CARD_MEMORY) or _annotation(pod, "gpu-fraction")):
+            return idle // _limit(pod, GPU) if _limit(pod, GPU) else 1
+        share = self._share(pod)
+        used = [*self.shares.values(), *[Fraction(0)] * idle]
+        return sum(max((1 - each) // share, 0) for each in used) if share else 0
+
+    def _share(self, pod: Json) -> Fraction:
+        """0 if it shares no card, or none of this node's kind."""
+        if self.gpus:
+            return Fraction(_annotation(pod, "gpu-fraction") or 0)
+        return Fraction(_limit(pod, CARD_MEMORY), self.card_memory)
+
+
+def _about_jobs(pods: list[Json], groups: list[Json], rooms: list[_Room]) -> Iterator[Finding]:
+    """A job's pods are all alike."""
+    minimums = {name_of(group): group["spec"]["minMember"] for group in groups}
+    jobs = defaultdict(list)
+    for pod in pods:
+        if pod["metadata"]["namespace"] != HOLDERS and not is_leaving(pod):
+            jobs[job_of(pod)].append(pod)
+    for job, members in jobs.items():
+        bound = sum(map(bool, map(node_of, members)))
+        lacking = minimums.get(job, 1) - bound
+        if bound and lacking > 0:
+            yield Finding(Fault.GANG, job)
+        if 0 < lacking <= min(len(members) - bound, sum(room.seats_for(members[0]) for room in rooms)):
+            yield Finding(Fault.STRANDED, job)
+
+
+def _annotation(pod: Json, key: str) -> str:
+    return pod["metadata"].get("annotations", {}).get(key, "")
+
+
+def _limit(pod: Json, resource: str) -> int:
+    text = pod["spec"]["containers"][0].get("resources", {}).get("limits", {}).get(resource, "0")
+    return int(text.replace("k", "000"))

@@ -1,0 +1,59 @@
+"""The leader is killed and paused, over and over, while writes fail and watches break."""
+
+import signal
+import time
+from collections import Counter
+from collections.abc import Iterator
+from statistics import median
+
+from bench.figures import Figure
+from bench.support.chaos.arena import Arena
+from bench.support.chaos.audit import Fault
+
+FAULT_RATE = 0.05
+EVICTIONS = ("Preempted", "GangReleased", "LateBind")
+
+
+def resumptions(arena: Arena, times: int) -> Iterator[Figure]:
+    """With the default Lease, under the load but with no write failing."""
+    arena.field(2, lease_seconds=None)
+    kills = [arena.stop_leader(signal.SIGKILL) for _ in range(times)]
+    yield Figure(f"resumed after SIGKILL, default Lease, worst of {times}", max(kills), "s", at_most=20)
+    terms = [arena.stop_leader(signal.SIGTERM) for _ in range(times)]
+    yield Figure(f"resumed after SIGTERM, worst of {times}", max(terms), "s", at_most=2)
+
+
+def storm(arena: Arena, rounds: int, restarts: int, replicas: int = 3, lease: int = 2) -> Iterator[Figure]:
+    arena.field(replicas, lease)
+    arena.fault_rate = FAULT_RATE
+    restart_after = {rounds * (index + 1) // (restarts + 1) for index in range(restarts)}
+    seconds = []
+    for number in range(1, rounds + 1):
+        arena.leader()
+        if number % 3 == 0:
+            arena.proxy.cut_watches()
+        time.sleep(arena.random.uniform(0.1, 0.9))  # so that the blow falls at any stage of the work
+        seconds.append(arena.stop_leader(signal.SIGKILL if number % 2 else signal.SIGSTOP))
+        if number in restart_after:
+            arena.plane.restart_api_server()
+            arena.await_a_bind()
+    yield Figure("SIGKILLs and pauses of the leader", rounds)
+    yield Figure("API server restarts", len(restart_after))
+    yield Figure(f"writes given a fault, of {arena.writes.total():,}", arena.writes[True])
+    yield Figure(f"resumed, with faults and a {lease} s Lease, median", median(seconds), "s")
+    yield Figure(f"resumed, with faults and a {lease} s Lease, worst", max(seconds), "s")
+
+
+def verdict(arena: Arena) -> Iterator[Figure]:
+    yield Figure("jobs that never ran", arena.settle(), at_most=0)
+    for kind, count in sorted(arena.tenants.completed.items()):
+        yield Figure(f"{kind} completed", count)
+    reasons = Counter(event["reason"] for event in arena.plane.api.items("events"))
+    for reason in EVICTIONS:
+        yield Figure(f"Events for pods evicted as {reason}", reasons[reason])
+    for fault in (Fault.NODE, Fault.CARD):
+        yield Figure(f"{fault}, however briefly", sum(each.fault is fault for each in arena.audit.seen))
+    for fault in Fault:
+        subjects = sorted(each.subject for each in arena.audit.lasting if each.fault is fault)
+        yield Figure(" ".join([f"lasting {fault}", *subjects]), len(subjects), at_most=0)
+    yield Figure("\n".join(["schedulers that crashed", *arena.crashes]), len(arena.crashes), at_most=0)

@@ -1,0 +1,140 @@
+"""A stream of gangs, sharers, urgent jobs and reservations, and the controllers that see them through."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from bench.support.chaos.audit import CARD_COUNT, CARD_MEMORY, Json, is_leaving, job_of, name_of, node_of
+from moorage.sandbox.api import Api, Refused
+from tests.support.cluster import node, pod
+from tests.support.live import VOLCANO, VOLCANO_GROUPS, gang, manifest
+from tests.support.sharing import sharer
+
+RESERVATIONS = "reservations.scheduling.volcano.sh"
+PREEMPTIBLE = {"volcano.sh/preemptable": "true"}
+MOST_WAITING = 10
+ARRIVALS_A_TICK = 2
+_RESOURCES = {"Pod": "pods", "PodGroup": VOLCANO_GROUPS, "Reservation": RESERVATIONS}
+
+
+def cluster() -> list[Json]:
+    """Small enough to be full most of the time."""
+    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 100}
+    indexed = node("indexed", 0, resources={CARD_COUNT: "2", CARD_MEMORY: "32768"})
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
+    classes = [urgent | {"metadata": {"name": "urgent"}}, runtime | {"metadata": {"name": "nvidia"}}]
+    return [*classes, indexed, *(node(f"n{index}") for index in range(6))]
+
+
+@dataclass
+class _Job:
+    kind: str
+    manifests: list[Json]
+    run_time: float
+    created: int = 0  # of the manifests; each step can be repeated after the API server was away
+    whole_since: float | None = None
+    ending: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(each["kind"] == "Pod" for each in self.manifests)
+
+
+class Tenants:
+    """A job runs for a few seconds once all its pods are bound, and ends at once if it loses a pod.
+
+    So a gang that is partly bound never goes away by itself.
+    """
+
+    def __init__(self, api: Api, seed: int) -> None:
+        self.submitting = True
+        self.finishing = True
+        self.jobs: dict[str, _Job] = {}
+        self.completed: Counter[str] = Counter()
+        self.interrupted = 0
+        self._api = api
+        self._random = random.Random(seed)
+        self._submitted = 0
+
+    def tick(self, pods: list[Json], disputed_nodes: Collection[str], now: float) -> None:
+        """Jobs on a disputed node run on, so that only the scheduler can settle the dispute."""
+        members = defaultdict(list)
+        for each in pods:
+            members[job_of(each)].append(each)
+        for name, job in list(self.jobs.items()):
+            if job.created == len(job.manifests) and not job.ending:
+                self._follow(job, members[name], disputed_nodes, now)
+            if job.ending:
+                self._delete(job)
+                del self.jobs[name]
+        waiting = sum(job.whole_since is None for job in self.jobs.values())
+        for _ in range(min(MOST_WAITING - waiting, ARRIVALS_A_TICK) if self.submitting else 0):
+            self._submit()
+        for job in self.jobs.values():
+            self._create(job)
+
+    def _follow(self, job: _Job, pods: list[Json], disputed_nodes: Collection[str], now: float) -> None:
+        if len(pods) < job.size or any(
+            is_leaving(each) or each["status"]["phase"] == "Failed" for each in pods
+        ):
+            job.ending = True
+            self.interrupted += 1
+        elif all(each["status"]["phase"] == "Running" for each in pods):
+            job.whole_since = job.whole_since or now
+            disputed = any(node_of(each) in disputed_nodes for each in pods)
+            if self.finishing and not disputed and now > job.whole_since + job.run_time:
+                job.ending = True
+                self.completed[job.kind] += 1
+
+    def _submit(self) -> None:
+        kinds: dict[str, tuple[int, Callable[[str], list[Json]]]] = {
+            "gangs": (4, self._gang),
+            "sharers": (4, self._sharer),
+            "urgent jobs": (1, self._urgent),
+            "reservations": (1, self._reservation),
+        }
+        (kind,) = self._random.choices(list(kinds), [weight for weight, _ in kinds.values()])
+        self._submitted += 1
+        name = f"{kind.split()[0]}-{self._submitted}"
+        self.jobs[name] = _Job(kind, kinds[kind][1](name), self._random.uniform(1, 6))
+
+    def _gang(self, name: str) -> list[Json]:
+        return gang(name, self._random.randint(2, 5), self._random.choice((1, 2, 4)), annotations=PREEMPTIBLE)
+
+    def _sharer(self, name: str) -> list[Json]:
+        if self._random.random() < 0.3:
+            return [pod(name, resources={CARD_MEMORY: self._random.choice(("4096", "8192", "12288"))})]
+        return [sharer(name, self._random.choice(("0.25", "0.4", "0.5", "0.75")), PREEMPTIBLE)]
+
+    def _urgent(self, name: str) -> list[Json]:
+        return gang(name, self._random.randint(1, 2), 8, {"priorityClassName": "urgent"})
+
+    def _reservation(self, name: str) -> list[Json]:
+        task = {"name": "worker", "replicas": 2, "template": {"spec": pod("", 2)["spec"]}}
+        owners = [{"labelSelector": {"matchLabels": {"owns": name}}}]
+        group, *members = gang(name, 2, 2)
+        group["metadata"] |= {
+            "labels": {"owns": name},
+            "annotations": {"scheduling.volcano.sh/target-reservation": name},
+        }
+        return [manifest(VOLCANO, "Reservation", name, tasks=[task], owners=owners), group, *members]
+
+    def _create(self, job: _Job) -> None:
+        for each in job.manifests[job.created :]:
+            try:
+                self._api.create(each)
+            except Refused as refusal:
+                if refusal.status != 409:
+                    raise
+            job.created += 1
+            if each["kind"] == "Reservation":  # its owner comes later
+                return
+
+    def _delete(self, job: _Job) -> None:
+        for each in reversed(job.manifests):
+            try:
+                self._api.delete(_RESOURCES[each["kind"]], name_of(each))
+            except Refused as refusal:
+                if refusal.status != 404:
+                    raise

@@ -1,0 +1,42 @@
+"""The short form of `make chaos`, and proof that its audit sees what it is meant to."""
+
+import pytest
+
+from bench.support.chaos.arena import Arena
+from bench.support.chaos.audit import HOLDERS, Fault, Snapshot, findings
+from bench.support.chaos.storm import storm, verdict
+from tests.support.cluster import node, pod
+from tests.support.live import gang, member
+from tests.support.sharing import sharer
+
+
+def test_the_audit_finds_nothing_after_a_short_storm(plane):
+    with Arena.on(plane, seed=2) as arena:
+        figures = [*storm(arena, rounds=2, restarts=1, replicas=2, lease=4), *verdict(arena)]
+    assert [str(figure) for figure in figures if figure.missed] == []
+    assert arena.tenants.completed.total() > 0 and arena.writes[True] > 0
+
+
+def on_card(name, fraction):
+    return sharer(name, fraction, labels={"runai-gpu-group": "c"}, nodeName="n")
+
+
+HOLDER = pod("holder", 1, labels={"runai-gpu-group": "c"}, namespace=HOLDERS, nodeName="n")
+
+
+@pytest.mark.parametrize(
+    "pods, expected",
+    [
+        ([pod("a", 1, nodeName="n"), HOLDER, on_card("b", "0.5"), sharer("waits", "0.6")], []),
+        ([pod("a", 2, nodeName="n"), pod("b", 1, nodeName="n")], [Fault.NODE]),
+        ([HOLDER, on_card("a", "0.5"), on_card("b", "0.51")], [Fault.CARD]),
+        ([HOLDER], [Fault.HOLDER]),
+        ([on_card("a", "0.5")], [Fault.UNHELD]),
+        ([member("g", "g-0", 2, nodeName="n"), member("g", "g-1", 2)], [Fault.GANG]),
+        ([member("g", "g-0"), member("g", "g-1")], [Fault.STRANDED]),
+        ([pod("a", 1, nodeName="n"), HOLDER, on_card("b", "0.5"), sharer("fits")], [Fault.STRANDED]),
+    ],
+)
+def test_the_audit_sees_each_fault(pods, expected):
+    snapshot = Snapshot([node("n", 2)], [each | {"status": {}} for each in pods], gang("g", 2)[:1], [])
+    assert [finding.fault for finding in findings(snapshot)] == expected
