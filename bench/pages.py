@@ -60,6 +60,7 @@ def _opening(browser, path: Path) -> float:
     times = []
     for _ in range(3):
         page = browser.new_page(viewport={"width": 1920, "height": 1080})
+        page.wait_for_timeout(1000)  # the new window has start-up work of its own
         began = time.perf_counter()
         page.goto(path.as_uri())
         page.wait_for_selector(DRAWN, state="attached")

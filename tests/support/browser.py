@@ -1,4 +1,4 @@
-"""Real Chromium: the one named by MOORAGE_CHROMIUM, or else the one on PATH."""
+"""Real Chromium: the one named by MOORAGE_CHROMIUM, or else the one on PATH, or else Playwright's own."""
 
 import os
 import shutil
@@ -14,8 +14,6 @@ DRAWN = "body[data-drawn]"
 @contextmanager
 def chromium():
     program = os.environ.get("MOORAGE_CHROMIUM") or next(filter(None, map(shutil.which, NAMES)), None)
-    if program is None:
-        raise RuntimeError("Chromium is not on PATH: install it, or name it in MOORAGE_CHROMIUM")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
         try:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import Any
 
 from moorage.model.nodes import Node
 from moorage.model.plan import Picture
@@ -11,12 +10,10 @@ from moorage.model.statuses import QueueStatus
 from moorage.resources import NANO, Resources
 from moorage.resources.names import CPU, MEMORY
 from moorage.views.amounts import amount_text, in_reading_order, resource_label
-from moorage.views.html.lists import calendar_rows, move_rows, waiting_rows
+from moorage.views.html.lists import Row, calendar_rows, move_rows, waiting_rows
 from moorage.views.html.racks import by_rack, product
 from moorage.views.html.scene import Host, Scene, Stay, planned_scene, present_scene
 from moorage.views.queues import in_tree_order, queue_state
-
-Row = dict[str, Any]
 
 
 def cluster_document(picture: Picture, *, live: bool) -> Row:

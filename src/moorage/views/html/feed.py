@@ -1,5 +1,6 @@
 """The latest reading of a cluster, kept fresh only while somebody looks."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable
@@ -35,6 +36,7 @@ class Feed:
             began = time.monotonic()
             news = self._reading()
             self.state = self.state | news | {"serial": str(time.time_ns())}
+            gc.collect()  # each reading leaves a whole engine behind, and it has cycles
             rest = 0 if news["error"] else _REST_FACTOR * (time.monotonic() - began)
             self._wanted.clear()
             time.sleep(max(self._interval, rest))

@@ -54,7 +54,7 @@ function paintSlice(pen, pod, x, y, width, height) {
   pen.fillStyle = colour;
   pen.fillRect(x, y, width, height);
   if (pod.stay === "reserved") paintHatch(pen, x, y, width, height);
-  pen.fillStyle = inkOn(colour);
+  if (width >= 16 || pod.stay === "new") pen.fillStyle = inkOn(colour);
   const tall = height >= 20;
   if (pod.stay === "new") paintPlus(pen, x + width / 2, y + (tall ? 7 : height / 2), Math.min(width, height));
   if (width >= 16 && pod.stay !== "reserved" && (tall || (height >= 10 && pod.stay !== "new"))) {
@@ -140,7 +140,8 @@ function penFor(canvas, width, height) {
   const density = window.devicePixelRatio;
   canvas.width = Math.round(width * density);
   canvas.height = Math.round(height * density);
-  const pen = canvas.getContext("2d");
+  // Asking for this keeps hundreds of racks from each becoming a layer of its own.
+  const pen = canvas.getContext("2d", { willReadFrequently: true });
   pen.scale(density, density);
   pen.textAlign = "center";
   pen.textBaseline = "middle";

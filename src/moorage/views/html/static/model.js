@@ -28,8 +28,15 @@ const takenTags = new Set();
 function freshTag(name) {
   const words = name.match(/[\p{L}\p{N}]+/gu)?.map((word) => [...word]) ?? [["q"]];
   const first = words[0][0].toUpperCase();
-  const seconds = [...words.slice(1).reverse().map((word) => word[0]), ...words.flat().slice(1), ..."123456789"];
-  const tag = seconds.map((second) => first + second).find((each) => !takenTags.has(each)) ?? first;
+  const digits = name.match(/\d{1,2}$/)?.[0];
+  const alphabet = [..."abcdefghijklmnopqrstuvwxyz"];
+  const seconds = [...words.slice(1).reverse().map((word) => word[0]), ...words.flat().slice(1), ...alphabet];
+  const tags = [
+    ...(digits ? [digits.padStart(2, first)] : []),
+    ...seconds.filter((second) => /\D/.test(second)).map((second) => first + second),
+    ...alphabet.flatMap((one) => alphabet.map((other) => one + other)),
+  ];
+  const tag = tags.find((each) => !takenTags.has(each)) ?? first;
   takenTags.add(tag);
   return tag;
 }

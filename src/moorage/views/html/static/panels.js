@@ -102,7 +102,10 @@ function drawQueues() {
 
 function queueLine(queue, amounts, scale) {
   const percent = (column) => `${Math.min((100 * (amounts[column]?.[0] ?? 0)) / scale, 100)}%`;
-  const text = (column) => amounts[column]?.[1] ?? "0";
+  const text = (column) => {
+    const written = amounts[column]?.[1] ?? "0";
+    return isNaN(written) ? written : number(written < 100 ? written : Math.round(written));
+  };
   const title = Object.entries(amounts).map(([column, [, amount]]) => `${column} ${amount}`).join(", ");
   const choice = { "aria-pressed": view.queue === queue.name, style: `padding-left: ${14 * Math.min(queue.depth, 6)}px` };
   return element("li.queue", { title },
