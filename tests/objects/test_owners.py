@@ -142,10 +142,15 @@ def test_a_bad_annotation_is_reported_once_in_the_owners_name():
     assert [problem.object for problem in model.catalog.problems()] == ["Job/w"]
 
 
-def test_live_a_pod_waits_for_its_owner():
+def test_in_files_no_pod_waits_for_an_owner_that_makes_no_gang():
+    pod = bare_pod(metadata=owned_by(manifest("apps/v1", "ReplicaSet")))
+    assert Model(pod).task().obstacle is None
+
+
+def test_a_pod_waits_for_its_owner():
     job = owner("Job", {BATCH_MINIMUM: "2"})
     pod = bare_pod(metadata=owned_by(job))
-    assert (Model(pod).task().obstacle, Model(pod).task().group) == (None, None)
+    assert Model(pod).task().obstacle.reason == "GroupMissing"
     model = Model(job | {"metadata": {"name": "w", "uid": "an-earlier-one"}}, pod, live=True)
     assert model.task().obstacle.reason == "GroupMissing"
     model.put(job)

@@ -58,6 +58,10 @@ class Engine:
             self._teller.note_change()
         return decisions
 
+    def reconsider(self) -> None:
+        """Has the next step try every waiting job again, which time alone would otherwise bring about."""
+        self._parts.news.everything = True
+
     @property
     def busy(self) -> bool:
         """Whether another step, with no events, has something to try."""

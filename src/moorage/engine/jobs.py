@@ -84,6 +84,12 @@ class Member:
         """Infinity where it states no run time."""
         return math.inf if self.run_time is None else self.start_time(now) + self.run_time
 
+    def promised_end(self, now: float) -> float:
+        """The end that let it into held room; for a pod that can have no record, the one that it states."""
+        if self.task.promised_end is not None:
+            return self.task.promised_end
+        return self.end_time(now) if self.task.from_manifest else math.inf
+
 
 class Job:
     """A gang, or a lone pod."""

@@ -18,6 +18,8 @@ Verdicts = dict[Shape | None, Verdict]  # under None, the one for every pod of a
 # Priority negated, stage, creation time and name set the order; the rest keeps entries distinct.
 Entry = tuple[int, int, float, str, bool, int, Job, "Line"]
 
+_POD_CREATION_LAG = 30.0  # pods made within this many seconds of their group count as being as old
+
 
 class Stage(IntEnum):
     """Which of a priority's jobs go first."""
@@ -33,6 +35,7 @@ class Line:
         "_heap",
         "account",
         "awake",
+        "head",
         "key",
         "least",
         "might_evict",
@@ -48,6 +51,7 @@ class Line:
         self.key = key
         self.account = account
         self.awake = True
+        self.head: Entry  # of its first job; a line is dropped when it has none
         self._entries: dict[Job, Entry] = {}
         self._heap: list[Entry] = []
 
@@ -81,13 +85,10 @@ class Line:
                 heappush(frontier, (self._heap[child], child))
         return found
 
-    @property
-    def head(self) -> Entry:
-        return self._heap[0]
-
     def add(self, entry: Entry) -> None:
         self._entries[entry[6]] = entry
         heappush(self._heap, entry)
+        self.head = self._heap[0]
 
     def entry_of(self, job: Job) -> Entry:
         return self._entries[job]
@@ -100,6 +101,14 @@ class Line:
             heapify(heap)
         while heap and entries.get(heap[0][6]) is not heap[0]:
             heappop(heap)
+        if heap:
+            self.head = heap[0]
+
+
+def turn_of(job: Job) -> tuple[int, int, float, str]:
+    """Its place among its queue's jobs. One that is in no line counts as waiting for its minimum."""
+    stage = job.line.entry_of(job)[1] if job.line else Stage.MINIMUM
+    return -job.priority, stage, job.created, job.key
 
 
 def likeness(job: Job, stage: Stage, *, personal: bool) -> Hashable:
@@ -114,6 +123,8 @@ def likeness(job: Job, stage: Stage, *, personal: bool) -> Hashable:
         )
         minimums = group.min_member, frozenset(group.role_minimums.items())
         if job.reservation is None and not group.preemption_delay:
+            # Only a line's head is offered a hold, so it must also be the one that has waited longest.
+            since = job.waiting_since()
             return (
                 job.account,
                 job.priority,
@@ -122,6 +133,7 @@ def likeness(job: Job, stage: Stage, *, personal: bool) -> Hashable:
                 minimums,
                 group.network,
                 group.tenure,
+                since if abs(since - job.created) > _POD_CREATION_LAG else None,
             )
     return job
 

@@ -29,7 +29,7 @@ class Parts:
         self.timeshare = TimeShare(placer, gangs, solver)
         self.nominations = Nominations(placer, gangs, solver, roster)
         self.calendar = Calendar(placer, gangs, solver, roster, self.news)
-        self.admission = Admission(cluster.queues, gangs)
+        self.admission = Admission(cluster.queues, gangs, self.calendar.reservations.held_for)
         self.backlog = Backlog(cluster.queues)
         self.waker = Waker(cluster.columns, self.backlog, self.calendar)
         self.faults: dict[Job, Exception] = {}  # of jobs set aside because trying them hit a bug

@@ -171,14 +171,16 @@ class Scheduler:
         calendar, solver = self._parts.calendar, self._parts.solver
         self._spent += _FAILURE_COST
         might_evict, retry_at = False, math.inf
+        was_held = job in calendar.holds.by_job
         for with_guests in (False, True):
             if with_guests:
                 self._hold(job, failures)
             guests = calendar.guests_of(job) if with_guests or job.reservation else None
-            if with_guests and (guests is None or job.reservation):
+            searched = job.reservation and was_held == (job in calendar.holds.by_job)
+            if with_guests and (guests is None or searched):
                 break
             for members, within in self._sets_to_search(job, failures):
-                if plan := solver.plan(job, list(members), guests=guests, within=within):
+                if plan := calendar.make_room(job, list(members), guests, within):
                     self._spent += _SEARCH_COST
                     return self._commits.carry_out(job, plan)
                 might_evict |= solver.had_candidates
@@ -204,7 +206,11 @@ class Scheduler:
     def _hold(self, job: Job, failures: Sequence[Failure]) -> None:
         parts, waiting = self._parts, self._parts.calendar.waiting
         roomless = [failure for failure in failures if failure.breach is None]
-        booking = job.reservation is not None and job.reservation.start is not None
-        if roomless and not booking and waiting.is_next(job) and not parts.gangs.satisfied(job):
+        entry = parts.calendar.reservations.entry_of(job)
+        if entry is not None and entry.is_booking:
+            if roomless and job not in parts.calendar.holds.by_job:
+                self._spent += _SEARCH_COST
+                self._commits.disturbed_holds |= parts.calendar.booking.book(entry)
+        elif roomless and waiting.is_next(job) and not parts.gangs.satisfied(job):
             self._spent += _SEARCH_COST
             waiting.grant(job, roomless[-1].members)

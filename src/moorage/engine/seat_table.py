@@ -1,6 +1,5 @@
 """The occupied seats as arrays, for searches that would be too slow as loops over pods."""
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -149,7 +148,7 @@ class SeatTable:
             job.created,
             member.start_time(now),
             member.end_time(now),
-            math.inf if task.promised_end is None else task.promised_end,
+            member.promised_end(now),
             task.tenure.critical,
             *cooldown_of(member, now),
             self._count_gang(job, 1) if job.is_gang else 0,

@@ -65,6 +65,7 @@ class Task(Value, frozen=True):
     cards: tuple[str, ...] = ()
     zones: ZoneAmounts | None = None
     promised_end: float | None = None  # the end that let it into held room
+    from_manifest: bool = False  # no API server has seen it, so nothing can have been recorded
     holds_card: str | None = None  # it is that card's holder pod
 
     @property

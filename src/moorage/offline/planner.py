@@ -66,6 +66,7 @@ class Planner:
         placements: dict[str, Placement] = {}
         evictions: dict[str, Evict] = {}
         events: list[Event] = []
+        reconsidered = 0, 0
         while True:
             for decision in self.engine.step(events, self.now):
                 if isinstance(decision, Start):
@@ -76,7 +77,10 @@ class Planner:
             if not self.engine.busy:
                 events = [Gone(Task, key) for key in self.engine.leaving()]
                 if not events:
-                    break
+                    if reconsidered == (len(placements), len(evictions)):
+                        break
+                    reconsidered = len(placements), len(evictions)
+                    self.engine.reconsider()  # who is above its share has changed, and no time passes here
         return Plan(
             tuple(placements[key] for key in sorted(placements)),
             tuple(evictions[key] for key in sorted(evictions)),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.manifests import GPU, gang, minutes, node, nodes, obj, plan, pod, queue
+from tests.support.manifests import GPU, gang, group, minutes, node, nodes, obj, plan, pod, queue
 
 FULL, HELD = "InsufficientResources", "Reserved"
 HALF_BUSY = [node("a", gpu=8), pod("busy", gpu=4, on="a", ran=60, runtime="2h")]
@@ -107,7 +107,6 @@ def test_younger_holds_idle_at_most_max_held(max_held, placed):
         ({"age": 20, "ran": 20, "preemptible": True}, True),
         ({"age": 20, "ran": 20, "annotations": {"moorage.dev/promised-end": minutes(-1)}}, True),
         ({"age": 20, "ran": 20, "annotations": {"moorage.dev/promised-end": minutes(1)}}, False),
-        ({"age": 20, "ran": 20, "runtime": "1m"}, False),
         ({"age": 28, "ran": 28, "preemptible": True}, False),
         ({"age": 40, "ran": 20, "preemptible": True}, False),
         ({"age": 20, "ran": 20, "preemptible": True, "priority": 5}, False),
@@ -166,3 +165,44 @@ def test_never_fitting_is_told_from_not_knowing():
         "big": False,
         "huge": True,
     }
+
+
+def test_extra_pods_of_an_older_gang_are_behind_a_hold():
+    older = [group("g", 1, age=90), pod("g-0", gpu=4, on="a", group="g"), pod("g-1", gpu=1, group="g")]
+    assert plan(node("a", gpu=8), older, BIG).waiting == {"big": FULL, "g-1": HELD}
+
+
+def test_a_younger_gang_that_runs_below_its_minimum_is_not_behind_a_hold():
+    broken = [group("g", 2, age=20), pod("g-0", cpu=1, on="a", group="g"), pod("g-1", gpu=1, group="g")]
+    assert plan(HALF_BUSY, BIG, broken).placed == {"g-1": "a"}
+
+
+def test_a_gang_gets_its_hold_though_a_like_one_before_it_has_not_waited():
+    fresh = [group("g", 1, age=60), pod("g-0", gpu=8, group="g")]
+    assert plan(HALF_BUSY, fresh, gang("h", 1, gpu=8, age=50), pod("p", gpu=1)).waiting["p"] == HELD
+
+
+@pytest.mark.parametrize("size, held", [(4, True), (5, False)])
+def test_a_holder_must_fit_beside_guarantees_and_endless_pods_together(size, held):
+    result = plan(
+        nodes("n", 2, gpu=8),
+        queue("owed", guarantee={"resource": {GPU: 4}}),
+        with_metadata(pod("daemon", gpu=4, on="n-0"), **DAEMON),
+        pod("busy", gpu=5, on="n-1", ran=60, runtime="2h"),
+        gang("g", size, gpu=2, age=30),
+    )
+    assert bool(result.planner.engine.held_from()) == held
+
+
+@pytest.mark.parametrize("metadata, evicted", [({}, {"late": HELD}), ({"resourceVersion": "7"}, {})])
+def test_a_stated_end_stands_in_only_where_none_can_have_been_recorded(metadata, evicted):
+    late = with_metadata(pod("late", gpu=1, on="a", age=20, ran=20, runtime="10m"), **metadata)
+    assert plan(node("a", gpu=8), BIG, late).evicted == evicted
+
+
+def test_a_holder_that_gains_nothing_by_evicting_is_not_said_to_start_now():
+    owed = queue("owed", guarantee={"resource": {GPU: 2}})
+    guest = pod("guest", gpu=4, on="a", queue="owed", preemptible=True, age=20, ran=20)
+    result = plan(node("a", gpu=8), owed, guest, pod("own", gpu=4, on="a"), pod("p", gpu=4, age=30))
+    assert result.waiting == {"p": FULL}
+    assert start_of(result, "p") is None

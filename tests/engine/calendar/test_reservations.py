@@ -9,6 +9,7 @@ from tests.support.manifests import (
     VOLCANO,
     gang,
     group,
+    kai_queue,
     minutes,
     node,
     nodes,
@@ -158,3 +159,42 @@ def test_the_example():
     result = plan_files(Path("examples/calendar/reservation.yaml"), now="2026-01-01T12:00:00Z")
     assert (sorted(result.placed), list(result.waiting)) == (["keynote-0", "keynote-1"], ["sweep"])
     assert state(result, "demo") == ("Succeeded", [])
+
+
+def test_an_owner_with_no_pods_is_admitted_against_its_reserved_room():
+    claimant = owner(1)[0]
+    claimant["spec"]["minResources"] = {GPU: 4}
+    result = plan(node("a", gpu=8), queue("default", capability={GPU: 4}), reservation("r", 1), claimant)
+    assert result.by_name("groups")["g"]["phase"] == "Inqueue"
+
+
+def test_an_owner_evicts_only_for_what_is_not_reserved():
+    spot = pod("spot", gpu=4, on="a", preemptible=True, priority=-1)
+    result = plan(node("a", gpu=8), reservation("r", 1, status=stored(t0="a")), spot, owner(2, gpu=4))
+    assert (result.placed, result.evicted) == ({"g-0": "a", "g-1": "a"}, {"spot": "Preempted"})
+    assert state(result) == ("Succeeded", [])
+
+
+def test_one_that_is_available_keeps_its_room_though_it_stored_no_nodes():
+    held = reservation("r", 2, status={"state": {"phase": "Available"}})
+    assert plan(node("a", gpu=8), held, pod("p", gpu=1, priority=9)).waiting == {"p": "Reserved"}
+
+
+def test_a_late_booking_holds_the_room_that_it_waits_for():
+    busy = pod("busy", gpu=4, on="a", runtime="2h")
+    result = plan(node("a", gpu=8), busy, reservation("r", 2, start=-10), pod("p", gpu=1))
+    assert result.waiting == {"p": "Reserved"}
+
+
+@pytest.mark.parametrize(
+    "bound, spec",
+    [
+        (queue("other", guarantee={"resource": {GPU: 4}}), {}),
+        (kai_queue("small", gpus=2), {"queue": "small"}),
+        ([], {"ttl": "90m"}),
+    ],
+    ids=["another queue's guarantee", "its quota", "it expires first"],
+)
+def test_a_booking_that_could_never_start_holds_nothing(bound, spec):
+    result = plan(node("a", gpu=8), bound, reservation("r", 2, start=120, **spec), pod("p", gpu=1))
+    assert (state(result), result.placed) == (("Pending", []), {"p": "a"})

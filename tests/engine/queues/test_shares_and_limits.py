@@ -280,3 +280,25 @@ def test_an_empty_group_is_admitted_within_its_namespaces_quota(hard, phase):
     quota = obj("v1", "ResourceQuota", "quota", spec=limits, status=limits)
     result = plan(CLASSES, A8, quota, team("g", 1, minResources={GPU: 4, f"requests.{GPU}": 4}))
     assert result.by_name("groups")["g"]["phase"] == phase
+
+
+def test_a_guarantee_is_withheld_from_its_siblings_too():
+    tree = [queue("eng"), queue("owed", parent="eng", guarantee=floor(3)), queue("x", parent="eng")]
+    result = plan(A8, tree, want("x"))
+    assert len(result.placed) == 5
+    assert result.by_name("queues")["x"]["fairShare"][GPU] == "5"
+
+
+def test_a_stated_quota_of_zero_bounds_work_that_is_not_preemptible():
+    result = plan(A8, queue("x", deserved=gpus(0)), want("x", 1), settings={"borrowing": "preemptible"})
+    assert result.waiting == {"x-0": "QueueLimit"}
+
+
+def test_a_plan_goes_on_when_a_placement_takes_a_queue_above_its_share():
+    result = plan(
+        [A8, node("b", gpu=4), node("c", gpu=4), queue("x")],
+        pod("lent", gpu=8, on="a", queue="x", preemptible=True),
+        pod("small", gpu=1, queue="x"),
+        pod("large", gpu=8),
+    )
+    assert result.evicted == {"lent": "Reclaimed"}

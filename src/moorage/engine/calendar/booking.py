@@ -14,7 +14,7 @@ from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Member, Seat
 from moorage.engine.placer import Placer
 from moorage.engine.queues.accounts import total
-from moorage.engine.queues.limits import breach
+from moorage.engine.queues.limits import breach, exceeds_outright
 
 
 class Booking:
@@ -49,7 +49,10 @@ class Booking:
         return self._stored(entry, list(entry.job.pending.values()))
 
     def book(self, entry: Entry) -> bool:
-        """Holds room from its start time: for all its placeholders or, failing that, for its minimum."""
+        """Holds room from its start time: for all its placeholders or, failing that, for its minimum.
+
+        One that is late holds the room that will be free soonest.
+        """
         job, reservation = entry.job, entry.reservation
         start, end = reservation.start or 0.0, reservation.expires or math.inf
         rivals = [
@@ -68,6 +71,8 @@ class Booking:
         for members in (everyone, self._gangs.select(job, {}) or []):
             if not members or self._past_limits(entry, members, rivals):
                 continue
+            if not holder.fits_beside_guarantees(members, leaves_at):
+                continue
             wished = (self._stored(entry, members), self._preferred(entry, members))
             for within in (*(rows for rows in wished if rows is not None), None):
                 if forecast := self._forecaster.soonest(job, members, leaves_at, promises, within=within):
@@ -83,10 +88,7 @@ class Booking:
             beside = [hold for hold in rivals if hold.job.account and level in hold.job.account.path]
             charges = [member.demand for member in members]
             charges += (seat.charge for hold in beside for seat in hold.forecast.seats)
-            limit = level.queue.limit.nanos
-            if any(
-                amount > limit.get(name, amount) for name, amount in level.counted(total(charges)).items()
-            ):
+            if exceeds_outright(self._cluster.queues, level, total(charges)):
                 return True
         return False
 

@@ -11,12 +11,13 @@ from moorage.engine.calendar.lending import Holder
 from moorage.engine.calendar.reservations import Reservations
 from moorage.engine.calendar.waiting import WaitingHolds
 from moorage.engine.columns import Mask
-from moorage.engine.eviction.solver import Solver
+from moorage.engine.eviction.solver import Plan, Solver
 from moorage.engine.gangs.gangs import Gangs
-from moorage.engine.jobs import Job, Seat
+from moorage.engine.jobs import Job, Member, Seat
 from moorage.engine.news import News
 from moorage.engine.placer import Placer
 from moorage.engine.roster import Roster
+from moorage.model.reservations import ReservationPhase
 
 
 class Calendar:
@@ -38,7 +39,7 @@ class Calendar:
         return min(self.reservations.alarm, self.waiting.alarm)
 
     def restore(self) -> list[Job]:
-        """Takes up reservations newly read. Returns those that had nodes, to have them again at once."""
+        """Takes up reservations newly read. Returns those that had room, to have it again at once."""
         stored = []
         for entry in self.reservations.entries.values():
             if not entry.restored:
@@ -47,7 +48,8 @@ class Calendar:
                     job for job in self._roster.gangs.values() if self.reservations.target_of(job) is entry
                 ]
                 self.claims.catch_up(entry, sorted(owners, key=lambda job: job.order))
-                if entry.nodes and not entry.ended:
+                had_room = entry.nodes or entry.reservation.phase is not ReservationPhase.PENDING
+                if had_room and not entry.ended:
                     stored.append(entry.job)
         return stored
 
@@ -69,11 +71,26 @@ class Calendar:
         if entry := self.reservations.entry_of(job):
             return self.booking.seat_as_wished(entry)
         entry = self.reservations.target_of(job)
-        claim = entry and self.claims.claim(job, entry)
+        claim = entry and self.claims.claim(job)
         if not (entry and claim):
             return ()
         self.reservations.hand_over(entry, claim.placeholders, job)
         return claim.seats
+
+    def make_room(
+        self, job: Job, members: list[Member], guests: Mask | None, within: Mask | None
+    ) -> Plan | None:
+        """Whom to evict or await. An owner counts on its reserved room, and with a plan is handed it."""
+        entry = self.reservations.target_of(job)
+        if entry is None or not (placeholders := self.claims.claimable(job, members)):
+            return self._solver.plan(job, members, guests=guests, within=within)
+        with self._cluster.trial():
+            for seat in placeholders:
+                self._cluster.vacate(seat)
+            plan = self._solver.plan(job, members, guests=guests, within=within)
+        if plan is not None:
+            self.reservations.hand_over(entry, [seat.member for seat in placeholders], job)
+        return plan
 
     def guests_of(self, job: Job) -> Mask | None:
         """The pods that the job may evict because of room held for it."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from moorage.engine.attempts import seats_of
 from moorage.engine.calendar.reservations import Entry, Reservations
 from moorage.engine.gangs.gangs import Gangs
-from moorage.engine.jobs import Job, Member, Seat, Tenancy
+from moorage.engine.jobs import Job, Member, Seat
 from moorage.engine.placer import Placer
 from moorage.engine.queues.accounts import total
 from moorage.engine.queues.limits import breach
@@ -27,24 +27,26 @@ class Claims:
         self._gangs = gangs
         self._reservations = reservations
 
-    def claim(self, job: Job, entry: Entry) -> Claim | None:
+    def claim(self, job: Job) -> Claim | None:
         """Seats the job's next step, as much of it in the reserved room as fits that, or nothing."""
-        held = [seat for seat in entry.job.seated.values() if seat.tenancy is Tenancy.RESERVED]
+        held = self._reservations.held_for(job)
         members = self._gangs.select(job, {}) if held else None
         if not members:
             return None
         cluster = self._cluster
-        rooms: dict[int, list[Seat]] = {}
-        for seat in sorted(held, key=lambda seat: (seat.member.shape.size, seat.member.task.key)):
-            rooms.setdefault(seat.row, []).append(seat)
         with cluster.trial() as trial:
-            released = [seat for member in members for seat in self._take(member, rooms)]
+            released = self._take_all(members, held)
             if not released or not self._seat_the_rest(job, members, released):
                 return None
             if breach(cluster.queues, job, members):
                 return None
             trial.keep()
         return Claim(seats_of(members), [seat.member for seat in released])
+
+    def claimable(self, job: Job, members: Sequence[Member]) -> list[Seat]:
+        """The placeholders that these pods would take, if the rest of them had room."""
+        with self._cluster.trial():
+            return self._take_all(members, self._reservations.held_for(job))
 
     def fulfil(self, job: Job, entry: Entry, seats: Sequence[Seat]) -> None:
         """An owner's pods that have room of their own need none of what the reservation is still to get."""
@@ -72,6 +74,12 @@ class Claims:
             if not entry.ended:
                 self.fulfil(job, entry, seats[known:])
             known = max(0, known - len(seats))
+
+    def _take_all(self, members: Sequence[Member], held: list[Seat]) -> list[Seat]:
+        rooms: dict[int, list[Seat]] = {}
+        for seat in sorted(held, key=lambda seat: (seat.member.shape.size, seat.member.task.key)):
+            rooms.setdefault(seat.row, []).append(seat)
+        return [seat for member in members for seat in self._take(member, rooms)]
 
     def _take(self, member: Member, rooms: dict[int, list[Seat]]) -> list[Seat]:
         """Seats the pod in the smallest placeholder that covers it, else in several on one node."""

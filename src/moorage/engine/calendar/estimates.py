@@ -45,7 +45,7 @@ class Estimator:
         promises: list[Promise] = []
         for hold in self._holds.by_job.values():
             start = max(hold.start, now)
-            estimates[hold.job] = Estimate(start if start < math.inf else None)
+            estimates[hold.job] = Estimate(start if hold.made < hold.start < math.inf else None)
             promises.append(Promise(hold.forecast.seats, hold.expected_end))
         for job in jobs:
             members = None if job in estimates else self._gangs.select(job, {})

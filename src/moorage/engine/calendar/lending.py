@@ -1,6 +1,7 @@
 """Who may use held room in the meantime, and whom its holder may evict."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,8 +9,10 @@ from moorage.engine.calendar.forecast import NEVER
 from moorage.engine.cluster import Cluster
 from moorage.engine.columns import Mask
 from moorage.engine.eviction.solver import Solver
-from moorage.engine.jobs import Job, Member, Tenancy
+from moorage.engine.jobs import Job, Member, Seat, Tenancy
+from moorage.engine.lines import turn_of
 from moorage.engine.queues.accounts import Account, total
+from moorage.engine.queues.limits import fits_beside_guarantees
 from moorage.engine.seat_table import Floats
 from moorage.engine.terms import may_preempt
 from moorage.resources.names import PODS
@@ -35,7 +38,7 @@ class Holder:
         if self.booked is not None:
             return True
         if job.account is None or job.account is self.job.account:
-            return job.order > self.job.order
+            return turn_of(job) > turn_of(self.job)
         return self._above_share(job.account, member)
 
     def can_evict(self, member: Member, at: float) -> bool:
@@ -88,6 +91,15 @@ class Holder:
         times[[table.slot_of(seat.member) for seat in job.seated.values()]] = NEVER
         times[~facts["occupied"]] = NEVER
         return times
+
+    def fits_beside_guarantees(self, members: Sequence[Member], leaves_at: Floats) -> bool:
+        """`leaves_at` is what `leaving_times` gave."""
+
+        def lasting() -> Iterator[Seat]:
+            seats = self._cluster.table().seats
+            yield from filter(None, (seats[slot] for slot in np.flatnonzero(np.isnan(leaves_at)).tolist()))
+
+        return fits_beside_guarantees(self._cluster.queues, self.job, members, lasting())
 
     def _is_guest(self, member: Member) -> bool:
         if self.booked is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from moorage.engine.cluster import Cluster
-from moorage.engine.jobs import Job, Member, Tenancy
+from moorage.engine.jobs import Job, Member, Seat, Tenancy
 from moorage.engine.news import News
 from moorage.engine.roster import Roster
 from moorage.model.groups import Dialect, Group
@@ -98,6 +98,13 @@ class Reservations:
         """The live reservation that the job claims, if it is an owner."""
         entry = self.entries.get(job.group.reservation) if job.group and job.group.reservation else None
         return entry if entry and not entry.ended and is_owner(job, entry.reservation) else None
+
+    def held_for(self, job: Job) -> list[Seat]:
+        """The room that the job could claim now."""
+        entry = self.target_of(job)
+        return (
+            [seat for seat in entry.job.seated.values() if seat.tenancy is Tenancy.RESERVED] if entry else []
+        )
 
     def owns(self, job: Job, reservation_job: Job) -> bool:
         entry = self.target_of(job)

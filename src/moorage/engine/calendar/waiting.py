@@ -11,8 +11,9 @@ from moorage.engine.calendar.lending import Holder
 from moorage.engine.cluster import Cluster
 from moorage.engine.eviction.solver import Solver
 from moorage.engine.jobs import Job, Member
+from moorage.engine.lines import turn_of
 from moorage.engine.news import News
-from moorage.engine.queues.accounts import Account, total
+from moorage.engine.queues.accounts import Account
 from moorage.engine.queues.limits import breach
 from moorage.engine.seat_table import Floats
 from moorage.model.gpus import AMD_GPU, GPU
@@ -55,11 +56,13 @@ class WaitingHolds:
         if job.account is None or self._refused.get(job, -math.inf) > self._cluster.now:
             return False
         present = self.by_account.get(job.account)
-        return (present is None or job.order < present.job.order) and self.due_at(job) <= self._cluster.now
+        return (present is None or turn_of(job) < turn_of(present.job)) and self.due_at(
+            job
+        ) <= self._cluster.now
 
     def grant(self, job: Job, members: Sequence[Member]) -> None:
         """For a job that `is_next`, whose limits allow these pods but which found no room for them."""
-        if not (self._beside_guarantees(job, members) and self._make(job, members)):
+        if not self._make(job, members):
             self._refused[job] = self._cluster.now + _REFUSAL_LASTS
 
     def release(self, job: Job) -> None:
@@ -124,6 +127,8 @@ class WaitingHolds:
             and hold is not self.by_account.get(account)
         ]
         leaves_at = holder.leaving_times()
+        if beats is None and not holder.fits_beside_guarantees(members, leaves_at):
+            return False
         forecast = self._forecaster.soonest(job, members, leaves_at, promises, beats=beats)
         if forecast is None:
             return False
@@ -174,14 +179,3 @@ class WaitingHolds:
                 self.given_up.append(hold)
             self._holds.enforce(hold, affordable)
             left -= idle * affordable
-
-    def _beside_guarantees(self, job: Job, members: Sequence[Member]) -> bool:
-        queues, path = self._cluster.queues, job.account.path if job.account else ()
-        others = [
-            child for level in path for child in level.children if child.guarantee and child not in path
-        ]
-        return all(
-            asked <= queues.pool.get(name, 0) - sum(other.guarantee.get(name, 0) for other in others)
-            for name, asked in total(member.demand for member in members).items()
-            if queues.withholds(name)
-        )

@@ -1,7 +1,9 @@
 """Admits groups that lack pods, since some controllers create none until then."""
 
+from collections.abc import Callable, Iterable
+
 from moorage.engine.gangs.gangs import Gangs
-from moorage.engine.jobs import Job, Tenancy
+from moorage.engine.jobs import Job, Seat, Tenancy
 from moorage.engine.queues.accounts import Account, Tally, add, less, total
 from moorage.engine.queues.limits import Ask, breaches
 from moorage.engine.queues.tree import Queues
@@ -10,9 +12,10 @@ from moorage.model.reasons import Reason, Verdict
 
 
 class Admission:
-    def __init__(self, queues: Queues, gangs: Gangs) -> None:
+    def __init__(self, queues: Queues, gangs: Gangs, reserved_for: Callable[[Job], Iterable[Seat]]) -> None:
         self._queues = queues
         self._gangs = gangs
+        self._reserved_for = reserved_for
         self._admitted: set[Job] = set()
         self._short: set[Job] = set()  # gangs below their minimum
         self.quotas: dict[str, NamespaceQuota] = {}
@@ -48,7 +51,7 @@ class Admission:
         by_account: dict[Account, Tally] = {}
         by_namespace: dict[str, Tally] = {}
         for job in filter(self.is_admitted, self._short):
-            _promise(job, by_account, by_namespace)
+            self._promise(job, by_account, by_namespace)
         changed = []
         for job in sorted(asking, key=lambda job: job.order):
             refusal = self._refusal(job, by_account) or self._over_quota(
@@ -59,7 +62,7 @@ class Admission:
             if refusal is None:
                 self.refusals.pop(job, None)
                 self._admitted.add(job)
-                _promise(job, by_account, by_namespace)
+                self._promise(job, by_account, by_namespace)
             else:
                 self.refusals[job] = refusal
         return changed
@@ -72,7 +75,7 @@ class Admission:
             return Verdict(Reason.QUEUE_UNAVAILABLE, unavailable or "")
         if not (account.restricted or self._queues.root.guarantee):
             return None
-        wanted, yielding = _still_wanted(job), self._yielding(job, account)
+        wanted, yielding = self._still_wanted(job), self._yielding(job, account)
         firm = {} if job.group and job.group.tenure.preemptible else wanted
         for level in account.path:
             ask = Ask(wanted, firm, less(yielding, promised.get(level, {})), {})
@@ -103,18 +106,20 @@ class Admission:
                     return Verdict(Reason.QUEUE_LIMIT, message)
         return None
 
+    def _still_wanted(self, job: Job) -> Tally:
+        """Room that is reserved for it is paid for already."""
+        wanted = job.group.min_resources if job.group else None
+        if not wanted:
+            return {}
+        seats = (*job.seated.values(), *self._reserved_for(job))
+        lacking = less(wanted.nanos, total(seat.charge for seat in seats))
+        return {name: amount for name, amount in lacking.items() if amount > 0}
 
-def _still_wanted(job: Job) -> Tally:
-    wanted = job.group.min_resources if job.group else None
-    lacking = less(wanted.nanos, total(seat.charge for seat in job.seated.values())) if wanted else {}
-    return {name: amount for name, amount in lacking.items() if amount > 0}
-
-
-def _promise(job: Job, by_account: dict[Account, Tally], by_namespace: dict[str, Tally]) -> None:
-    wanted = _still_wanted(job).items()
-    for level in job.account.path if job.account else ():
-        add(by_account.setdefault(level, {}), wanted)
-    if (
-        job.group and job.group.min_quota_usage and not job.members
-    ):  # pods that exist are in the quota's status
-        add(by_namespace.setdefault(job.namespace, {}), job.group.min_quota_usage.nanos.items())
+    def _promise(self, job: Job, by_account: dict[Account, Tally], by_namespace: dict[str, Tally]) -> None:
+        wanted = self._still_wanted(job).items()
+        for level in job.account.path if job.account else ():
+            add(by_account.setdefault(level, {}), wanted)
+        if (
+            job.group and job.group.min_quota_usage and not job.members
+        ):  # pods that exist are in the quota's status
+            add(by_namespace.setdefault(job.namespace, {}), job.group.min_quota_usage.nanos.items())

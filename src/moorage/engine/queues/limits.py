@@ -1,10 +1,10 @@
 """What forbids a queue more: its limits, its quota for work that cannot be taken back, others' guarantees."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from moorage.engine.jobs import Job, Member
+from moorage.engine.jobs import Job, Member, Seat
 from moorage.engine.queues.accounts import Account, Tally, add, less, total
 from moorage.engine.queues.tree import Queues
 from moorage.engine.shapes import Amount
@@ -72,6 +72,37 @@ def breaches(queues: Queues, account: Account, ask: Ask, *, later: bool) -> Iter
             yield from _withheld(queues, account, ask, resource, later)
 
 
+def exceeds_outright(queues: Queues, account: Account, amounts: Tally) -> bool:
+    """Whether this much work that is not preemptible is too much for the queue even when it is empty."""
+    return any(
+        any(_past(Bound.LIMIT, account, most, {}, amounts))
+        for most in (account.queue.limit.nanos, _firm_quota(queues, account))
+    )
+
+
+def fits_beside_guarantees(
+    queues: Queues, job: Job, members: Sequence[Member], lasting: Iterable[Seat]
+) -> bool:
+    """Whether there is room for these pods beside others' guarantees and the seats that never leave."""
+    asked = {
+        name: amount for name, amount in total(m.demand for m in members).items() if queues.withholds(name)
+    }
+    if not asked or job.account is None:
+        return True
+    path = job.account.path
+    kept: dict[Account, Tally] = {}
+    for seat in lasting:
+        for level in seat.member.job.account.path if seat.member.job.account else ():
+            add(kept.setdefault(level, {}), seat.charge)
+    others = [child for level in path for child in level.children if child.guarantee and child not in path]
+
+    def room(name: str) -> Amount:
+        beyond = (max(each.guarantee.get(name, 0) - kept.get(each, {}).get(name, 0), 0) for each in others)
+        return queues.pool.get(name, 0) - kept.get(queues.root, {}).get(name, 0) - sum(beyond)
+
+    return all(amount <= room(name) for name, amount in asked.items())
+
+
 def _used(account: Account, ask: Ask, later: bool) -> Mapping[str, Amount]:
     used = less(account.allocated, ask.charged)
     if later:
@@ -92,9 +123,7 @@ def _firm_quota(queues: Queues, account: Account) -> Mapping[str, Amount]:
     if account.is_kai:
         names: Sequence[str] = (GPU, CPU, MEMORY)
     elif queues.settings.borrowing is Borrowing.PREEMPTIBLE and account is not queues.root:
-        names = [
-            name for name, amount in (*queue.quota.nanos.items(), *queue.guarantee.nanos.items()) if amount
-        ]
+        names = [*queue.quota.nanos, *queue.guarantee.nanos]
     else:
         return {}
     return {
@@ -108,9 +137,12 @@ def _withheld(queues: Queues, account: Account, ask: Ask, resource: str, later: 
     """Walks up, using the guarantees on the job's own path first; the rest must fit beside the others'."""
     asked = ask.amounts[resource]
     own_guarantee: Amount = 0
+    others: Amount = 0
     for level in account.path:
         used = _used(level, ask, later).get(resource, 0)
-        others = sum(_unused(child, resource, later) for child in level.children if child not in account.path)
+        others += sum(
+            _unused(child, resource, later) for child in level.children if child not in account.path
+        )
         most = level.queue.limit.nanos.get(resource)
         ceilings = [
             *([] if most is None else [most]),

@@ -21,7 +21,7 @@ def divide(root: Account, pool: Tally, accounts: Iterable[Account]) -> None:
         name: max(0, min(wanted, pool.get(name, 0) - _idle_guarantees(root, name, pool)))
         for name, wanted in root.usable_demand.items()
     }
-    _hand_down(root)
+    _hand_down(root, pool)
 
 
 def standing(account: Account, pool: Tally) -> Standing:
@@ -66,15 +66,19 @@ def _with_other_gpus(root: Account, pool: Tally) -> Tally:
 
 
 def _idle_guarantees(account: Account, resource: str, pool: Tally) -> Amount:
+    """What the queues below it are guaranteed and do not want."""
     if not 0 < account.guarantee.get(resource, 0) <= pool.get(resource, 0):
         return 0
     return sum(
-        max(child.guarantee.get(resource, 0) - child.usable_demand.get(resource, 0), 0)
+        max(
+            child.guarantee.get(resource, 0) - child.usable_demand.get(resource, 0),
+            _idle_guarantees(child, resource, pool),
+        )
         for child in account.children
     )
 
 
-def _hand_down(parent: Account) -> None:
+def _hand_down(parent: Account, pool: Tally) -> None:
     if not parent.children:
         return
     claimants: dict[str, list[Account]] = {}
@@ -82,18 +86,18 @@ def _hand_down(parent: Account) -> None:
         for name in child.usable_demand:
             claimants.setdefault(name, []).append(child)
     for name, children in claimants.items():
-        for child, share in _split(parent.share.get(name, 0), children, name).items():
+        for child, share in _split(parent.share.get(name, 0), children, name, pool).items():
             child.share[name] = share
     for child in parent.children:
-        _hand_down(child)
+        _hand_down(child, pool)
 
 
-def _split(amount: Amount, children: list[Account], resource: str) -> Mapping[Account, Amount]:
+def _split(amount: Amount, children: list[Account], resource: str, pool: Tally) -> Mapping[Account, Amount]:
     wants = {child: child.usable_demand[resource] for child in children}
     weights = {child: child.queue.weights.get(resource, child.queue.weight) for child in children}
     if sum(wants.values()) <= amount and all(weights.values()):
         return wants
-    shares = {child: min(wants[child], _quota(child, resource, amount)) for child in children}
+    shares = {child: min(wants[child], _quota(child, resource, amount, pool)) for child in children}
     surplus = amount - sum(shares.values())
     if surplus <= 0:
         return shares
@@ -113,7 +117,8 @@ def _split(amount: Amount, children: list[Account], resource: str) -> Mapping[Ac
     return shares
 
 
-def _quota(account: Account, resource: str, whole: Amount) -> Amount:
+def _quota(account: Account, resource: str, whole: Amount, pool: Tally) -> Amount:
     if resource in account.queue.unlimited_quota:
         return whole
-    return max(account.queue.quota.nanos.get(resource, 0), account.guarantee.get(resource, 0))
+    quota = max(account.queue.quota.nanos.get(resource, 0), account.guarantee.get(resource, 0))
+    return quota - _idle_guarantees(account, resource, pool) if account.children else quota

@@ -191,5 +191,6 @@ def _bound(task: Task, pod: Pod, reading: Reading) -> Task:
         cards=cards,
         zones=reading.value(metadata.annotations, keys.TOPOLOGY_DECISION, parse_decision),
         promised_end=reading.value(metadata.annotations, keys.PROMISED_END, parse_time),
+        from_manifest=not metadata.resource_version,
         holds_card=held_card(metadata),
     )

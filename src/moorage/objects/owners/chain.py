@@ -48,6 +48,6 @@ def _controller(metadata: Metadata, reading: Reading) -> Owner | None:
     wire: Object | None = reading.lookup(kind, f"{metadata.namespace}/{name}")
     if wire is not None and (not uid or wire.metadata.uid in ("", uid)):
         return Owner(kind, wire)
-    if reading.awaits(kind):
+    if reading.awaits(kind, makes_gangs=kind.kind in RULES):
         reading.block(Verdict(Reason.GROUP_MISSING, f"waits for its owner, {kind.kind}/{name}, to be seen"))
     return None

@@ -29,6 +29,8 @@ def read_reservation(wire: volcano.Reservation, reading: Reading) -> tuple[Reser
     stated_start = metadata.annotations.get(keys.START_TIME)
     start = reading.essential(keys.START_TIME, parse_time, stated_start) if stated_start else None
     expires = _expiry(spec, created, reading)
+    if start is not None and expires is not None and expires <= start:
+        reading.refuse("it expires before its start time; a ttl counts from its creation")
     tasks = [
         placeholder
         for task in _usable_tasks(spec, reading)
