@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from heapq import heappop, heappush
+from heapq import heappop, heappush, heapreplace
 from itertools import count
 
 from moorage.engine.jobs import Job
@@ -68,7 +68,7 @@ class Backlog:
             heap = heads[account]
             while heap:
                 entry = heap[0]
-                if entry[7].awake and entry[7].head is entry:
+                if entry[7].head is entry and entry[7].awake:
                     return entry[6]
                 heappop(heap)
             del heads[account]
@@ -112,5 +112,7 @@ class Backlog:
             heap[:] = sorted(
                 each.head for each in self.lines() if each.awake and each.account is line.account
             )
+        elif heap and heap[0][7] is line and heap[0] is not line.head:  # most often: its last head has gone
+            heapreplace(heap, line.head)
         else:
             heappush(heap, line.head)

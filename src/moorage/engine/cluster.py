@@ -6,7 +6,7 @@ from typing import Self
 
 from moorage.engine.cards import Cards
 from moorage.engine.columns import Columns
-from moorage.engine.jobs import Member, Seat, Tenancy
+from moorage.engine.jobs import LEAVING, Member, Seat
 from moorage.engine.numa.ledger import Numa
 from moorage.engine.packing.packer import Packer
 from moorage.engine.queues.tree import Queues
@@ -52,7 +52,7 @@ class Cluster:
             self._seats[row][member] = seat
         else:
             self._seats[row] = {member: seat}
-        if seat.tenancy is not Tenancy.LEAVING:
+        if seat.tenancy is not LEAVING:
             member.job.seated[member.task.key] = seat
         self.columns.take(row, member.shape.amounts)
         if member.shape.share or member.task.holds_card:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from moorage.engine.eviction.solver import Plan
-from moorage.engine.jobs import Job, Member, Seat, Tenancy
+from moorage.engine.jobs import DECIDED, Job, Member, Seat, Tenancy
 from moorage.engine.parts import Parts
 from moorage.engine.upkeep import Upkeep
 from moorage.model.decisions import Decision, Evict, Nominate, Placement, Start
@@ -26,7 +26,7 @@ class Commits:
         parts, cluster, calendar = self._parts, self._cluster, self._parts.calendar
         holds, names = calendar.holds, cluster.columns.names
         calendar.release(job)
-        tenancy = Tenancy.DECIDED if job.reservation is None else Tenancy.RESERVED
+        tenancy = DECIDED if job.reservation is None else Tenancy.RESERVED
         for seat in seats:
             parts.roster.commit(seat, tenancy)
         if job.reservation is not None:
@@ -41,7 +41,7 @@ class Commits:
                     seat.zones,
                     seat.volumes,
                     holds.promised_end(seat) if holds.by_job else None,
-                    seat.member.task.shares_by(Protocol.VOLCANO)
+                    (bool(seat.cards) and seat.member.task.shares_by(Protocol.VOLCANO))
                     or (cluster.numa.active and cluster.numa.ordered(seat)),
                 )
                 for seat in seats

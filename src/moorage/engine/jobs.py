@@ -31,6 +31,10 @@ class Tenancy(Enum):
     RESERVED = auto()  # a reservation's placeholder
 
 
+# Reading a member off an Enum costs as much as a call, and placing one pod would do it a dozen times.
+DECIDED, LEAVING = Tenancy.DECIDED, Tenancy.LEAVING
+
+
 class Seat(Struct, frozen=True, eq=False):
     """The room that one pod takes. Nothing about its member changes while the seat is occupied."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from moorage.engine.cluster import Cluster
 from moorage.engine.columns import Bar, Mask
-from moorage.engine.jobs import Member, Seat, Tenancy
+from moorage.engine.jobs import DECIDED, Member, Seat, Tenancy
 from moorage.model.reasons import Refusal, Rule
 
 
@@ -86,14 +86,16 @@ class Placer:
         within = self._narrowed(member, within)
         while (row := self._best_row(member, within)) >= 0:
             seat = self._seat(member, row)
-            if not (seat.cards and self._joins_a_promised_card(seat)) and self._admitted(seat):
+            if not (seat.cards and self._joins_a_promised_card(seat)) and not (
+                self.gates and self._barred(seat)
+            ):
                 return seat
             others = ~self.cluster.columns.mask_of((row,))
             within = others if within is None else within & others
         return None
 
-    def _admitted(self, seat: Seat) -> bool:
-        return not self.gates or Rule.HELD in self.waived or all(gate.admits(seat) for gate in self.gates)
+    def _barred(self, seat: Seat) -> bool:
+        return Rule.HELD not in self.waived and not all(gate.admits(seat) for gate in self.gates)
 
     def _joins_a_promised_card(self, seat: Seat) -> bool:
         """Where nominated pods wait for cards, only one that stays in use may be joined."""
@@ -120,7 +122,7 @@ class Placer:
             member,
             row,
             cluster.cards.charge(shape, row) if shape.share else shape.charge,
-            Tenancy.DECIDED,
+            DECIDED,
             cluster.packer.cards_for(member, row) if shape.share else (),
             cluster.numa.zones_for(shape, row) if self._aligns() else None,
             cluster.rules.volumes_for(task, row) if task.mounts else (),

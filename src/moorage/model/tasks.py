@@ -18,6 +18,9 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
+_FINISHED = frozenset((Phase.SUCCEEDED, Phase.FAILED))
+
+
 class Tenure(Value, frozen=True):
     """What a pod or its group says about evicting and being evicted. None leaves it to the next source."""
 
@@ -77,4 +80,4 @@ class Task(Value, frozen=True):
 
     @property
     def finished(self) -> bool:
-        return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED
+        return self.phase in _FINISHED

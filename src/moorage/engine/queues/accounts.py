@@ -78,8 +78,12 @@ def gpu_cost(resource: str) -> int:
 
 def add(tally: Tally, amounts: Iterable[tuple[str, Amount]], times: int = 1) -> None:
     for name, amount in amounts:
-        if total := tally.get(name, 0) + (amount if times == 1 else amount * times):
-            tally[name] = total
+        if times != 1:
+            amount *= times
+        if name in tally:
+            amount += tally[name]
+        if amount:
+            tally[name] = amount
         else:
             tally.pop(name, None)
 

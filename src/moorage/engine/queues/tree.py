@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from itertools import count
 
-from moorage.engine.jobs import Job, Member, Seat, Tenancy
+from moorage.engine.jobs import LEAVING, Job, Member, Seat
 from moorage.engine.queues.accounts import Account, Tally, add
 from moorage.engine.queues.shares import divide
 from moorage.engine.shapes import Amount
@@ -60,9 +60,10 @@ class Queues:
             self.demand_revision += 1
         if account is None:
             return
+        leaving = seat.tenancy is LEAVING
         for level in account.path:
             add(level.allocated, charge, times)
-            if seat.tenancy is Tenancy.LEAVING:
+            if leaving:
                 add(level.leaving, charge, times)
             elif member.preemptible:
                 add(level.preemptible, charge, times)
