@@ -5,7 +5,6 @@ from dataclasses import replace as changed
 from functools import cache
 from random import Random
 
-import pytest
 from msgspec.structs import replace
 
 from bench.support.exhaustive import Score, ask_engine
