@@ -115,7 +115,7 @@ class Holds:
         columns = self._cluster.columns
         gpus = [columns.index[name] for name in (GPU, AMD_GPU) if name in columns.index]
         idle = {}
-        for hold in self._where(lambda rows: columns.free[rows][:, gpus].any(axis=1)):
+        for hold in self._where(lambda rows: np.asarray(columns.free[rows][:, gpus].any(axis=1))):
             kept = (columns.free[hold.rows] - self._spare(hold))[:, gpus]
             idle[hold] = sum(np.maximum(kept, 0).ravel().tolist())
         return idle
@@ -141,7 +141,7 @@ class Holds:
         columns, ask = self._cluster.columns, member.shape.ask
         own = self.by_job.get(member.job)
         bars = []
-        for hold in self._where(lambda rows: (columns.free[rows] >= ask).all(axis=1)):
+        for hold in self._where(lambda rows: np.asarray((columns.free[rows] >= ask).all(axis=1))):
             if hold is own or not hold.enforced or self._lends(hold, member):
                 continue
             short = hold.rows[(self._spare(hold) < ask).any(axis=1)]
