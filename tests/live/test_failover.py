@@ -37,10 +37,22 @@ def test_a_paused_leader_writes_nothing_more_and_stands_by_again(api, proxy, sta
     api.create(node("n"))
     first = start_scheduler(*lease_flags(4), kubeconfig=proxy.kubeconfig)
     eventually(lambda: leads(first))
+
+    # With nobody to take over, a Lease that cannot be renewed only interrupts it.
+    proxy.fault = lambda seen: 500 if "/leases/" in seen.path else None
+    eventually(lambda: not leads(first))
+    api.create(pod("before", 0))
+    proxy.seen.clear()
+    eventually(lambda: len(proxy.requests("PUT", "/leases/")) > 5)
+    assert bound(api) == {}
+    proxy.fault = lambda seen: None
+    eventually(lambda: "before" in bound(api))
+    assert lease(api)["leaseTransitions"] == 0
+
     second = start_scheduler(*lease_flags(4), wait=False)
     first.popen.send_signal(signal.SIGSTOP)
     api.create(pod("during", 8))
-    eventually(lambda: bound(api) == {"during": "n"})
+    eventually(lambda: "during" in bound(api))
     proxy.seen.clear()
     first.popen.send_signal(signal.SIGCONT)
     eventually(lambda: "lost the Lease" in first.log() and first.ready())

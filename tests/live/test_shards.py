@@ -1,6 +1,13 @@
+import asyncio
+
 import pytest
 
-from moorage.live.ring import Ring
+from moorage.live import territory
+from moorage.live.mirror import Mirror
+from moorage.live.ring import Ring, Shard
+from moorage.model.nodes import Node
+from moorage.objects.catalog import Catalog
+from moorage.resources import Resources
 from tests.support.cluster import bound, node, pod
 from tests.support.live import condition, gang
 from tests.support.replicas import leads, samples
@@ -31,6 +38,17 @@ def test_the_ring_agrees_with_volcanos(name, member):
 def names_in(shard, stem):
     """Names that fall to this one of two shards."""
     return (name for number in range(1000) if Ring("s", 2).owner(name := f"{stem}{number}") == shard)
+
+
+async def test_a_relabelled_node_is_dropped_at_once_and_taken_up_later(monkeypatch):
+    monkeypatch.setattr(territory, "TAKEOVER_DELAY", 0)
+    mirror, later = Mirror(None, Catalog()), asyncio.Queue()
+    old, new = (territory.Territory(Shard("s", i, 2, "rack"), mirror, later.put_nowait) for i in (0, 1))
+    for shard, managed in ((0, [True, False]), (1, [False, False])):
+        events = [Node("n", Resources(), {"rack": next(names_in(shard, "r"))})]
+        mirror.publish(events)
+        assert [each.filter(events)[0].managed for each in (old, new)] == managed
+    assert new.filter(await later.get())[0].managed
 
 
 def owned_by(manifest, owner):

@@ -1,5 +1,6 @@
 """Three shards place one backlog."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -34,7 +35,14 @@ def share_a_backlog(plane: ControlPlane, nodes: int) -> Iterator[Figure]:
         return sum(value for key, value in served if key[: 1 + len(labels)] == (name, *labels))
 
     attempts = "volcano_schedule_attempts_total"
-    eventually(lambda: summed(attempts, "scheduled") + summed("moorage_pending_pods") >= total, timeout=180)
+
+    def is_at_rest() -> bool:
+        before = summed(attempts, "scheduled")
+        time.sleep(1)
+        told = summed("moorage_pending_pods")
+        return summed(attempts, "scheduled") == before == total - told and not summed("moorage_binds_waiting")
+
+    eventually(is_at_rest, timeout=180)
     snapshot = Snapshot(api.items("nodes"), api.items("pods"), api.items(VOLCANO_GROUPS), [])
     bound = list(filter(node_of, snapshot.pods))
     yield Figure(f"pods bound by {SHARDS} shards, of {total:,}", len(bound))
