@@ -102,7 +102,8 @@ class World:
         used, cards = Counter(), Counter()
         for task, _, held in (each for each in self.taken() if each[1] == node):
             used.update(task.needs.request.nanos)
-            cards.update(dict.fromkeys(held, task.needs.share.fraction))
+            for card in held:
+                cards[card] += task.needs.share.fraction
         used[GPU] += len(cards) * NANO
         return used, cards
 
