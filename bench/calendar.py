@@ -84,9 +84,9 @@ def _summary(trace: Trace, result: Replay, span: float) -> _Summary:
 
 
 def _replayed(name: str, trace: Trace, settings: Settings, span: float) -> Generator[Figure, None, _Summary]:
-    began = time.perf_counter()
+    began = time.process_time()
     result = replay(trace, settings)
-    yield Figure(f"{name}: replay", time.perf_counter() - began, "s", at_most=60)
+    yield Figure(f"{name}: replay", time.process_time() - began, "s of CPU", at_most=60)
     summary = _summary(trace, result, span)
     yield Figure(f"{name}: utilisation", summary.used, "%")
     yield Figure(f"{name}: p95 wait of jobs of {BIG} GPUs or more", summary.big_wait, "h")
