@@ -92,6 +92,9 @@ async def test_a_server_that_another_authority_signed_is_refused(plane, tmp_path
     (tmp_path / "config").write_text(yaml.safe_dump(config))
     with pytest.raises(NotSent, match="is not trusted"):
         await who(tmp_path / "config")
+    async with Client(load_access(tmp_path / "config")) as client:
+        with pytest.raises(NotSent, match="certificate verify failed"):
+            await client.post_once("/version", {}, timeout=60)
 
 
 async def test_a_failing_plugin_is_quoted(plane):

@@ -60,3 +60,30 @@ async def test_requests_beyond_the_burst_are_paced(proxy):
         began = loop.time()
         await asyncio.gather(*(client.get("/version") for _ in range(8)))
         assert loop.time() - began >= 6 / 20
+
+
+async def test_a_lean_post_tells_each_outcome_and_goes_on_after_it(proxy, client):
+    outcomes = [
+        ("drop", Unanswered, "closed"),
+        ("stall", Unanswered, "timed out"),
+        ((429, {"Retry-After": "7"}), ApiError, "injected fault"),
+        ("mute", Unanswered, "closed"),
+        (None, ApiError, "already exists"),
+    ]
+    for fault, error, cause in outcomes:
+        proxy.fault = first(1, fault, "POST", "configmaps")
+        with pytest.raises(error, match=cause) as raised:
+            await client.post_once(MAPS.path("default"), BODY, timeout=0.5 if fault == "stall" else 60)
+        assert getattr(raised.value, "retry_after", None) == (7 if isinstance(fault, tuple) else None)
+    await client.post_once(MAPS.path("default"), {"metadata": {"name": "b"}}, timeout=60)
+    assert len((await client.get(MAPS.path("default")))["items"]) == 2
+
+
+async def test_a_lean_post_obeys_the_guard(proxy, client):
+    def refuse():
+        raise NotSent("no longer the leader")
+
+    client.before_write = refuse
+    with pytest.raises(NotSent):
+        await client.post_once(MAPS.path("default"), BODY, timeout=60)
+    assert not proxy.writes()

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import urlencode
 
@@ -12,6 +13,7 @@ import msgspec
 from yarl import URL
 
 from moorage.kube.config import Access
+from moorage.kube.connections import CONNECT_TIMEOUT, Connections
 from moorage.kube.errors import ApiError, KubeError, NotSent, Unanswered
 from moorage.kube.pacing import Backoff, RateLimit
 
@@ -22,8 +24,6 @@ JSON_PATCH = "application/json-patch+json"
 # Asks for an answer without spec and status, which spares the server encoding them.
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
-
-CONNECT_TIMEOUT = 5.0
 
 Params = Mapping[str, str | int]
 
@@ -50,6 +50,7 @@ class Client:
         self._limit = RateLimit(qps, burst) if qps else None
         self._timeout = timeout
         self._patience = patience
+        self._connections = Connections(access)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=access.tls, keepalive_timeout=60),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -60,6 +61,7 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._connections.close()
         await self._session.close()
 
     async def get(self, path: str, params: Params | None = None) -> Any:
@@ -82,6 +84,27 @@ class Client:
         except ApiError as error:
             if error.status != 404 and not (uid and error.status == 409):
                 raise
+
+    async def post_once(self, path: str, body: object, timeout: float) -> None:
+        """One try at a small write whose answer is not needed, at a fraction of the CPU of `request`."""
+        if self.access.proxy:
+            await self.request("POST", path, body, accept=METADATA_ONLY, timeout=timeout, patience=0)
+            return
+        if self._limit:
+            await self._limit.acquire()
+        token = await self.access.credentials.token()
+        request = self._connections.request(path, _post_headers(token), msgspec.json.encode(body))
+        connection = await self._connections.take()
+        try:
+            if self.before_write:
+                self.before_write()
+            answer = await connection.exchange(request, timeout)
+        finally:
+            self._connections.give_back(connection)
+        if answer.status == 401:
+            self.access.credentials.refused(token)
+        if answer.status >= 300:
+            raise _api_error(*answer)
 
     async def request(
         self,
@@ -162,7 +185,7 @@ class Client:
         )
         if response.status < 300:
             return response
-        error = _api_error(response, await _read(response))
+        error = _api_error(response.status, response.headers.get("Retry-After", ""), await _read(response))
         if error.status != 401 or token_is_fresh:
             raise error
         self.access.credentials.refused(token)
@@ -185,6 +208,14 @@ class _NoConnection(NotSent):
     """The one reason for not sending that passes by itself."""
 
 
+@lru_cache(maxsize=2)
+def _post_headers(token: str | None) -> str:
+    if token and not token.isprintable():
+        raise NotSent("the token holds a control character")
+    credentials = f"Authorization: Bearer {token}\r\n" if token else ""
+    return f"User-Agent: moorage\r\nContent-Type: {JSON}\r\nAccept: {METADATA_ONLY}\r\n{credentials}"
+
+
 async def _read(response: aiohttp.ClientResponse) -> bytearray:
     # One growing buffer, since joining the chunks of a large list would hold it twice.
     body = bytearray()
@@ -198,13 +229,12 @@ class _Status(msgspec.Struct):
     message: str
 
 
-def _api_error(response: aiohttp.ClientResponse, body: bytearray) -> ApiError:
+def _api_error(status: int, retry_after: str, body: bytes | bytearray) -> ApiError:
     try:
         message = msgspec.json.decode(body, type=_Status).message
     except msgspec.DecodeError:
-        message = body[:500].decode(errors="replace").strip() or response.reason or "no reason given"
-    seconds = response.headers.get("Retry-After", "")
-    return ApiError(response.status, message, float(seconds) if seconds.isdecimal() else None)
+        message = body[:500].decode(errors="replace").strip() or "no reason given"
+    return ApiError(status, message, float(retry_after) if retry_after.isdecimal() else None)
 
 
 def _worth_retrying(error: KubeError, method: str) -> bool:

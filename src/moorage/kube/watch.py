@@ -19,6 +19,8 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 ABSENT_POLL = 30.0
+# In a burst, events are left to gather: fewer and larger batches cost less.
+BURST, BURST_PAUSE = 4, 0.01
 # A starting API server refuses everyone until it has read its roles.
 REFUSALS_BELIEVED = 3
 
@@ -187,6 +189,8 @@ class Watcher(Generic[T]):
             async for chunk in chunks:
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 self._take(lines)
+                if len(lines) >= BURST:
+                    await asyncio.sleep(BURST_PAUSE)
 
     def _take(self, lines: list[bytes]) -> None:
         changes: list[Change[T]] = []

@@ -60,7 +60,7 @@ async def _post(
     doubts = 0
     while True:
         try:
-            await client.request("POST", path, body, timeout=TIMEOUTS[doubts], patience=0)
+            await client.post_once(path, body, TIMEOUTS[doubts])
             return None
         except KubeError as error:
             failure = error

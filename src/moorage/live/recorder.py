@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from moorage.kube.client import METADATA_ONLY, Client
+from moorage.kube.client import Client
 from moorage.kube.resource import EVENTS
 from moorage.live.observer import Observer
 from moorage.live.outbox import Outbox
@@ -45,4 +45,4 @@ class Recorder(Observer):
 
     async def _write(self, notice: Notice, at_ns: int) -> None:
         path, body = EVENTS.path(notice.namespace), events.event(notice, at_ns)
-        await self._client.request("POST", path, body, accept=METADATA_ONLY, timeout=WRITE_TIMEOUT)
+        await self._client.post_once(path, body, WRITE_TIMEOUT)

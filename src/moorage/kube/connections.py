@@ -1,0 +1,125 @@
+"""Kept-alive connections for small POSTs, of which a scheduler sends two for every pod.
+
+A general HTTP client spends more CPU on each than the engine spends on placing the pod.
+"""
+
+import asyncio
+from typing import NamedTuple, cast
+
+import httptools
+from yarl import URL
+
+from moorage.kube.config import Access
+from moorage.kube.errors import NotSent, Unanswered
+
+CONNECT_TIMEOUT = 5.0
+# A load balancer may forget an idle connection without a word.
+LONGEST_IDLE = 60.0
+
+
+class Answer(NamedTuple):
+    status: int
+    retry_after: str
+    body: bytes
+
+
+class Connection(asyncio.Protocol):
+    """One request at a time. The `on_` methods are the parser's callbacks."""
+
+    def __init__(self) -> None:
+        self.idle_since = 0.0
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)  # type: ignore[arg-type, unused-ignore]
+        self._answer: asyncio.Future[Answer] | None = None
+        self._retry_after = ""
+        self._body = b""
+
+    @property
+    def is_open(self) -> bool:
+        return not self._transport.is_closing()
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    async def exchange(self, request: bytes, timeout: float) -> Answer:
+        self._answer = self._loop.create_future()
+        self._retry_after, self._body = "", b""
+        self._transport.write(request)
+        timer = self._loop.call_later(timeout, self._fail, "it timed out")
+        try:
+            return await self._answer
+        except asyncio.CancelledError:
+            self.close()  # its answer must not be taken for the next request's
+            raise
+        finally:
+            timer.cancel()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._fail(str(error or "the connection was closed"))
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self._fail(f"it is not HTTP: {error}")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == b"retry-after":
+            self._retry_after = value.decode(errors="replace")
+
+    def on_body(self, body: bytes) -> None:
+        self._body += body
+
+    def on_message_complete(self) -> None:
+        if self._answer is None or self._answer.done():
+            self.close()
+        elif (status := self._parser.get_status_code()) >= 200:
+            self._answer.set_result(Answer(status, self._retry_after, self._body))
+            if not self._parser.should_keep_alive():
+                self.close()
+
+    def _fail(self, cause: str) -> None:
+        self.close()
+        if self._answer is not None and not self._answer.done():
+            self._answer.set_exception(Unanswered(f"no answer from the API server: {cause}"))
+
+
+class Connections:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._url = URL(access.server)
+        self._prefix = self._url.raw_path.rstrip("/")
+        self._idle: list[Connection] = []
+
+    def request(self, path: str, headers: str, body: bytes) -> bytes:
+        """`path` is already quoted, and each line of `headers` ends in CRLF."""
+        head = f"POST {self._prefix}{path} HTTP/1.1\r\nHost: {self._url.host_port_subcomponent}\r\n{headers}"
+        return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+    async def take(self) -> Connection:
+        loop, url, access = asyncio.get_running_loop(), self._url, self._access
+        while self._idle:
+            connection = self._idle.pop()
+            if connection.is_open and loop.time() - connection.idle_since < LONGEST_IDLE:
+                return connection
+            connection.close()
+        tls, name = (access.tls, access.server_name or url.host) if url.scheme == "https" else (None, None)
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                _, connection = await loop.create_connection(
+                    Connection, url.host or "", url.port or 0, ssl=tls, server_hostname=name
+                )
+        except OSError as error:
+            raise NotSent(f"cannot connect to {access.server}: {str(error) or 'it timed out'}") from error
+        return connection
+
+    def give_back(self, connection: Connection) -> None:
+        connection.idle_since = asyncio.get_running_loop().time()
+        self._idle.append(connection)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
