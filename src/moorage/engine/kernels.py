@@ -39,6 +39,8 @@ class Kernel(Generic[P, R]):
     def compile(self) -> None:
         import numba
 
+        if numba.config.DISABLE_JIT:
+            return
         try:
             self._dispatcher = numba.njit(cache=True, **self._options)(self.source)
         except RuntimeError:  # nowhere to write a cache
