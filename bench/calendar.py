@@ -21,8 +21,9 @@ BIG = 128
 # How often each size comes, by the part of the GPU time that big jobs have. With a small part it is a stream
 # of small jobs that keeps them waiting, which holds are for; with a large one they wait for each other.
 _EVEN = {2**power: 512 >> power for power in range(10)}
+STARVING = "10%"
 MIXES = {
-    "10%": {size: often * (1 if size >= BIG else 4) for size, often in _EVEN.items()},
+    STARVING: {size: often * (1 if size >= BIG else 4) for size, often in _EVEN.items()},
     "30%": _EVEN,
     "60%": {1: 30, 2: 12, 4: 12, 8: 20, 16: 9, 32: 6, 64: 5, 128: 3, 256: 2, 512: 1},
 }
@@ -106,10 +107,11 @@ def measure(options: Options) -> Iterator[Figure]:
         loose = yield from _replayed(f"{mix}, no holds", exact, Settings(holds=False), span)
         held = yield from _replayed(f"{mix}, holds", exact, Settings(), span)
         ratio = held.big_wait / loose.big_wait
-        yield Figure(f"{mix}: p95 wait of big jobs, holds over no holds", ratio, at_most=round(1 / 3, 3))
+        target = round(1 / 3, 3) if mix == STARVING else None
+        yield Figure(f"{mix}: p95 wait of big jobs, holds over no holds", ratio, at_most=target)
         yield Figure(f"{mix}: utilisation lost to holds", loose.used - held.used, "points", at_most=3)
         yield from _replayed(f"{mix}, strict order", exact, Settings(strict_order=True), span)
-        if mix == "10%":
+        if mix == STARVING:
             padded = _stating(exact, lambda job, run: round(run * random.Random(job).uniform(1, 3)))
             yield from _replayed(f"{mix}, holds, times up to 3x too long", padded, Settings(), span)
             yield from _replayed(
