@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 from bench.support.chaos.audit import HOLDERS, Audit, Fault, Snapshot, node_of
-from bench.support.chaos.tenants import RESERVATIONS, Tenants, cluster
+from bench.support.chaos.tenants import RESERVATIONS, UNBINDABLE, Tenants, cluster
 from moorage.sandbox.api import Refused
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.kubelet.background import Kubelets
@@ -24,7 +24,8 @@ from tests.support.replicas import leads, lease_flags
 from tests.support.waiting import eventually
 
 TICK = 0.4
-GANG_TIMEOUT = 10
+GANG_TIMEOUT = 5
+COMPACTED = 0.2  # of watches, those that find their history gone
 PATIENCE = 45.0  # a default Lease running out, then the gang timeout, and a few retries
 # Refused, throttled, lost on the way there or back, never answered, and delivered after a short Lease ends.
 FAULTS = (500, 503, (429, {"Retry-After": "1"}), "drop", "mute", "stall", 3.5)
@@ -108,6 +109,13 @@ class Arena:
             time.sleep(0.05)
         api.delete("pods", name)
 
+    def replace_a_node(self) -> None:
+        """It leaves and returns, and its pods stay."""
+        chosen = self.random.choice([each for each in cluster() if each["kind"] == "Node"])
+        self.plane.api.delete("nodes", chosen["metadata"]["name"])
+        time.sleep(TICK)
+        self.plane.api.create(chosen)
+
     def settle(self) -> int:
         """With no more faults, the scheduler puts all right by itself, and then every job runs to its end.
 
@@ -136,8 +144,12 @@ class Arena:
         self.replicas[self.replicas.index(replica)] = self._start()
 
     def _fault(self, seen: Seen) -> object:
-        if seen.method == "GET" or not self.fault_rate:
+        if seen.path.endswith(f"/{UNBINDABLE}/binding"):
+            return 403
+        if not self.fault_rate:
             return None
+        if seen.method == "GET":
+            return 410 if "watch=true" in seen.path and self._dice.random() < COMPACTED else None
         is_hit = self._dice.random() < self.fault_rate
         self.writes[is_hit] += 1
         return self._dice.choice(FAULTS) if is_hit else None

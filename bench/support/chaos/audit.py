@@ -1,6 +1,6 @@
 """What is wrong in a cluster, judged from its API objects alone. It uses none of the scheduler's code."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -93,13 +93,13 @@ class _Room:
         self.whole = self.reserved = 0
         self.shares: dict[str, Fraction] = defaultdict(Fraction)  # by the card's label or index
         self.devices: dict[str, Fraction] = defaultdict(Fraction)  # by what the kubelet handed over
-        self.holders: Counter[str] = Counter()
+        self.holders: dict[str, list[str]] = defaultdict(list)  # UIDs by card
 
     def add(self, pod: Json) -> None:
         self.whole += _limit(pod, GPU)
         label = pod["metadata"].get("labels", {}).get("runai-gpu-group", "")
         if pod["metadata"]["namespace"] == HOLDERS:
-            self.holders[label] += 1
+            self.holders[label].append(pod["metadata"].get("uid", ""))
         elif share := self._share(pod):
             self.shares[label or _annotation(pod, "volcano.sh/gpu-index")] += share
         if device := _annotation(pod, "sandbox.moorage.dev/devices"):
@@ -112,9 +112,9 @@ class _Room:
         for card, used in (self.shares | self.devices).items():
             if used > 1:
                 yield Finding(Fault.CARD, card, self.name)
-        for card, count in self.holders.items():
-            if count > (card in self.shares):
-                yield Finding(Fault.HOLDER, card, self.name)
+        for card, holders in self.holders.items():
+            for uid in sorted(holders)[card in self.shares :]:
+                yield Finding(Fault.HOLDER, f"{card}/{uid}", self.name)
         for card in self.shares.keys() - self.holders.keys() if self.gpus else ():
             yield Finding(Fault.UNHELD, card, self.name)
 

@@ -10,6 +10,7 @@ from bench.figures import Figure
 from bench.support.chaos.arena import Arena
 from bench.support.chaos.audit import Fault
 
+LONG_TERM = 3.0
 FAULT_RATE = 0.05
 EVICTIONS = ("Preempted", "GangReleased", "LateBind")
 
@@ -32,7 +33,12 @@ def storm(arena: Arena, rounds: int, restarts: int, replicas: int = 3, lease: in
         arena.leader()
         if number % 3 == 0:
             arena.proxy.cut_watches()
-        time.sleep(arena.random.uniform(0.1, 0.9))  # so that the blow falls at any stage of the work
+        if number % 5 == 0:
+            arena.replace_a_node()
+        if number == rounds:
+            arena.tenants.submit_doomed()
+        # The blow falls at any stage of the work. Some leaders live long enough to retry what failed.
+        time.sleep(arena.random.uniform(0.1, 0.7) + (LONG_TERM if number % 8 == 0 else 0))
         seconds.append(arena.stop_leader(signal.SIGKILL if number % 2 else signal.SIGSTOP))
         if number in restart_after:
             arena.plane.restart_api_server()
@@ -50,7 +56,11 @@ def verdict(arena: Arena) -> Iterator[Figure]:
         yield Figure(f"{kind} completed", count)
     reasons = Counter(event["reason"] for event in arena.plane.api.items("events"))
     for reason in EVICTIONS:
-        yield Figure(f"Events for pods evicted as {reason}", reasons[reason])
+        yield Figure(
+            f"Events for pods evicted as {reason}",
+            reasons[reason],
+            at_least=1 if reason == "GangReleased" else None,
+        )
     for fault in (Fault.NODE, Fault.CARD):
         yield Figure(f"{fault}, however briefly", sum(each.fault is fault for each in arena.audit.seen))
     for fault in Fault:

@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from itertools import count
 
 from bench.support.chaos.audit import CARD_COUNT, CARD_MEMORY, Json, is_leaving, job_of, name_of, node_of
 from moorage.sandbox.api import Api, Refused
@@ -13,6 +14,7 @@ from tests.support.sharing import sharer
 
 RESERVATIONS = "reservations.scheduling.volcano.sh"
 PREEMPTIBLE = {"volcano.sh/preemptable": "true"}
+UNBINDABLE = "doomed-2"
 MOST_WAITING = 10
 ARRIVALS_A_TICK = 2
 _RESOURCES = {"Pod": "pods", "PodGroup": VOLCANO_GROUPS, "Reservation": RESERVATIONS}
@@ -52,10 +54,9 @@ class Tenants:
         self.finishing = True
         self.jobs: dict[str, _Job] = {}
         self.completed: Counter[str] = Counter()
-        self.interrupted = 0
         self._api = api
         self._random = random.Random(seed)
-        self._submitted = 0
+        self._arrivals: list[tuple[str, _Job]] = []  # from another thread
 
     def tick(self, pods: list[Json], disputed_nodes: Collection[str], now: float) -> None:
         """Jobs on a disputed node run on, so that only the scheduler can settle the dispute."""
@@ -68,9 +69,11 @@ class Tenants:
             if job.ending:
                 self._delete(job)
                 del self.jobs[name]
+        while self._arrivals:
+            self.jobs.update([self._arrivals.pop()])
         waiting = sum(job.whole_since is None for job in self.jobs.values())
         for _ in range(min(MOST_WAITING - waiting, ARRIVALS_A_TICK) if self.submitting else 0):
-            self._submit()
+            self._submit(taken={*self.jobs, *members})
         for job in self.jobs.values():
             self._create(job)
 
@@ -79,7 +82,6 @@ class Tenants:
             is_leaving(each) or each["status"]["phase"] == "Failed" for each in pods
         ):
             job.ending = True
-            self.interrupted += 1
         elif all(each["status"]["phase"] == "Running" for each in pods):
             job.whole_since = job.whole_since or now
             disputed = any(node_of(each) in disputed_nodes for each in pods)
@@ -87,7 +89,12 @@ class Tenants:
                 job.ending = True
                 self.completed[job.kind] += 1
 
-    def _submit(self) -> None:
+    def submit_doomed(self) -> None:
+        """A gang that fits anywhere. Whoever calls this refuses the binds of `UNBINDABLE`."""
+        self._arrivals.append(("doomed", _Job("doomed", gang("doomed", 3, 0), 0)))
+
+    def _submit(self, taken: Collection[str]) -> None:
+        """A name is used again as soon as its pods are gone."""
         kinds: dict[str, tuple[int, Callable[[str], list[Json]]]] = {
             "gangs": (4, self._gang),
             "sharers": (4, self._sharer),
@@ -95,8 +102,7 @@ class Tenants:
             "reservations": (1, self._reservation),
         }
         (kind,) = self._random.choices(list(kinds), [weight for weight, _ in kinds.values()])
-        self._submitted += 1
-        name = f"{kind.split()[0]}-{self._submitted}"
+        name = next(name for number in count() if (name := f"{kind.split()[0]}-{number}") not in taken)
         self.jobs[name] = _Job(kind, kinds[kind][1](name), self._random.uniform(1, 6))
 
     def _gang(self, name: str) -> list[Json]:

@@ -7,7 +7,7 @@ names a UID, and a new attempt never keeps what an earlier one wrote: the late w
 from collections.abc import Callable, Sequence
 
 from moorage.kube.client import METADATA_ONLY, Client
-from moorage.kube.errors import ApiError
+from moorage.kube.errors import ApiError, KubeError, Unanswered
 from moorage.kube.resource import Resource
 from moorage.live.mirror import Mirror
 from moorage.live.paths import path_of
@@ -21,6 +21,7 @@ from moorage.objects.writes.patches import Json, at_version
 
 CONFIG_MAPS = Resource("v1", "configmaps")
 MOST_CONFLICTS = 8
+WRITE_TIMEOUT = 5.0
 
 
 class Sharers:
@@ -43,17 +44,19 @@ class Sharers:
             if patched and wanted:
                 return
             pod = patched or await self.read(task)
-        raise NotPrepared(f"{task.key} keeps changing, and cannot be labelled with its card")
+        raise NotPrepared(f"{task.key} cannot be labelled with its card: it keeps changing, or writes fail")
 
     async def publish(self, task: Task, config_map: Json) -> None:
         name = config_map["metadata"]["name"]
-        for _ in range(MOST_CONFLICTS):
+        for attempt in range(1, MOST_CONFLICTS + 1):
             try:
                 path = CONFIG_MAPS.path(task.namespace)
-                await self._client.request("POST", path, config_map, accept=METADATA_ONLY)
+                await self._client.request(
+                    "POST", path, config_map, accept=METADATA_ONLY, timeout=WRITE_TIMEOUT
+                )
                 return
-            except ApiError as error:
-                if error.status != 409:
+            except KubeError as error:
+                if not _calls_for_a_look(error) or attempt == MOST_CONFLICTS:
                     raise NotPrepared(f"cannot create the ConfigMap {name}: {error}") from error
             path = CONFIG_MAPS.path(task.namespace, name)
             if existing := await self._find(path):
@@ -80,13 +83,13 @@ class Sharers:
             pod = await self._relabel(task, pod, ()) or await self.read(task)
 
     async def _relabel(self, task: Task, pod: Json, cards: Sequence[str]) -> Json | None:
-        """The patched pod; None if it had changed or gone."""
+        """The patched pod; None if it had changed or gone, or if the outcome is unknown."""
         metadata = pod["metadata"]
         patch = at_version(metadata["resourceVersion"], card_label_patch(metadata.get("labels", {}), cards))
         try:
             patched: Json = await self._client.patch(path_of(POD, task.key), patch)
-        except ApiError as error:
-            if error.status in (404, 409):
+        except KubeError as error:
+            if _calls_for_a_look(error) or (isinstance(error, ApiError) and error.status == 404):
                 return None
             raise
         return patched
@@ -107,6 +110,13 @@ class Sharers:
                 return None
             raise
         return found
+
+
+def _calls_for_a_look(error: KubeError) -> bool:
+    """A conflict, or an outcome that is unknown. Neither need cost a whole gang its start."""
+    if isinstance(error, ApiError):
+        return error.status == 409 or error.may_have_applied
+    return isinstance(error, Unanswered)
 
 
 def _owners(config_map: Json) -> list[Json]:
