@@ -7,6 +7,8 @@ from moorage.model.selectors import Labels
 from moorage.model.value import Key, Value
 from moorage.resources import Resources
 
+HOSTNAME = "kubernetes.io/hostname"
+
 
 class Effect(StrEnum):
     NO_SCHEDULE = "NoSchedule"
@@ -18,6 +20,9 @@ class Taint(Key, frozen=True):
     key: str
     effect: Effect
     value: str = ""
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable", Effect.NO_SCHEDULE)
 
 
 class Node(Value, frozen=True):

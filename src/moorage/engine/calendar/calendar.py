@@ -25,7 +25,6 @@ class Calendar:
         self._cluster = cluster = placer.cluster
         self._solver = solver
         self._roster = roster
-        self._news = news
         forecaster = Forecaster(placer, gangs)
         self.reservations = Reservations(cluster, roster, news)
         self.holds = Holds(placer, self.reservations.owns)

@@ -4,10 +4,9 @@ from moorage.engine.columns import Columns
 from moorage.engine.network.hypernodes import HyperTree
 from moorage.engine.network.tiers import Span, Tier
 from moorage.model.network import Domain, Levels, NetworkLimit
+from moorage.model.nodes import HOSTNAME
 from moorage.model.reasons import Problem
 from moorage.model.selectors import Labels
-
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 class Network:
@@ -81,7 +80,7 @@ class Network:
             return names
         labels = self._labels.get(row) or {}
         paths = (
-            tuple(labels[each.label] for each in levels if each.label in labels and each.label != _HOSTNAME)
+            tuple(labels[each.label] for each in levels if each.label in labels and each.label != HOSTNAME)
             for levels in (self._levels[key].levels for key in sorted(self._levels))
         )
         return max(paths, key=len, default=())
@@ -102,7 +101,7 @@ class Network:
         widest = depths[limit.required]
         narrowest = max(widest, depths[limit.preferred])
         # Unless it is asked for, the choice among single nodes is left to the packing policy.
-        deepest = max(narrowest, len(labels) - (labels[-1:] == [_HOSTNAME]))
+        deepest = max(narrowest, len(labels) - (labels[-1:] == [HOSTNAME]))
         tiers = [
             self.label_tier(*labels[:depth]) if depth else self.whole
             for depth in range(deepest, widest - 1, -1)

@@ -9,12 +9,11 @@ from moorage.engine.columns import Bar, Columns, Ints, Mask
 from moorage.engine.rules.labels import Column, NodeLabels
 from moorage.engine.rules.recent import Recent
 from moorage.model.needs import NodeNeeds, Toleration
-from moorage.model.nodes import Effect, Node, Taint
+from moorage.model.nodes import CORDON, Effect, Node, Taint
 from moorage.model.reasons import Rule
 from moorage.model.value import Key
 
 _NOT_READY = Taint("node.kubernetes.io/not-ready", Effect.NO_SCHEDULE)
-_CORDONED = Taint("node.kubernetes.io/unschedulable", Effect.NO_SCHEDULE)
 _MASKS_KEPT = 512
 _TAINTS_NAMED = 3
 
@@ -69,7 +68,7 @@ class NodeRules:
         bars = [Bar(Rule.OTHER_SHARD, self._where(lambda state: state.managed))]
         if not _tolerated(_NOT_READY, tolerations):
             bars.append(Bar(Rule.NOT_READY, self._where(lambda state: state.ready)))
-        if not _tolerated(_CORDONED, tolerations):
+        if not _tolerated(CORDON, tolerations):
             bars.append(Bar(Rule.CORDONED, self._where(lambda state: not state.cordoned)))
         bars.append(Bar(Rule.TAINT, self.tolerated(tolerations), self._name_taints(tolerations)))
         if requirements := needs.selector.requirements:

@@ -7,13 +7,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from moorage.model.needs import Needs, Toleration
-from moorage.model.nodes import Effect, Node, Taint
+from moorage.model.nodes import CORDON, Effect, Node, Taint
 from moorage.model.selectors import Selector
 
 Relaxation = tuple[str, Callable[[Needs], Needs]]
 
 _MOST_TAINTS_TRIED = 8
-_CORDON = Taint("node.kubernetes.io/unschedulable", Effect.NO_SCHEDULE)
 _PEER_RULES = {
     "ports": "host ports",
     "affinity": "pod affinity",
@@ -37,9 +36,9 @@ def relaxations(stated: Collection[Needs], nodes: Iterable[Node | None]) -> Iter
             yield f"without its {words}", partial(_without_peer_rule, field)
     present = [node for node in nodes if node is not None]
     if any(node.cordoned for node in present):
-        yield "if nodes were not cordoned", partial(_tolerating, _CORDON)
+        yield "if nodes were not cordoned", partial(_tolerating, CORDON)
     taints = Counter(t for node in present for t in node.taints if t.effect is not Effect.PREFER_NO_SCHEDULE)
-    del taints[_CORDON]
+    del taints[CORDON]
     for taint in sorted(taints, key=lambda each: (-taints[each], each.key, each.value))[:_MOST_TAINTS_TRIED]:
         name = f"{taint.key}={taint.value}" if taint.value else taint.key
         yield f"if it tolerated the taint {name}:{taint.effect}", partial(_tolerating, taint)

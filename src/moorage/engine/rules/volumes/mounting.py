@@ -13,6 +13,7 @@ from moorage.engine.rules.volumes.inventory import Inventory
 from moorage.engine.rules.volumes.provisioning import Provisioning
 from moorage.engine.rules.volumes.reach import by_affinity, by_zone_labels
 from moorage.engine.rules.volumes.stock import Stock, Want
+from moorage.model.nodes import HOSTNAME
 from moorage.model.reasons import Rule
 from moorage.model.storage import (
     AttachLimits,
@@ -27,7 +28,6 @@ from moorage.model.storage import (
 )
 from moorage.model.tasks import Task
 
-_HOST_LABEL = "kubernetes.io/hostname"
 _ONE_POD = "ReadWriteOncePod"
 _MANY_NODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
@@ -117,7 +117,7 @@ class Mounting:
                 self._inventory.classes[want.storage_class].provisioner
                 and not want.access_modes & _MANY_NODES
             ):
-                labels.add(_HOST_LABEL)
+                labels.add(HOSTNAME)
             yield from ((Mount(key), label) for label in sorted(labels))
 
     def validate(self, seats: Iterable[Seat]) -> None:
