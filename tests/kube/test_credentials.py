@@ -130,3 +130,27 @@ def test_an_unusable_kubeconfig_is_named_with_the_cause(tmp_path, text, cause):
     with pytest.raises(ConfigError) as raised:
         load_access(path)
     assert str(path) in str(raised.value) and cause in str(raised.value)
+
+
+@pytest.mark.parametrize("lean", [False, True])
+async def test_a_new_certificate_is_presented_once_the_old_one_is_refused(plane, tmp_path, lean):
+    def issue(authority):
+        pair = authority.issue("renewed")
+        status = {
+            "clientCertificateData": pair.certificate.read_text(),
+            "clientKeyData": pair.key.read_text(),
+        }
+        (tmp_path / "issued").write_text(json.dumps({"status": status}))
+
+    async def review(client):
+        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        await (client.post_once(path, REVIEW, timeout=60) if lean else client.create(path, REVIEW))
+
+    issue(Authority(tmp_path))
+    user = plugin(f"print(open({str(tmp_path / 'issued')!r}).read())")
+    async with Client(load_access(plane.write_kubeconfig("user", user))) as client:
+        with pytest.raises(ApiError, match="401"):
+            await review(client)
+        issue(plane.authority)
+        await review(client)
+        assert await name_of(client) == "renewed"

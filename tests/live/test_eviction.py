@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.cluster import bound, node, pod
 from tests.support.live import events, status
 from tests.support.waiting import eventually
@@ -38,10 +40,13 @@ def test_freed_room_is_kept_for_the_beneficiary_across_a_restart(api, start_sche
     eventually(lambda: bound(api) == {"urgent": "n"})
 
 
-def test_one_refusal_spares_the_whole_set_and_brings_a_new_plan(api, proxy, start_scheduler):
+@pytest.mark.parametrize(
+    "refusal", [403, (429, 'admission webhook "guard.example.com" denied the request: no')]
+)
+def test_one_refusal_spares_the_whole_set_and_brings_a_new_plan(api, proxy, start_scheduler, refusal):
     on_b = [victim(f"b-{index}", 2, "b") for index in range(4)]
     api.create_all([HIGH, node("a"), node("b"), victim("guarded", 4, "a"), victim("innocent", 4, "a"), *on_b])
-    proxy.fault = lambda seen: 403 if seen.path.endswith("guarded/eviction") else None
+    proxy.fault = lambda seen: refusal if seen.path.endswith("guarded/eviction") else None
     start_scheduler(kubeconfig=proxy.kubeconfig)
     api.create(pod("urgent", 8, priorityClassName="high"))
     eventually(

@@ -26,7 +26,7 @@ class Seen:
 class Proxy:
     """`fault(seen)` returns None to pass a request on, or one of:
 
-    - a status, or (status, headers), to answer it without passing it on;
+    - a status, (status, headers) or (status, message), to answer it without passing it on;
     - "drop" to hang up without passing it on, "mute" to pass it on and then hang up;
     - "stall" to neither pass it on nor ever answer;
     - seconds, as a float, to hang up and pass it on that much later.
@@ -92,6 +92,8 @@ class Proxy:
         match fault := self.fault(seen):
             case int():
                 return web.json_response({"message": "injected fault"}, status=fault)
+            case (status, str(message)):
+                return web.json_response({"message": message}, status=status)
             case (status, headers):
                 return web.json_response({"message": "injected fault"}, status=status, headers=headers)
             case float():

@@ -15,6 +15,7 @@ from yarl import URL
 from moorage.kube.config import Access
 from moorage.kube.connections import CONNECT_TIMEOUT, Connections
 from moorage.kube.errors import ApiError, KubeError, NotSent, Unanswered
+from moorage.kube.nesting import at_any_depth
 from moorage.kube.pacing import Backoff, RateLimit
 
 JSON = "application/json"
@@ -26,6 +27,9 @@ METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
 Params = Mapping[str, str | int]
+
+# Longer than any watch or request lasts.
+RETIREMENT = 120.0
 
 
 class Client:
@@ -51,30 +55,31 @@ class Client:
         self._timeout = timeout
         self._patience = patience
         self._connections = Connections(access)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=access.tls, keepalive_timeout=60),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=access.proxy,
-        )
+        self._session = _new_session(access)
+        self._certificate = access.credentials.certificate
+        self._retired: dict[aiohttp.ClientSession, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._connections.close()
-        await self._session.close()
+        for closing in self._retired.values():
+            closing.cancel()
+        for session in (self._session, *self._retired):
+            await session.close()
 
     async def get(self, path: str, params: Params | None = None) -> Any:
-        return msgspec.json.decode(await self.request("GET", path, params=params))
+        return _decode(await self.request("GET", path, params=params))
 
     async def create(self, path: str, body: object) -> Any:
-        return msgspec.json.decode(await self.request("POST", path, body))
+        return _decode(await self.request("POST", path, body))
 
     async def replace(self, path: str, body: object) -> Any:
-        return msgspec.json.decode(await self.request("PUT", path, body))
+        return _decode(await self.request("PUT", path, body))
 
     async def patch(self, path: str, body: object, content_type: str = MERGE_PATCH) -> Any:
-        return msgspec.json.decode(await self.request("PATCH", path, body, content_type=content_type))
+        return _decode(await self.request("PATCH", path, body, content_type=content_type))
 
     async def delete(self, path: str, *, uid: str | None = None, grace: int | None = None) -> None:
         """Deletes the object if it is there and, where a UID is given, is still that one."""
@@ -92,15 +97,16 @@ class Client:
             return
         if self._limit:
             await self._limit.acquire()
-        token = await self.access.credentials.token()
-        request = self._connections.request(path, _post_headers(token), msgspec.json.encode(body))
-        connection = await self._connections.take()
+        token = await self._token()
+        connections = self._connections
+        request = connections.request(path, _post_headers(token), msgspec.json.encode(body))
+        connection = await connections.take()
         try:
             if self.before_write:
                 self.before_write()
             answer = await connection.exchange(request, timeout)
         finally:
-            self._connections.give_back(connection)
+            connections.give_back(connection)
         if answer.status == 401:
             self.access.credentials.refused(token)
         if answer.status >= 300:
@@ -147,6 +153,22 @@ class Client:
             ) as response:
                 yield response.content.iter_any()
 
+    async def _token(self) -> str | None:
+        """A connection presents the certificate that it began with, so a new one needs new connections."""
+        credentials = self.access.credentials
+        token = await credentials.token()
+        if credentials.certificate != self._certificate:
+            self._certificate = credentials.certificate
+            self._connections.close()
+            self._retired[self._session] = asyncio.create_task(self._close_later(self._session))
+            self._connections, self._session = Connections(self.access), _new_session(self.access)
+        return token
+
+    async def _close_later(self, session: aiohttp.ClientSession) -> None:
+        await asyncio.sleep(RETIREMENT)
+        await session.close()
+        del self._retired[session]
+
     def _url(self, path: str, params: Params | None) -> URL:
         query = f"?{urlencode(params)}" if params else ""
         return URL(f"{self.access.server}{path}{query}", encoded=True)
@@ -170,7 +192,7 @@ class Client:
             "Content-Type": content_type,
             "User-Agent": "moorage",
         }
-        if token := await self.access.credentials.token():
+        if token := await self._token():
             headers["Authorization"] = f"Bearer {token}"
         if self.before_write and method != "GET":
             self.before_write()
@@ -208,12 +230,24 @@ class _NoConnection(NotSent):
     """The one reason for not sending that passes by itself."""
 
 
+def _new_session(access: Access) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=access.tls, keepalive_timeout=60),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        proxy=access.proxy,
+    )
+
+
 @lru_cache(maxsize=2)
 def _post_headers(token: str | None) -> str:
     if token and not token.isprintable():
         raise NotSent("the token holds a control character")
     credentials = f"Authorization: Bearer {token}\r\n" if token else ""
     return f"User-Agent: moorage\r\nContent-Type: {JSON}\r\nAccept: {METADATA_ONLY}\r\n{credentials}"
+
+
+def _decode(body: bytearray) -> Any:
+    return at_any_depth(msgspec.json.decode, body)
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytearray:

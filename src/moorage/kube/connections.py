@@ -93,6 +93,7 @@ class Connections:
         self._url = URL(access.server)
         self._prefix = self._url.raw_path.rstrip("/")
         self._idle: list[Connection] = []
+        self._closed = False
 
     def request(self, path: str, headers: str, body: bytes) -> bytes:
         """`path` is already quoted, and each line of `headers` ends in CRLF."""
@@ -119,7 +120,10 @@ class Connections:
     def give_back(self, connection: Connection) -> None:
         connection.idle_since = asyncio.get_running_loop().time()
         self._idle.append(connection)
+        if self._closed:
+            self.close()
 
     def close(self) -> None:
+        self._closed = True
         while self._idle:
             self._idle.pop().close()

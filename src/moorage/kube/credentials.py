@@ -25,6 +25,8 @@ class Credentials(ABC):
     """A token that is fetched again when it runs out or is refused."""
 
     def __init__(self) -> None:
+        self.certificate: str | None = None
+        """The client certificate that came with the last token, if one did."""
         self._token: str | None = None
         self._good_until = -math.inf
         self._fetching = asyncio.Lock()
@@ -97,6 +99,7 @@ class ExecPlugin(Credentials):
             issued = msgspec.json.decode(await self._run(), type=_ExecCredential).status
             if issued.client_certificate_data and issued.client_key_data:
                 self._load_certificate(f"{issued.client_certificate_data}\n{issued.client_key_data}")
+                self.certificate = issued.client_certificate_data
         except (OSError, msgspec.DecodeError) as error:
             cause = str(error) or "it did not finish in time"
             raise NotSent(f"the credential plugin {self._argv[0]} failed: {cause}") from error

@@ -8,6 +8,7 @@ import msgspec
 
 from moorage.kube.client import JSON, Client, Params
 from moorage.kube.errors import Unanswered
+from moorage.kube.nesting import at_any_depth
 from moorage.kube.resource import Resource
 
 T = TypeVar("T")
@@ -53,10 +54,11 @@ class Page(msgspec.Struct):
 
 
 _decode_identified = msgspec.json.Decoder(_Identified).decode
+_decode_page = msgspec.json.Decoder(Page).decode
 
 
 def identify(raw: msgspec.Raw) -> Identity:
-    return _decode_identified(raw).metadata
+    return at_any_depth(_decode_identified, raw).metadata
 
 
 def decode(
@@ -67,7 +69,7 @@ def decode(
 ) -> Change[T]:
     try:
         try:
-            return Change(identity, decoder.decode(raw))
+            return Change(identity, at_any_depth(decoder.decode, raw))
         except msgspec.ValidationError:
             if salvage is None:
                 raise
@@ -82,7 +84,7 @@ async def pages(client: Client, path: str, selectors: Params, accept: str = JSON
     while True:
         body = await client.request("GET", path, params=params, accept=accept, timeout=LIST_TIMEOUT)
         try:
-            page = msgspec.json.decode(body, type=Page)
+            page = at_any_depth(_decode_page, body)
         except msgspec.DecodeError as error:
             raise Unanswered(f"the answer for {path} is not a list: {error}") from error
         yield page

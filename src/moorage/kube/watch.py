@@ -12,6 +12,7 @@ import msgspec
 from moorage.kube.client import JSON, METADATA_LIST, METADATA_ONLY, Client, Params
 from moorage.kube.errors import ApiError, KubeError, Unanswered
 from moorage.kube.listing import Change, Identity, decode, identify, pages
+from moorage.kube.nesting import at_any_depth
 from moorage.kube.pacing import Backoff
 from moorage.kube.resource import Resource
 
@@ -196,7 +197,7 @@ class Watcher(Generic[T]):
         changes: list[Change[T]] = []
         try:
             for line in filter(None, lines):
-                self._take_notice(_decode_notice(line), changes)
+                self._take_notice(at_any_depth(_decode_notice, line), changes)
             self._backoff.reset()
         except msgspec.DecodeError as error:
             self._version = ""

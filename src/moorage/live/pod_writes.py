@@ -9,6 +9,7 @@ import msgspec
 
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.nesting import at_any_depth
 from moorage.kube.pacing import Backoff
 from moorage.live.paths import path_of
 from moorage.model.tasks import Task
@@ -36,6 +37,9 @@ class _Spec(Wire):
 class _Pod(Wire):
     metadata: Metadata
     spec: _Spec
+
+
+_decode_pod = msgspec.json.Decoder(_Pod).decode
 
 
 async def bind(client: Client, task: Task, binding: Json) -> Refused | None:
@@ -79,8 +83,9 @@ async def _post(
 
 
 def _is_denial(error: ApiError) -> bool:
-    """Disruption budgets borrow the codes for throttling and for a server's fault."""
-    if "disruptionbudget" in error.message.lower().replace(" ", ""):
+    """Disruption budgets and admission webhooks borrow the codes for throttling and for a server's fault."""
+    words = error.message.lower().replace(" ", "")
+    if "disruptionbudget" in words or "deniedtherequest" in words:
         return True
     return not error.may_have_applied and error.status not in (401, 429)
 
@@ -90,7 +95,7 @@ async def _read(client: Client, task: Task) -> _Pod | None:
     backoff = Backoff()
     while True:
         try:
-            pod = msgspec.json.decode(await client.request("GET", path_of(POD, task.key)), type=_Pod)
+            pod = at_any_depth(_decode_pod, await client.request("GET", path_of(POD, task.key)))
         except (KubeError, msgspec.DecodeError) as error:
             if isinstance(error, ApiError) and error.status == 404:
                 return None

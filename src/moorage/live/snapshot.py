@@ -9,6 +9,7 @@ from moorage.kube.client import Client
 from moorage.kube.config import Access
 from moorage.kube.errors import ApiError
 from moorage.kube.listing import pages
+from moorage.kube.nesting import pruned
 from moorage.kube.resource import Resource
 from moorage.objects import kinds
 from moorage.objects.kinds import KINDS, Kind
@@ -49,7 +50,7 @@ async def _read(access: Access, wanted: Sequence[Kind], namespace: str) -> Snaps
         for kind in reversed(wanted):
             try:
                 listed[kind] = [
-                    snapshot_manifest(kind, kind.decode(raw))
+                    snapshot_manifest(kind, kind.decode(pruned(raw)))
                     async for page in pages(client, _resource(kind).path(namespace), {})
                     for raw in page.items or ()
                 ]

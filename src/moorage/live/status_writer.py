@@ -1,6 +1,7 @@
 """Brings the stored status of pods, groups, queues and reservations to what it should be."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,15 @@ import msgspec
 
 from moorage.kube.client import JSON, MERGE_PATCH, METADATA_ONLY, STRATEGIC_PATCH, Client
 from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.nesting import at_any_depth
 from moorage.live.mirror import Mirror, Wire
 from moorage.live.outbox import Outbox
 from moorage.live.paths import path_of
 from moorage.objects.kinds import POD, VOLCANO_GROUP, Kind
 from moorage.objects.wire.meta import Object
 from moorage.objects.writes.patches import Json, at_version
+
+log = logging.getLogger(__name__)
 
 WRITE_TIMEOUT = 5.0
 SPACING, LONGEST_SPACING = 0.5, 60.0
@@ -52,6 +56,9 @@ class _Target:
 
 class _Answer(Object):
     status: Any = None
+
+
+_decode_answer = msgspec.json.Decoder(_Answer).decode
 
 
 class StatusWriter:
@@ -106,7 +113,11 @@ class StatusWriter:
             return None
         if stored.metadata.resource_version == target.based_on:  # the watch has yet to show the last write
             return None
-        update = target.wish(stored)
+        try:
+            update = target.wish(stored)
+        except Exception as error:  # a tenant may have stored anything, and only that object may suffer
+            log.error("cannot work out the status of the %s %s: %r", kind.kind, key, error)
+            return None
         return (target, stored, update) if update and update.changes else None
 
     def _review(self, kind: Kind, key: str) -> None:
@@ -148,4 +159,4 @@ class StatusWriter:
             accept=JSON if update.check else METADATA_ONLY,
             timeout=WRITE_TIMEOUT,
         )
-        return msgspec.json.decode(answer, type=_Answer)
+        return at_any_depth(_decode_answer, answer)
