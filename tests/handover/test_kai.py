@@ -212,3 +212,15 @@ def test_a_sharer_that_could_get_no_card_says_why(api, kubelets, start_scheduler
     eventually(lambda: {name: condition(api, name).get("reason") for name in expected} == expected)
     eventually(lambda: "settings-0 is not this pod's" in message(api, "greedy"))
     assert config_maps(api)["settings-0"] == {"a": "b"} and bound(api).keys() == {"anywhere"}
+
+
+def test_an_adopted_sharer_whose_holder_is_elsewhere_is_left_running(api, start_scheduler):
+    def running(name, marks):
+        marks = {keys.RECEIVED_RESOURCE_TYPE: "Fraction", **marks}
+        return sharer(name, "0.5", marks, labels={keys.GPU_GROUP: "card"}, nodeName="n")
+
+    api.create_all([node("n", 1), running("adopted", {}), running("ours", {keys.CARDS_HANDED: "true"})])
+    scheduler = start_scheduler()
+    eventually(lambda: "default/adopted, which was adopted" in scheduler.log())
+    assert eventually(lambda: events(api, "CardLost")).keys() == {"ours"}
+    assert "deletionTimestamp" not in api.get("pods", "adopted")["metadata"]

@@ -107,6 +107,8 @@ def test_its_pods_meet_the_restricted_standard(cluster):
         ("annotations", keys.GPU_INDEX, "1"),
         ("labels", keys.GPU_GROUP, "other"),
         ("labels", f"{keys.GPU_GROUP_PREFIX}other", "other"),
+        ("annotations", keys.CARDS_HANDED, "false"),
+        ("labels", keys.KAI_PROJECT, "other"),
         ("annotations", keys.VOLCANO_QUEUE, "other"),
         ("annotations", keys.VOLCANO_GROUP, "other"),
         ("annotations", keys.PREEMPTABLE, "false"),

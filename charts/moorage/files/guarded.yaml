@@ -1,6 +1,6 @@
 # Labels and annotations that tenants cannot add, change or remove once their pod is bound.
 prefixes:
-  - moorage.dev/           # expected run time, promised end
+  - moorage.dev/           # expected run time, promised end, who handed over its cards
   - nvidia.com/container.  # a container's share
   - runai-gpu-group        # its cards
 keys:
@@ -17,6 +17,7 @@ keys:
   - volcano.sh/topology-decision
   # Queue, directly or through a group
   - kai.scheduler/queue
+  - project
   - scheduling.volcano.sh/queue-name
   - volcano.sh/queue-name
   - pod-group-name

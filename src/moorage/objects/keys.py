@@ -8,6 +8,7 @@ START_TIME = "moorage.dev/start-time"
 QUEUE_NAMESPACES = "moorage.dev/namespaces"
 PROMISED_END = "moorage.dev/promised-end"
 BOUND_WITH = "moorage.dev/bound-with"
+CARDS_HANDED = "moorage.dev/cards-handed"
 OWN_PREFIX = "moorage.dev/"
 
 # Kubernetes.
@@ -69,6 +70,7 @@ GPU_FRACTION = "gpu-fraction"
 GPU_MEMORY = "gpu-memory"
 GPU_DEVICES = "gpu-fraction-num-devices"
 GPU_CONTAINER = "gpu-fraction-container-name"
+MPS = "mps"
 CONTAINER_GPU_MEMORY = re.compile(r"nvidia\.com/container\.(.+)\.gpu-memory\.(request|limit)")
 SHARED_GPU_CONFIGMAP = "runai/shared-gpu-configmap"
 RECEIVED_RESOURCE_TYPE = "received-resource-type"
@@ -99,7 +101,7 @@ LWS_WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 
 READ_ANNOTATIONS = frozenset(
     {
-        *(EXPECTED_RUNTIME, START_TIME, QUEUE_NAMESPACES, PROMISED_END, BOUND_WITH),
+        *(EXPECTED_RUNTIME, START_TIME, QUEUE_NAMESPACES, PROMISED_END, BOUND_WITH, CARDS_HANDED),
         *(PREDICATE_TIME, GPU_ASSIGNED, RECEIVED_RESOURCE_TYPE),
         *(MIRROR_POD, SELECTED_NODE, BIND_COMPLETED, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS, FINGERPRINT),
         *(VOLCANO_GROUP, VOLCANO_QUEUE, GROUP_MIN_MEMBER, TARGET_RESERVATION, TASK_SPEC, TASK_PRIORITY),
@@ -108,7 +110,7 @@ READ_ANNOTATIONS = frozenset(
         *(KAI_GROUP, SKIP_POD_GROUPER, BATCH_MIN_MEMBER, PREEMPTION_DELAY),
         *(KAI_TOPOLOGY, REQUIRED_PLACEMENT, PREFERRED_PLACEMENT),
         *(SEGMENT_SIZE, SEGMENT_REQUIRED_PLACEMENT, SEGMENT_PREFERRED_PLACEMENT),
-        *(GPU_FRACTION, GPU_MEMORY, GPU_DEVICES, GPU_CONTAINER, SHARED_GPU_CONFIGMAP, HOLDER_DEVICE),
+        *(GPU_FRACTION, GPU_MEMORY, GPU_DEVICES, GPU_CONTAINER, MPS, SHARED_GPU_CONFIGMAP, HOLDER_DEVICE),
     }
 )
 

@@ -16,7 +16,13 @@ from moorage.model.decisions import Placement
 from moorage.model.tasks import Task
 from moorage.objects.kinds import POD
 from moorage.objects.wire.pod import Pod
-from moorage.objects.writes.cards import HolderDesign, device_of, holder_pod, was_handed_cards
+from moorage.objects.writes.cards import (
+    HolderDesign,
+    device_of,
+    holder_pod,
+    was_handed_cards,
+    was_handed_cards_by_us,
+)
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +67,10 @@ class Holders:
         """Sharers whose GPU has gone back to the device plugin, which may give it to another pod."""
         sharers = () if card.holder else card.sharers.values()
         return [task for task in sharers if (pod := self._wire(task)) and was_handed_cards(pod)]
+
+    def served(self, sharer: Task) -> bool:
+        """Whether we handed it its cards. The holders of others may be where we do not look."""
+        return (pod := self._wire(sharer)) is not None and was_handed_cards_by_us(pod)
 
     async def remove(self, card: Card, holder: Task) -> None:
         """It is marked before the first wait, so that no new sharer takes its device from it."""

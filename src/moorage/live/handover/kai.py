@@ -25,7 +25,7 @@ from moorage.model.tasks import Task
 from moorage.objects import keys
 from moorage.objects.kai.environment import Wiring, config_maps, wiring_of
 from moorage.objects.kinds import POD, Kind
-from moorage.objects.writes.cards import RECEIVED_A_FRACTION, HolderDesign
+from moorage.objects.writes.cards import HANDED_BY_US, RECEIVED_A_FRACTION, HolderDesign
 from moorage.objects.writes.patches import Json
 
 T = TypeVar("T")
@@ -102,7 +102,7 @@ class KaiCards(Preparer):
         await _together(self._serve(each, *found) for each, found in zip(placements, labelled, strict=True))
 
     def annotations(self, placement: Placement) -> Mapping[str, str]:
-        return RECEIVED_A_FRACTION if placement.task.shares_by(Protocol.KAI) else {}
+        return RECEIVED_A_FRACTION | HANDED_BY_US if placement.task.shares_by(Protocol.KAI) else {}
 
     async def roll_back(self, unbound: Sequence[Placement]) -> None:
         claimed = [each for each in unbound if self._usage.claims.get(each.task.key) is each]

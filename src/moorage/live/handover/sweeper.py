@@ -72,8 +72,12 @@ class Sweeper:
         if holder := next((each for each in card.holders.values() if self._may_go(key, card, each)), None):
             await self._holders.remove(card, holder)
         for sharer in self._holders.stranded(card):
-            if not sharer.foreign and sharer.deleted is None:
+            if sharer.foreign or sharer.deleted is not None:
+                continue
+            if self._holders.served(sharer):
                 await self._evict(key, sharer)
+            else:
+                log.warning("no holder is known for the card %s of %s, which was adopted", key[1], sharer.key)
 
     def _may_go(self, key: CardKey, card: Card, holder: Task) -> bool:
         if self.coexist and not is_our_holder(holder.labels):

@@ -11,6 +11,7 @@ from moorage.objects.wire.pod import Pod
 from moorage.objects.writes.patches import Json
 
 RECEIVED_A_FRACTION = {keys.RECEIVED_RESOURCE_TYPE: "Fraction"}
+HANDED_BY_US = {keys.CARDS_HANDED: "true"}
 NAME_VARIABLE, NAMESPACE_VARIABLE = "POD_NAME", "POD_NAMESPACE"
 
 _MADE_BY_US = {"app.kubernetes.io/managed-by": "moorage"}
@@ -39,6 +40,10 @@ def card_label_patch(labels: Mapping[str, str], cards: Sequence[str]) -> Json:
 
 def was_handed_cards(pod: Pod) -> bool:
     return RECEIVED_A_FRACTION.items() <= pod.metadata.annotations.items()
+
+
+def was_handed_cards_by_us(pod: Pod) -> bool:
+    return HANDED_BY_US.items() <= pod.metadata.annotations.items()
 
 
 def is_our_holder(labels: Mapping[str, str]) -> bool:
