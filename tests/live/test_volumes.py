@@ -70,3 +70,33 @@ def test_a_gang_waits_for_its_volumes_and_nobody_waits_with_it(plane, api, start
         volume("new", "slow", on=accepted, claimRef={"namespace": "default", "name": "made", "uid": uid})
     )
     eventually(lambda: {"g-0": "c", "g-1": accepted}.items() <= bound(api).items())
+
+
+def waiting_for_a_volume(api, start_scheduler, *flags):
+    api.create_all([storage_class("slow", "example.com/slow"), node("n", labels={"pool": "ours"})])
+    api.create_all([claim("made", "slow"), pod("slow", 8, **mounting("made"))])
+    scheduler = start_scheduler(*flags)
+    eventually(
+        lambda: SELECTED_NODE in api.get("persistentvolumeclaims", "made")["metadata"].get("annotations", {})
+    )
+    return scheduler
+
+
+def test_a_pod_whose_room_was_taken_while_it_waited_is_not_bound(api, start_scheduler):
+    scheduler = waiting_for_a_volume(api, start_scheduler)
+    api.create(pod("foreign", 8, nodeName="n", schedulerName="default-scheduler"))
+    api.create(pod("later", 0))
+    eventually(lambda: "later" in bound(api))
+
+    api.create(volume("new", "slow", on="n", claimRef={"namespace": "default", "name": "made"}))
+    done = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    api.patch("persistentvolumeclaims", "made", {"metadata": done, "spec": {"volumeName": "new"}})
+    eventually(lambda: "was taken while it waited" in scheduler.log())
+    assert "slow" not in bound(api)
+
+
+def test_a_wait_ends_when_its_node_becomes_anothers(api, start_scheduler):
+    scheduler = waiting_for_a_volume(api, start_scheduler, "--node-selector=pool:ours")
+    api.patch("nodes", "n", {"metadata": {"labels": {"pool": "theirs"}}})
+    eventually(lambda: "the node n is no longer this scheduler's" in scheduler.log())
+    assert bound(api) == {}

@@ -111,6 +111,12 @@ class Engine:
         seats = self._parts.cluster.seats()
         return sorted(seat.member.task.key for seat in seats if seat.tenancy is Tenancy.LEAVING)
 
+    def manages(self, name: str) -> bool:
+        """Whether the node is there, and is ours to place pods on."""
+        columns = self._parts.cluster.columns
+        node = columns.nodes[columns.rows[name]] if name in columns.rows else None
+        return node is not None and node.managed
+
     def overcommits(self, key: str) -> bool:
         """Whether the pod's node has given out more than it has, of something that this pod takes."""
         cluster, member = self._parts.cluster, self._parts.roster.members.get(key)

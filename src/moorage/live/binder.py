@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from moorage.engine.engine import Engine
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
 from moorage.live import pod_writes
@@ -33,6 +34,7 @@ class _Launch:
     preparers: list[Preparer]
     unsettled: int
     preparing: asyncio.Task[None] | None = None
+    waited: bool = False
     begun: bool = False
     failure: str | None = None  # once set, no further member is sent
     at_fault: set[str] = field(default_factory=set)
@@ -46,6 +48,7 @@ class Binder:
         self,
         client: Client,
         mirror: Mirror,
+        engine: Engine,
         observers: list[Observer],
         tell_engine: Callable[[list[Event]], None],
     ) -> None:
@@ -56,6 +59,7 @@ class Binder:
         self.idle.set()
         self._client = client
         self._mirror = mirror
+        self._engine = engine
         self._observers = observers
         self._tell_engine = tell_engine
         self._tasks = asyncio.TaskGroup()
@@ -89,6 +93,11 @@ class Binder:
             self._tasks.create_task(self._enqueue_once_prepared(launch, launch.preparing))
         else:
             self._enqueue(launch)
+
+    def engine_heard(self, events: list[Event]) -> None:
+        """Only the engine is told that a node is no longer ours."""
+        if self._preparing and any(isinstance(event, Node) for event in events):
+            self._stop_pointless_preparations(events)
 
     async def room(self, backlog: int) -> None:
         while self.backlog > backlog:
@@ -142,7 +151,7 @@ class Binder:
             await asyncio.wait([preparing])
         finally:
             preparing.cancel()
-        launch.preparing = None
+        launch.preparing, launch.waited = None, True
         self._preparing.remove(launch)
         self._enqueue(launch)
         self._made_progress()
@@ -157,9 +166,16 @@ class Binder:
             task = self._mirror.current(placement.task)
             if task is None or task.deleted is not None:
                 return f"{placement.task.key} was deleted"
-            node = self._mirror.all(Node).get(placement.node)
-            if node is None or not node.managed:
+            if placement.node not in self._mirror.all(Node):
                 return f"the node {placement.node} is gone"
+            if not self._engine.manages(placement.node):
+                return f"the node {placement.node} is no longer this scheduler's"
+        return None
+
+    def _displaced(self, placements: Collection[Placement]) -> str | None:
+        for placement in placements:
+            if self._engine.overcommits(placement.task.key):
+                return f"the room of {placement.task.key} on {placement.node} was taken while it waited"
         return None
 
     def _enqueue(self, launch: _Launch) -> None:
@@ -191,6 +207,8 @@ class Binder:
         placements = launch.start.placements
         placement, task = placements[index], placements[index].task
         launch.failure = launch.failure or self._obsolete([placement] if launch.begun else placements)
+        if launch.waited and not launch.begun:
+            launch.failure = launch.failure or self._displaced(placements)
         if launch.failure:
             return False
         launch.begun = True

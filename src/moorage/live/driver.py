@@ -80,7 +80,7 @@ class Driver:
         """Each may change what the engine is told."""
         self.reword: Callable[[Sequence[Status]], Sequence[Status]] = lambda statuses: statuses
         self.in_office: Callable[[], bool] = lambda: True
-        self.binder = Binder(client, self.mirror, self.observers, self.tell_engine)
+        self.binder = Binder(client, self.mirror, self.engine, self.observers, self.tell_engine)
         self.binder.preparers.append(Volumes(client, self.mirror))
         self.recorder = Recorder(client, self.binder.idle)
         self._cards = KaiCards(
@@ -190,6 +190,7 @@ class Driver:
         began = time.perf_counter()
         decisions = self.engine.step(events, time.time(), pods)
         seconds = time.perf_counter() - began
+        self.binder.engine_heard(events)
         if not self.options.dry_run:
             self._carry_out(decisions)
         for observer in self.observers:
