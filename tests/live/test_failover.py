@@ -1,10 +1,17 @@
 import json
 import signal
 
+import pytest
+
 from tests.support.cluster import bound, node, pod
-from tests.support.live import events, gang
+from tests.support.live import events, gang, manifest
 from tests.support.replicas import LEASES, leads, lease_flags, samples
 from tests.support.waiting import eventually
+
+
+def land(api, name, on):
+    binding = {"metadata": {"name": name}, "target": {"name": on}}
+    api.request("POST", api.path("pods", f"{name}/binding", "default"), binding)
 
 
 def lease(api):
@@ -72,14 +79,10 @@ def test_a_late_bind_is_undone_only_if_it_overcommits(api, start_scheduler):
     scheduler = start_scheduler("--log-format=json")
     eventually(lambda: bound(api) == {"first": "n"})
 
-    def land(name, on):
-        binding = {"metadata": {"name": name}, "target": {"name": on}}
-        api.request("POST", api.path("pods", f"{name}/binding", "default"), binding)
-
-    land("fits", "n")
-    land("late-1", "other")
+    land(api, "fits", "n")
+    land(api, "late-1", "other")
     eventually(lambda: samples(scheduler)["moorage_gpus_free",] == 1)
-    land("late-0", "n")
+    land(api, "late-0", "n")
     eventually(lambda: events(api, "GangReleased").keys() == {"late-1"})
     assert events(api, "LateBind").keys() == {"late-0"}
     leaving = {
@@ -114,3 +117,21 @@ def test_client_go_and_moorage_take_turns_on_one_lease(plane, api, start_schedul
     theirs.kill()
     eventually(lambda: leads(ours))
     assert lease(api)["leaseTransitions"] == 2
+
+
+@pytest.mark.parametrize("last_holder, evicted", [("", set()), ("crashed", {"recent"})])
+def test_recent_binds_are_doubted_only_if_the_lease_was_not_released(
+    api, start_scheduler, last_holder, evicted
+):
+    left = manifest(
+        "coordination.k8s.io/v1", "Lease", "moorage", holderIdentity=last_holder, leaseDurationSeconds=1
+    )
+    api.create_all([left, node("shrunk", gpus=4), node("other", gpus=1), pod("recent", 8), pod("late", 8)])
+    land(api, "recent", "shrunk")
+    api.create(pod("first", 0))
+    start_scheduler(*lease_flags(3600))
+    eventually(lambda: "first" in bound(api))
+    # Suspects are judged in turn, so once this one has gone, so has any that was doubted at the start.
+    land(api, "late", "other")
+    eventually(lambda: events(api, "LateBind").keys() >= {"late", *evicted})
+    assert ("deletionTimestamp" in api.get("pods", "recent")["metadata"]) == bool(evicted)

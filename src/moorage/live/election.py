@@ -45,6 +45,8 @@ class Election:
         self.candidacy = candidacy
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.watcher: Watcher[Json] = Watcher(client, LEASES, dict, self._take, namespace=candidacy.namespace)
+        self.took_by_expiry = False
+        """Whether the last holder of the Lease that we won had not released it."""
         self._client = client
         self._seen: dict[str, Json] = {}
         self._expiries: dict[str, float] = {}
@@ -112,6 +114,8 @@ class Election:
                 await self._look_again()
                 if self._others_time_left() > 0 or self._deposed:
                     return terms.retry_period
+                if leases.holder(self._latest()) != self.identity:
+                    self.took_by_expiry = self._expiries.get(terms.lease, -math.inf) > -math.inf
                 sent = time.monotonic()
                 await self._write(
                     leases.held(self._latest(), self.identity, terms.duration, terms.election, terms.layout)

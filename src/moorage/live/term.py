@@ -64,14 +64,15 @@ class Term:
             return
         await self._election.campaign()
         async with asyncio.TaskGroup() as tasks:
-            leading = tasks.create_task(self._succeed())
+            leading = tasks.create_task(self._succeed(self._election.took_by_expiry))
             await self._election.hold()
             leading.cancel()
 
-    async def _succeed(self) -> None:
+    async def _succeed(self, by_expiry: bool) -> None:
         await self.driver.mirror.catch_up()
         log.info("caught up with the last leader's writes")
-        self._late_binds.suspect_recent()
+        if by_expiry:
+            self._late_binds.suspect_recent()
         await self._lead()
 
     async def _lead(self) -> None:
