@@ -14,5 +14,6 @@ zoneEvictionPeriod: 1m
 defaultQueue: default
 preempt: true
 reclaim: true
+emptyClosedZones: true
 holds: true
 strictOrder: false

@@ -67,6 +67,7 @@ def container(name, limits=None, requests=None, **fields):
         ({"annotations": {"gpu-fraction": "1"}}, "InvalidRequest", "above 0 and below 1"),
         ({"annotations": {"gpu-memory": "8Gi"}}, "InvalidRequest", "whole number"),
         ({"annotations": {"gpu-fraction-num-devices": "2"}}, "InvalidRequest", "needs gpu-fraction"),
+        ({"annotations": {"mps": "true"}}, "InvalidRequest", "mps needs gpu-fraction"),
         (
             {"annotations": {"gpu-memory": "1", "gpu-fraction-container-name": "x"}},
             "InvalidRequest",
@@ -239,7 +240,7 @@ def test_mounts():
         ({"priorityClassName": "system-node-critical"}, Tenure(critical=True)),
         ({"labels": {"priorityClassName": "system-node-critical"}}, Tenure()),
         ({"metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}}, Tenure(permanent=True)),
-        ({"annotations": {"kubernetes.io/config.mirror": "x"}}, Tenure(permanent=True)),
+        ({"annotations": {"kubernetes.io/config.mirror": "x"}}, Tenure(critical=True, permanent=True)),
     ],
 )
 def test_tenure(pod, tenure):

@@ -21,7 +21,9 @@ def node(name, gpus, card=None, cpu=64, memory="512Gi", resource=GPU, healthy=No
     if healthy is None:
         cards = CardSet(Protocol.KAI, resource, size) if gpus else None
     else:
-        cards, gpus = CardSet(Protocol.VOLCANO, VOLCANO_CARDS, size, tuple(healthy)), len(healthy)
+        broken = tuple(index for index in range(gpus) if index not in healthy)
+        cards = CardSet(Protocol.VOLCANO, VOLCANO_CARDS, size, tuple(healthy), unhealthy=broken)
+        gpus = len(healthy)
     amounts = {"cpu": cpu, "memory": memory, **({cards.resource: gpus} if cards else {})}
     return Node(name, Resources(amounts), {"model": model}, cards=cards)
 

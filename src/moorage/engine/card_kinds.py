@@ -24,6 +24,7 @@ class CardKind(Key, frozen=True):
     units: int = _MOST_UNITS  # in one card
     healthy: frozenset[str] | None = None  # where the protocol has a fixed list of cards
     closed: bool = False  # no card can be handed to a new sharer
+    unhealthy: frozenset[str] = frozenset()
 
     def need(self, share: Share) -> int | None:
         """The units that a new sharer takes of each card; None if no such card can take it."""
@@ -55,7 +56,8 @@ def kind_of(node: Node | None) -> CardKind:
 def _kind_of(cards: CardSet) -> CardKind:
     healthy = frozenset(map(str, cards.indices)) if cards.protocol is Protocol.VOLCANO else None
     memory = cards.memory or None
-    return CardKind(cards.resource, cards.protocol, memory, _units(memory), healthy, not cards.can_hand_out)
+    closed, unhealthy = not cards.can_hand_out, frozenset(map(str, cards.unhealthy))
+    return CardKind(cards.resource, cards.protocol, memory, _units(memory), healthy, closed, unhealthy)
 
 
 def _units(memory: Fraction | None) -> int:

@@ -236,9 +236,11 @@ def _enter(deck: _Deck, seat: Seat, kind: CardKind, times: int) -> None:
 
 
 def _known_cards(seat: Seat, share: Share, kind: CardKind) -> tuple[str, ...]:
-    """A name under another protocol than the node's says nothing of which card is meant."""
+    """A name under another protocol than the node's, or an index that it lacks, tells no card."""
     if kind.protocol is not share.protocol:
         return ()
+    if kind.healthy is not None:
+        return tuple({name for name in seat.cards if name in kind.healthy or name in kind.unhealthy})
     return seat.cards if len(seat.cards) < 2 else tuple(set(seat.cards))
 
 
@@ -247,7 +249,7 @@ def _flaw_of(seat: Seat, kind: CardKind) -> str | None:
     if share is None:
         return None
     if len(_known_cards(seat, share, kind)) < share.devices:
-        return "it shares a GPU but does not say which, so a whole card is set aside for it"
+        return "it shares a GPU but does not say which of its node's, so a whole card is set aside for it"
     if amount_of(share, kind) is None:
         return "it asks for GPU memory on a node whose card size is unknown, so it counts as a whole card"
     return None

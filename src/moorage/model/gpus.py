@@ -36,3 +36,4 @@ class CardSet(Key, frozen=True):
     memory: Fraction | None = None  # of each card, in MiB; None takes no memory request
     indices: tuple[int, ...] = ()  # the healthy cards, where the protocol names cards by index
     can_hand_out: bool = True  # False, in a live cluster: shares are accounted, but it takes no new one
+    unhealthy: tuple[int, ...] = ()  # the rest of the cards that have an index

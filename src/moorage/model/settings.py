@@ -49,5 +49,6 @@ class Settings(Value, frozen=True):
     default_queue: str = DEFAULT_QUEUE
     preempt: bool = True
     reclaim: bool = True
+    empty_closed_zones: bool = True
     holds: bool = True
     strict_order: bool = False  # a job that waits for room blocks the later jobs of its queue

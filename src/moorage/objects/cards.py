@@ -17,6 +17,7 @@ from moorage.objects.wire.pod import Pod
 from moorage.resources import NANO, Quantity
 from moorage.resources.pods import pod_request
 
+_MIB = 2**20
 _FROM_FIRST_DIGIT = re.compile(r"[0-9].*", re.DOTALL)
 
 
@@ -29,7 +30,8 @@ def labelled_card_memory(labels: Mapping[str, str]) -> Fraction | None:
     nvidia = None
     if keys.NVIDIA_MEMORY in labels:
         try:
-            nvidia = Fraction(parse_int(labels[keys.NVIDIA_MEMORY], 1))
+            stated = parse_int(labels[keys.NVIDIA_MEMORY], 1)
+            nvidia = Fraction(stated // _MIB or stated)  # no card has a TiB, so from there it is bytes
         except ValueError as error:
             raise ValueError(f"label {keys.NVIDIA_MEMORY}: {error}") from None
     amd_keys = sorted(key for key in labels if key.startswith(keys.AMD_MEMORY_PREFIX))

@@ -54,6 +54,7 @@ OPTING_IN = {
 }
 PROTECTIONS = {
     "Never": ([A1, low("x"), high(preemptionPolicy="Never")], ""),
+    "a static pod": ([A1, low("x", annotations={"kubernetes.io/config.mirror": "1"}), high()], ""),
     "kube-system": ([A1, low("kube-system/x"), high()], ""),
     "system class": ([A1, low("x", priorityClassName="system-node-critical"), high()], ""),
     "a label grants no system class": (
@@ -174,3 +175,9 @@ def test_an_eviction_names_its_beneficiary():
         "reason": "Preempted",
         "for": "default/train",
     }
+
+
+@pytest.mark.parametrize("delay, victims", [("10m", []), ("5m", ["x"])])
+def test_a_lone_pod_states_its_own_preemption_delay(delay, victims):
+    patient = high(age=5, annotations={"kai.scheduler/preemption-delay": delay})
+    assert list(plan(A1, low("x"), patient).evicted) == victims

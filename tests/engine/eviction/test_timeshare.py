@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.evictions import CLASSES, Play, budget, high, low, team
+from tests.support.evictions import CLASSES, Play, budget, high, low, members, team
 from tests.support.manifests import node, plan, pod
 
 ZONED = node("a", gpu=8, labels={"volcano.sh/revocable-zone": "night"})
@@ -45,14 +45,25 @@ def test_nobody_is_evicted_for_a_pod_that_may_not_use_the_zone():
     assert not plan(ZONED, low("x", 8), high(), settings=NIGHT, now=at("23:00:00")).evicted
 
 
-def job(annotations=None):
-    return [team("g", 1, annotations=annotations), [low(f"g{i}", group="g", ran=60 - i) for i in range(4)]]
+def job(annotations=None, minimum=1):
+    return [team("g", minimum, annotations=annotations), members(4)]
 
 
 CLOSING = {
     "every lone pod": ([low("x"), low("y")], "x y"),
     "only who opted in": ([low("x", preemptible=None)], ""),
     "one pod of a job": (job(), "g3"),
+    "a gang at its minimum goes whole": (job(minimum=4), "g0 g1 g2 g3"),
+    "from other nodes too": (
+        [node("b", gpu=1), job(minimum=5), low("y", on="b", group="g")],
+        "g0 g1 g2 g3 y",
+    ),
+    "unless a member is protected": ([job(minimum=5), low("y", group="g", preemptible=False)], ""),
+    "or the whole is over a disruption budget": (
+        [budget("b", 1, APP), team("g", 2), members(2, labels=APP)],
+        "",
+    ),
+    "its own budget replaces that rule": (job({"volcano.sh/jdb-max-unavailable": "1"}, minimum=4), "g3"),
     "max-unavailable": (job({"volcano.sh/jdb-max-unavailable": "2"}), "g2 g3"),
     "a percentage rounds up": (job({"volcano.sh/jdb-max-unavailable": "60%"}), "g1 g2 g3"),
     "pods not running use it up": (
@@ -87,3 +98,12 @@ def test_a_job_loses_a_pod_each_period():
     assert play.step() == "evict g3"
     assert play.step(play.gone("g3")) == play.wait(59) == ""
     assert play.wait(2) == "evict g2"
+
+
+@pytest.mark.parametrize("actions, victims", [("allocate", []), ("allocate, shuffle", ["x"])])
+def test_a_volcano_file_without_shuffle_leaves_a_closed_zone_alone(actions, victims):
+    tdm = {"name": "tdm", "arguments": {"tdm.revocable-zone.night": "22:00-06:00"}}
+    assert (
+        list(plan(ZONED, low("x"), settings={"actions": actions, "tiers": [{"plugins": [tdm]}]}).evicted)
+        == victims
+    )

@@ -235,3 +235,24 @@ def test_sub_gangs_that_outnumber_their_places_are_refused_by_counting():
     result = plan(NODES, spare, TREE, partitioned(16, [2] * 8))
     assert racks_of(result) == APART
     assert "only 5 of its 8 sub-gangs find room" in result.by_name("pending")["s0-0"]["message"]
+
+
+@pytest.mark.parametrize(("rack", "expected"), [("xb", "xb"), ("yd", "yd"), ("yc", "xb")])
+def test_preferences_choose_among_the_tightest_domains(rack, expected):
+    term = {"matchExpressions": [{"key": "rack", "operator": "In", "values": [rack]}]}
+    wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]}
+    assert racks_of(plan(NODES, TREE, limited(2, hard(1), affinity={"nodeAffinity": wish}))) == {expected: 2}
+
+
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {"volcano.sh/network-topology-highest-tier": "1"},
+        {"kai.scheduler/topology": "net", "kai.scheduler/topology-required-placement": "rack"},
+    ],
+)
+def test_a_lone_pod_keeps_to_its_own_limit(annotations):
+    lone = pods("p", len(NODES) + 1, gpu=8, annotations=annotations)
+    result = plan(NODES, TREE, TOPOLOGY, node("outside", gpu=8), lone)
+    assert sorted(result.placed.values()) == NAMES
+    assert list(result.waiting.values()) == [APART]

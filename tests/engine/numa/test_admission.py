@@ -199,7 +199,7 @@ def test_a_pod_may_name_the_policy_of_its_node(policy, expected):
         node("a"), node("b"), exports, pinned(2, annotations={"volcano.sh/numa-topology-policy": policy})
     )
     assert result.placed.get("p") == expected
-    assert result.waiting.get("p") == (None if expected else "NoMatchingNode")
+    assert result.waiting.get("p") == (None if expected else "NumaMisaligned")
 
 
 @pytest.mark.parametrize(

@@ -95,35 +95,49 @@ class TimeShare:
         return victims
 
     def _take(self, job: Job, seats: list[Seat], charged: Counter[Allowance]) -> list[Seat]:
+        """Its own budget replaces the rule that a gang loses its elastic pods or goes whole."""
         cluster, now = self._cluster, self._cluster.now
-        respites = self._solver.departures.respites()
         matured, most = matured_at(job, None, now) <= now, _allowed_per_round(job)
+        budgeted = job.group is not None and job.group.disruption is not None
         seats.sort(key=lambda seat: (seat.member.start_time(now), seat.member.task.key), reverse=True)
         taken: list[Seat] = []
         with cluster.trial():
             for seat in seats:
-                member = seat.member
-                allowance = self._solver.budgets.covering(member.task)
-                if len(taken) >= most or member in respites or cooled_at(member, cluster.settings, now) > now:
-                    continue
-                if allowance and charged[allowance] >= allowance.left(now):
-                    continue
+                if len(taken) >= most:
+                    break
                 with cluster.trial() as trial:
                     cluster.vacate(seat)
-                    if matured or (job.seated and self._gangs.satisfied(job)):
+                    elastic = job.seated and self._gangs.satisfied(job)
+                    if (elastic or (matured and budgeted)) and self._charge([seat], charged):
                         trial.keep()
                         taken.append(seat)
-                        charged.update(filter(None, (allowance,)))
-        return taken
+        if taken or budgeted or not matured:
+            return taken
+        whole = [seat for _, seat in sorted(job.seated.items()) if seat.tenancy is Tenancy.BOUND]
+        return whole if self._charge(whole, charged) else []
+
+    def _charge(self, seats: list[Seat], charged: Counter[Allowance]) -> bool:
+        """Charges all of them to their disruption budgets, unless any is protected."""
+        settings, now = self._cluster.settings, self._cluster.now
+        respites, members = self._solver.departures.respites(), [seat.member for seat in seats]
+        if any(not _opted_in(m) or m in respites or cooled_at(m, settings, now) > now for m in members):
+            return False
+        costs = Counter(filter(None, (self._solver.budgets.covering(member.task) for member in members)))
+        if any(charged[allowance] + cost > allowance.left(now) for allowance, cost in costs.items()):
+            return False
+        charged.update(costs)
+        return True
 
     def _overstaying(self) -> list[Seat]:
+        if not self._cluster.settings.empty_closed_zones:
+            return []
         open_zones = self._open_zones()
         return [
             seat
             for row, zone in self._zones.items()
             if zone not in open_zones
             for seat in self._cluster.seats_on(row)
-            if seat.member.preemptible and seat.tenancy is Tenancy.BOUND and seat.member.task.ours
+            if seat.tenancy is Tenancy.BOUND and _opted_in(seat.member)
         ]
 
     def _open_zones(self) -> list[str]:
@@ -138,6 +152,10 @@ class TimeShare:
         zone: tzinfo = UTC if name == "UTC" else ZoneInfo(name)
         local = datetime.fromtimestamp(self._cluster.now, zone)
         return local.hour * 60 + local.minute + local.second / 60
+
+
+def _opted_in(member: Member) -> bool:
+    return member.preemptible and member.task.ours
 
 
 def _allowed_per_round(job: Job) -> int:

@@ -52,6 +52,7 @@ class Tally:
         self._free = columns.free.take(self.rows, axis=0)
         self._usable = sum(self._slots) > 0
         self._largest = members[0].shape
+        self._cluster, self._first = cluster, members[0].task
 
     def room(self, tier: Tier) -> Floats:
         """For each domain, how many of the largest pods it could take; for sharers, its free cards."""
@@ -64,7 +65,8 @@ class Tally:
         )
         domains = np.flatnonzero(fits[1:]) + 1
         if len(domains) > 1:
-            keys = self._free_in(tier, CPU_COLUMN), self._free_in(tier, GPU_COLUMN), self.room(tier)
+            free = self._free_in(tier, CPU_COLUMN), self._free_in(tier, GPU_COLUMN)
+            keys = *free, -self._liking(tier, domains), self.room(tier)
             domains = domains[np.lexsort([key[domains] for key in keys])]
         return domains
 
@@ -95,6 +97,15 @@ class Tally:
         """The domain that could hold the most of them, or 0 if the tier has none."""
         held = np.sum(self._fits(tier), axis=0)[1:]
         return int(held.argmax()) + 1 if len(held) else 0
+
+    def _liking(self, tier: Tier, domains: Ints) -> Floats:
+        """For each domain, how many of the largest pods fit on the nodes that the first likes best."""
+        rules = self._cluster.rules
+        if not rules.has_preferences(self._first):
+            return np.zeros(len(tier.names))
+        open_rows = np.zeros(self._cluster.columns.size, np.bool_)
+        open_rows[self.rows] = (self._slots[0] > 0) & np.isin(tier.of_row[self.rows], domains)
+        return self._sum(tier, self._slots[0] * rules.preferred(self._first, open_rows)[self.rows])
 
     def _fits(self, tier: Tier) -> list[Floats]:
         """For each shape and domain, how many of the pods fit after those of the shapes before."""

@@ -49,10 +49,11 @@ class Diagnosis:
             return Verdict(Reason.QUEUE_LIMIT, f"it {breach}", withheld=breach.bound is Bound.GUARANTEES)
         gangs = self._parts.gangs
         with self.without_reservations():
-            with self._placer.waiving(Rule.NUMA):
+            with self._placer.waiving(Rule.NUMA, Rule.NUMA_POLICY):
                 if not self.fits(job, members, anywhere=True):
                     return self._roomless(members)
-            if self._cluster.numa.active and not self.fits(job, members, anywhere=True):
+            aligns = self._cluster.numa.active or any(member.shape.needs.numa_policy for member in members)
+            if aligns and not self.fits(job, members, anywhere=True):
                 return self._refused(Reason.NUMA_MISALIGNED, members)
             with self._cluster.trial():
                 stuck = gangs.place(job, members) if gangs.has_limits(job) else None

@@ -74,6 +74,7 @@ def _vendor_cards(allocatable: Resources, labels: Labels, reading: Reading) -> C
         memory = None
     offered = [name for name in (GPU, AMD_GPU) if name in allocatable]
     if not offered:
-        return None
+        # Its device plugin may be down, and the pods that run there still have their parts of its cards.
+        return CardSet(Protocol.KAI, GPU, memory) if memory else None
     resource = next((name for name in offered if not allocatable.is_zero(name)), offered[0])
     return CardSet(Protocol.KAI, resource, memory, can_hand_out=resource == GPU or not reading.live)

@@ -36,9 +36,7 @@ def read_pod(pod: Pod, reading: Reading) -> tuple[Task] | tuple[Group, Task]:
     ours = reading.is_ours(spec.scheduler_name)
     needs = _needs(pod, reading)
     group = group_name(metadata)
-    inherited = (
-        inheritance(pod, reading) if ours and not group and metadata.owner_references else NO_INHERITANCE
-    )
+    inherited = inheritance(pod, reading) if ours and not group else NO_INHERITANCE
     priority, preempts = pod_priority(spec, reading)
     if class_name := inherited.priority_class or labels.get(keys.KAI_PRIORITY_CLASS):
         priority, preempts = _with_label(class_name, priority, preempts, reading)
@@ -125,8 +123,8 @@ def _parse_rank(text: str) -> int:
 def _tenure(pod: Pod, preempts: bool, inherited: Inheritance, reading: Reading) -> Tenure:
     metadata, deadline = pod.metadata, pod.spec.active_deadline_seconds
     tenure = inherit(read_tenure(metadata, reading), inherited.tenure)
-    critical = metadata.namespace == "kube-system" or is_critical(pod.spec)
-    permanent = keys.MIRROR_POD in metadata.annotations
+    permanent = static = keys.MIRROR_POD in metadata.annotations  # it runs on if its object is evicted
+    critical = static or metadata.namespace == "kube-system" or is_critical(pod.spec)
     for owner in metadata.owner_references:
         permanent |= owner.kind in _NEVER_ENDING_OWNERS
     if deadline is not None and 0 < deadline < 2**63:

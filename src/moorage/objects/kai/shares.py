@@ -12,7 +12,7 @@ from moorage.resources import Quantity
 WHOLE_CARD = Share(Protocol.KAI, Fraction(1))
 
 _MIB = 2**20
-_PREFIXES = (keys.GPU_FRACTION, keys.GPU_MEMORY, "nvidia.com/container.")
+_PREFIXES = (keys.GPU_FRACTION, keys.GPU_MEMORY, keys.MPS, "nvidia.com/container.")
 
 
 def share_annotations(annotations: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -30,8 +30,9 @@ def kai_share(annotations: Mapping[str, str], containers: Collection[str]) -> Sh
     if fraction and memory:
         raise ValueError(f"{keys.GPU_FRACTION} and a GPU memory request exclude each other")
     if not fraction and not memory:
-        if devices:
-            raise ValueError(f"{keys.GPU_DEVICES} needs {keys.GPU_FRACTION} or {keys.GPU_MEMORY}")
+        if devices or annotations.get(keys.MPS) == "true":
+            key = keys.GPU_DEVICES if devices else keys.MPS
+            raise ValueError(f"{key} needs {keys.GPU_FRACTION} or {keys.GPU_MEMORY}")
         return None
     container = annotations.get(keys.GPU_CONTAINER)
     if container and container not in containers:

@@ -29,8 +29,12 @@ _FROM_POD = frozenset(
         *(keys.SKIP_POD_GROUPER, keys.TARGET_RESERVATION, keys.NETWORK_MODE, keys.NETWORK_HIGHEST_TIER),
         *(keys.KAI_TOPOLOGY, keys.REQUIRED_PLACEMENT, keys.PREFERRED_PLACEMENT),
         *(keys.SEGMENT_SIZE, keys.SEGMENT_REQUIRED_PLACEMENT, keys.SEGMENT_PREFERRED_PLACEMENT),
+        keys.PREEMPTION_DELAY,
     }
 )
+
+# Only a group can carry these, so a pod that has one and no owner gets a group of its own.
+_NEED_A_GROUP = frozenset({keys.NETWORK_HIGHEST_TIER, keys.REQUIRED_PLACEMENT, keys.PREEMPTION_DELAY})
 
 
 class Inheritance(NamedTuple):
@@ -58,9 +62,9 @@ _shared: dict[tuple[object, ...], _Shared] = {}
 
 
 def inheritance(pod: Pod, reading: Reading) -> Inheritance:
-    chain = owners_of(pod.metadata, reading)
+    chain = owners_of(pod.metadata, reading) if pod.metadata.owner_references else ()
     if not chain:
-        return NO_INHERITANCE
+        return _alone(pod, reading)
     owner, rule = _gang_owner(chain)
     role = rule.role(pod)
     stated = [entry for entry in pod.metadata.annotations.items() if entry[0] in _FROM_POD]
@@ -83,6 +87,18 @@ def check_owner(kind: Kind, wire: Object, reading: Reading) -> tuple[()]:
     owner = Owner(kind, wire)
     _work_out([owner], *_gang_owner([owner]), Role(part="any"), {}, reading)
     return ()
+
+
+def _alone(pod: Pod, notes: Notes) -> Inheritance:
+    own = pod.metadata
+    if _NEED_A_GROUP.isdisjoint(own.annotations):
+        return NO_INHERITANCE
+    stated = {key: value for key, value in own.annotations.items() if key in _FROM_POD}
+    name = f"pg-{own.name}-{own.uid or 'pod'}"
+    metadata = Metadata(name, own.namespace, creation_timestamp=own.creation_timestamp, annotations=stated)
+    network = notes.essential("network topology", annotated_limit, stated)
+    group = plain_group(metadata, Dialect.IMPLIED, notes)
+    return Inheritance(replace(group, min_member=1, network=network))
 
 
 def _gang_owner(chain: list[Owner]) -> tuple[Owner, Rule]:
@@ -123,7 +139,8 @@ def _work_out(
         gang = Gang(gang.min_member)  # without its operator's labels, a pod could never count towards a part
     gang, segment_size = notes.essential(keys.SEGMENT_SIZE, segmented, gang, annotations) or (gang, None)
     network = notes.essential("network topology", annotated_limit, annotations)
-    is_gang = rule is not _NO_RULE or minimum is not None or network or group.reservation or notes.obstacle
+    needs_group = network or group.reservation or group.preemption_delay or notes.obstacle
+    is_gang = rule is not _NO_RULE or minimum is not None or needs_group
     if is_gang and annotations.get(keys.SKIP_POD_GROUPER) != "true":
         group = replace(
             group,

@@ -81,6 +81,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "defaultQueue": _name,
     "preempt": _flag,
     "reclaim": _flag,
+    "emptyClosedZones": _flag,
     "holds": _flag,
     "strictOrder": _flag,
 }

@@ -8,12 +8,13 @@ import msgspec
 from moorage.objects.text.conform import conform, scalar_text
 
 _KEYS = ("actions", "tiers", "configurations", "metrics")
-_ALWAYS_ON_ACTIONS = ("enqueue", "allocate", "backfill", "shuffle", "reserve")
+_ALWAYS_ON_ACTIONS = ("enqueue", "allocate", "backfill", "reserve")
 _SWITCHED_ACTIONS = {
     "preempt": "preempt",
     "gangpreempt": "preempt",
     "reclaim": "reclaim",
     "gangreclaim": "reclaim",
+    "shuffle": "emptyClosedZones",
 }
 
 # What these do, Moorage always does.
@@ -60,7 +61,7 @@ class _Configuration(msgspec.Struct):
 
 def translate(keys: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
     """Moorage's keys. Those that the file has beside Volcano's are kept, and win. Raises ValueError."""
-    settings: dict[str, Any] = {"preempt": False, "reclaim": False, "revocableZones": {}}
+    settings: dict[str, Any] = {**dict.fromkeys(_SWITCHED_ACTIONS.values(), False), "revocableZones": {}}
     try:
         configuration = conform(keys, _Configuration, warnings)
         actions = [name.strip() for name in configuration.actions.split(",") if name.strip()]
@@ -76,8 +77,6 @@ def translate(keys: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
         )
     if configuration.metrics:
         warnings.append("metrics has no effect: Moorage places by requests, not by measured load")
-    if settings["revocableZones"] and "shuffle" not in actions:
-        warnings.append("leaving out the action shuffle has no effect: a zone that closes is always emptied")
     return settings | {key: value for key, value in keys.items() if key not in _KEYS}
 
 

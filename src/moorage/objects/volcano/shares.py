@@ -43,8 +43,14 @@ def volcano_cards(capacity: Resources, annotations: Mapping[str, str], notes: No
         return None
     listed = (entry for entry in annotations.get(keys.UNHEALTHY_GPUS, "").split(",") if entry.strip())
     unhealthy = {notes.optional(keys.UNHEALTHY_GPUS, _card_index, entry) for entry in listed}
-    healthy = tuple(index for index in range(min(number, _MOST_CARDS)) if index not in unhealthy)
-    return CardSet(Protocol.VOLCANO, keys.VOLCANO_GPU_NUMBER, volcano_card_memory(capacity), healthy)
+    indices = range(min(number, _MOST_CARDS))
+    return CardSet(
+        Protocol.VOLCANO,
+        keys.VOLCANO_GPU_NUMBER,
+        volcano_card_memory(capacity),
+        tuple(index for index in indices if index not in unhealthy),
+        unhealthy=tuple(index for index in indices if index in unhealthy),
+    )
 
 
 def parse_card_indices(text: str) -> tuple[str, ...]:
