@@ -49,7 +49,7 @@ Html = Annotated[
 Kubeconfig = Annotated[
     Path | None,
     typer.Option(
-        "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, or the pod's own account."
+        "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, the pod's own account, or ~/.kube/config."
     ),
 ]
 Context = Annotated[

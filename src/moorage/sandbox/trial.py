@@ -1,6 +1,7 @@
 """A whole cluster to try Moorage on."""
 
 import shlex
+import sysconfig
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,11 +36,12 @@ class Trial:
     scheduler: Scheduler | None
 
     def instructions(self) -> str:
+        folders = program("kubectl").parent, sysconfig.get_path("scripts")  # the second has `moorage`
         lines = [
             "The sandbox is ready. In another terminal:",
             "",
             f"  export KUBECONFIG={shlex.quote(str(self.plane.kubeconfig))}",
-            f'  export PATH="$PATH":{shlex.quote(str(program("kubectl").parent))}',
+            f'  export PATH="$PATH":{shlex.quote(":".join(map(str, folders)))}',
             "  kubectl get nodes",
             "",
         ]
