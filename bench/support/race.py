@@ -21,6 +21,7 @@ from bench.support.observer import Binds, await_events, watch_binds
 from moorage.kube.client import METADATA_ONLY, Client
 from moorage.kube.config import load_access
 from moorage.kube.resource import NODES, PODS, Resource
+from moorage.live.binder import IN_FLIGHT
 from moorage.sandbox.api import Json
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.processes import Process
@@ -28,7 +29,6 @@ from moorage.sandbox.scheduler import Scheduler
 
 MOORAGE, KUBE_SCHEDULER, BARE_BINDS = "moorage", "kube-scheduler", "bare-binds"
 GROUPS = Resource("scheduling.volcano.sh/v1beta1", "podgroups")
-IN_FLIGHT = 32
 LONE_PODS = 41
 QUIET_SECONDS = 0.1
 
@@ -111,7 +111,7 @@ async def _post_all(client: Client, requests: Iterable[tuple[str, Json]]) -> Non
 
     async def post() -> None:
         for path, body in remaining:
-            await client.request("POST", path, body, accept=METADATA_ONLY)
+            await client.post_once(path, body, timeout=120)
 
     await asyncio.gather(*(post() for _ in range(IN_FLIGHT)))
 

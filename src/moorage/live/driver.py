@@ -240,7 +240,7 @@ class Driver:
 
 @cache
 def _load_kernels() -> None:
-    log.info("loading the compiled kernels, which takes about a minute the first time")
+    log.info("loading the compiled kernels, which takes about half a minute the first time")
     warm_up()
 
 
