@@ -9,7 +9,6 @@ import msgspec
 from moorage.kube.client import JSON, Client, Params
 from moorage.kube.errors import Unanswered
 from moorage.kube.nesting import at_any_depth
-from moorage.kube.resource import Resource
 
 T = TypeVar("T")
 
@@ -92,15 +91,3 @@ async def pages(client: Client, path: str, selectors: Params, accept: str = JSON
             return
         fitting = PAGE_BYTES * len(page.items or ()) // len(body)
         params |= {"continue": page.metadata.rest, "limit": min(max(fitting, FIRST_PAGE), LARGEST_PAGE)}
-
-
-async def list_objects(
-    client: Client, resource: Resource, wire: type[T], namespace: str = "", selectors: Params | None = None
-) -> list[Change[T]]:
-    """Every object of a kind, decoded as `wire` (a msgspec struct, or `dict`)."""
-    decoder = msgspec.json.Decoder(wire)
-    return [
-        decode(identify(raw), raw, decoder)
-        async for page in pages(client, resource.path(namespace), selectors or {})
-        for raw in page.items or ()
-    ]
