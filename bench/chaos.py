@@ -41,6 +41,8 @@ def measure(options: Options) -> Iterator[Figure]:
 
 
 def _memory(output: bytes) -> Iterator[Figure]:
+    if not output:
+        raise RuntimeError("the memory run failed; its traceback is above")
     result = json.loads(output)
     _, early, *later = result["mebibytes"]
     yield Figure("pods bound and ended, in process", result["binds"])

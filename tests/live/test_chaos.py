@@ -1,5 +1,9 @@
 """The short form of `make chaos`, and proof that its audit sees what it is meant to."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 
 from bench.support.chaos.arena import Arena
@@ -15,6 +19,12 @@ def test_the_audit_finds_nothing_after_a_short_storm(plane):
         figures = [*storm(arena, rounds=2, restarts=1, replicas=2, lease=4), *verdict(arena)]
     assert [str(figure) for figure in figures if figure.missed] == []
     assert arena.tenants.completed.total() > 0 and arena.writes[True] > 0
+
+
+def test_the_memory_run_binds_and_evicts(pytestconfig):
+    command = [sys.executable, "-m", "bench.support.chaos.lifetimes", "1"]
+    result = json.loads(subprocess.check_output(command, cwd=pytestconfig.rootpath))
+    assert result["binds"] > 5000 and result["evictions"] > 0 and min(result["mebibytes"]) > 0
 
 
 def on_card(name, fraction):

@@ -44,10 +44,17 @@ _PATHS = {
 }
 
 
+class _NoWayOut(FixedToken):
+    """Every real request asks for a token before it connects."""
+
+    async def token(self) -> str | None:
+        raise NotImplementedError("the stand-in must answer this kind of request too")
+
+
 class StandIn(Client):
     def __init__(self) -> None:
         super().__init__(
-            Access("https://127.0.0.1", "default", ssl.create_default_context(), FixedToken(None))
+            Access("https://127.0.0.1", "default", ssl.create_default_context(), _NoWayOut(None))
         )
         self.objects: dict[tuple[str, str], Json] = {}
         self.binds = self.evictions = 0
@@ -63,6 +70,9 @@ class StandIn(Client):
     def delete_object(self, kind: str, name: str) -> None:
         if gone := self.objects.pop((kind, name), None):
             self._announce("DELETED", gone)
+
+    async def post_once(self, path: str, body: object, timeout: float) -> None:
+        await self.request("POST", path, body)
 
     async def request(self, method: str, path: str, body: Any = None, **_: Any) -> bytearray:
         await asyncio.sleep(0)
