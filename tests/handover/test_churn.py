@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from collections import defaultdict
 from fractions import Fraction
 
@@ -15,17 +16,22 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.usefixtures("webhook")
 
 
+@pytest.mark.parametrize("finalizers", [[], ["example.com/lingers"]], ids=["gone", "only marked deleted"])
 def test_a_holder_that_outruns_its_sharer_takes_no_gpu_from_another_pod(
-    api, kubelets, proxy, start_scheduler
+    api, kubelets, proxy, start_scheduler, finalizers
 ):
-    api.create_all([node("n", 1), sharer("brief")])
+    brief = sharer("brief")
+    brief["metadata"]["finalizers"] = finalizers
+    api.create_all([node("n", 1), brief])
     proxy.fault = lambda seen: "drop" if seen.method == "POST" and HOLDERS in seen.path else None
     start_scheduler(kubeconfig=proxy.kubeconfig)
     (request, *_) = eventually(lambda: proxy.requests("POST", HOLDERS))
     api.create(pod("whole", 1))
     api.delete("pods", "brief")
-    eventually(lambda: "brief" not in phases(api))
+    time.sleep(0.5)  # long enough for `whole` to be bound, were nothing waited for
     api.create(json.loads(request.body))  # the request that got no answer lands
+    if finalizers:
+        api.patch("pods", "brief", {"metadata": {"finalizers": None}})
     eventually(lambda: phases(api) == {"whole": "Running"} and not holders(api))
     assert "default/whole" not in dict(kubelets.refusals)
 

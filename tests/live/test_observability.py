@@ -1,7 +1,10 @@
+import asyncio
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
+from moorage.live.probes import Probes
 from tests.support.cluster import GPU, bound, node, pod
 from tests.support.live import VOLCANO, manifest
 from tests.support.replicas import samples
@@ -75,3 +78,13 @@ def test_the_probes_fail_while_a_watch_is_stuck(proxy, start_scheduler):
     assert scheduler.get("/healthz")[0] == scheduler.get("/readyz")[0] == 503
     proxy.fault = lambda seen: None
     eventually(lambda: scheduler.ready() and scheduler.get("/healthz")[0] == 200)
+
+
+def test_the_probes_fail_while_the_loop_leaves_events_unread():
+    synced = asyncio.Event()
+    synced.set()
+    driver = SimpleNamespace(mirror=SimpleNamespace(watchers={}, synced=synced), unanswered_for=119)
+    probes = Probes(driver, None, stuck_after=120)
+    assert probes.unhealthy() == probes.unready() == []
+    driver.unanswered_for = 121
+    assert probes.unhealthy() == probes.unready() == ["the scheduling loop has left news unread for 121 s"]

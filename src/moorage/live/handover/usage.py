@@ -37,7 +37,7 @@ class Card:
 
 
 class Usage:
-    """A claim lasts from a pod's preparation until the pod is seen bound or gone, or is rolled back."""
+    """A claim lasts from a pod's preparation until the pod is seen bound or deleted, or is rolled back."""
 
     def __init__(self, card_changed: Callable[[CardKey], None], pod_changed: Callable[[str], None]) -> None:
         self.cards: dict[CardKey, Card] = {}
@@ -118,7 +118,8 @@ class Usage:
         for card_key in {card_key for card_key, _ in (*old, *new)}:
             self._touch(card_key)
         claim = self.claims.get(key)
-        if claim and (task is None or task.node or task.uid != claim.task.uid):
+        # The engine frees an unbound pod's room as soon as it is marked deleted, so the claim must end then.
+        if claim and (task is None or task.node or task.deleted is not None or task.uid != claim.task.uid):
             self.release(key)
         if task and task.node is None and card_labels(task.labels):
             self.labelled[key] = task
