@@ -7,13 +7,27 @@ from bench.figures import Figure, Options
 from bench.support.backlog import Backlog
 from bench.support.race import BARE_BINDS, KUBE_SCHEDULER, MOORAGE, Result, race
 
+ROUNDS = 3
 MOST_MEBIBYTES = 350
 MEMORY_NOISE = 1.05
 
 
 def measure(options: Options) -> Iterator[Figure]:
     backlog = Backlog(round(5_000 * options.scale), round(10_000 * options.scale))
-    ceiling = race(BARE_BINDS, backlog)
+    # These races last ten seconds, in which a virtual machine's speed can differ by a fifth.
+    rounds = [
+        (
+            race(BARE_BINDS, backlog),
+            race(MOORAGE, backlog, lone_pods=True),
+            race(MOORAGE, replace(backlog, gang_size=100)),
+        )
+        for _ in range(ROUNDS)
+    ]
+    ranked = [sorted(results, key=lambda result: result.rate) for results in zip(*rounds, strict=True)]
+    for name, results in zip(("bare binds", "Moorage singly", "Moorage in gangs"), ranked, strict=True):
+        yield Figure(f"{name}, slowest round", results[0].rate, "pods/s")
+        yield Figure(f"{name}, fastest round", results[-1].rate, "pods/s")
+    ceiling, singly, in_gangs = (results[ROUNDS // 2] for results in ranked)
     yield Figure("bare binds (the ceiling)", ceiling.rate, "pods/s")
 
     peer = race(KUBE_SCHEDULER, backlog, lone_pods=True)
@@ -24,14 +38,11 @@ def measure(options: Options) -> Iterator[Figure]:
     yield Figure("kube-scheduler, first bind to last Event", peer.events_seconds, "s")
     yield Figure("kube-scheduler, create to bound", peer.lone_pod_milliseconds, "ms")
 
-    singly = race(MOORAGE, backlog, lone_pods=True)
     yield from _compare("Moorage singly", singly, peer, ceiling, backlog)
     yield Figure(
         "Moorage, create to bound", singly.lone_pod_milliseconds, "ms", at_most=peer.lone_pod_milliseconds
     )
-    yield from _compare(
-        "Moorage in gangs", race(MOORAGE, replace(backlog, gang_size=100)), peer, ceiling, backlog
-    )
+    yield from _compare("Moorage in gangs", in_gangs, peer, ceiling, backlog)
 
     fat = race(MOORAGE, replace(backlog, environment_bytes=100 << 10))
     name = "Moorage with 100 KiB of environment, peak memory"
