@@ -61,24 +61,24 @@ def race(contender: str, backlog: Backlog, lone_pods: bool = False) -> Result:
 async def _race(plane: ControlPlane, contender: str, backlog: Backlog, lone_pods: bool) -> Result:
     result = Result()
     async with Client(load_access(plane.kubeconfig), timeout=120) as client:
-        await _post_all(client, ((NODES.path(), node) for node in backlog.node_manifests()))
-        await _post_all(client, ((GROUPS.path(NAMESPACE), group) for group in backlog.group_manifests()))
-        await _post_all(
-            client, ((PODS.path(NAMESPACE), backlog.pod_manifest(i)) for i in range(backlog.pods))
-        )
-        server_before = _cpu_seconds(plane.api_server, plane.etcd)
+        await post_all(client, ((NODES.path(), node) for node in backlog.node_manifests()))
+        await post_all(client, ((GROUPS.path(NAMESPACE), group) for group in backlog.group_manifests()))
+        await post_all(client, ((PODS.path(NAMESPACE), backlog.pod_manifest(i)) for i in range(backlog.pods)))
+        server_before = cpu_seconds(plane.api_server, plane.etcd)
         async with watch_binds(client) as binds, asyncio.TaskGroup() as tasks:
             process = _start(plane, contender)
             aside = tasks.create_task(_tend(process, result) if process else _bind_all(client, backlog))
             first = await binds.time_of(1)
             seen_at_first = binds.seen
             result.rate = (backlog.pods - seen_at_first) / (await binds.time_of(backlog.pods) - first)
-            result.server_cpu_seconds = _cpu_seconds(plane.api_server, plane.etcd) - server_before
+            result.server_cpu_seconds = cpu_seconds(plane.api_server, plane.etcd) - server_before
             if process:
                 result.events, last_event = await await_events(client, backlog.pods)
-                result.events_seconds, result.cpu_seconds = last_event - first, _cpu_seconds(process)
+                result.events_seconds, result.cpu_seconds = last_event - first, cpu_seconds(process)
                 if lone_pods:
-                    result.lone_pod_milliseconds = 1000 * await _lone_pod_seconds(client, binds, backlog)
+                    more = map(backlog.pod_manifest, range(backlog.pods, backlog.pods + LONE_PODS))
+                    times = await lone_pod_seconds(client, binds, more)
+                    result.lone_pod_milliseconds = 1000 * statistics.median(times)
                 aside.cancel()
     return result
 
@@ -103,10 +103,10 @@ async def _bind_all(client: Client, backlog: Backlog) -> None:
         body = {"metadata": {"name": pod_name(index)}, "target": {"name": node_name(index % backlog.nodes)}}
         return PODS.path(NAMESPACE, pod_name(index), "binding"), body
 
-    await _post_all(client, map(binding, range(backlog.pods)))
+    await post_all(client, map(binding, range(backlog.pods)))
 
 
-async def _post_all(client: Client, requests: Iterable[tuple[str, Json]]) -> None:
+async def post_all(client: Client, requests: Iterable[tuple[str, Json]]) -> None:
     remaining = iter(requests)
 
     async def post() -> None:
@@ -116,18 +116,18 @@ async def _post_all(client: Client, requests: Iterable[tuple[str, Json]]) -> Non
     await asyncio.gather(*(post() for _ in range(IN_FLIGHT)))
 
 
-async def _lone_pod_seconds(client: Client, binds: Binds, backlog: Backlog) -> float:
-    """The median time from sending one more pod to seeing it bound."""
+async def lone_pod_seconds(client: Client, binds: Binds, pods: Iterable[Json]) -> list[float]:
+    """For each pod in turn, the time from sending it to seeing it bound."""
     times = []
-    for index in range(backlog.pods, backlog.pods + LONE_PODS):
+    for pod in pods:
         await asyncio.sleep(QUIET_SECONDS)
-        sent = time.monotonic()
-        await client.request("POST", PODS.path(NAMESPACE), backlog.pod_manifest(index), accept=METADATA_ONLY)
-        times.append(await binds.time_of(index + 1) - sent)
-    return statistics.median(times)
+        sent, bound = time.monotonic(), binds.seen
+        await client.request("POST", PODS.path(NAMESPACE), pod, accept=METADATA_ONLY)
+        times.append(await binds.time_of(bound + 1) - sent)
+    return times
 
 
-def _cpu_seconds(*processes: Process) -> float:
+def cpu_seconds(*processes: Process) -> float:
     times = [psutil.Process(process.pid).cpu_times() for process in processes]
     return float(sum(spent.user + spent.system for spent in times))
 

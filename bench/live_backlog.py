@@ -1,0 +1,82 @@
+"""A real API server: 5,000 full nodes, 40,000 running pods, 200 queues and 50,000 pods that cannot run."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import Iterator
+from itertools import count, islice
+
+import uvloop
+
+from bench.figures import Figure, Options
+from bench.support.backlog import NAMESPACE, SCHEDULER_NAME, Backlog, node_name
+from bench.support.observer import watch_binds
+from bench.support.race import LONE_PODS, cpu_seconds, lone_pod_seconds, post_all
+from moorage.engine.warmup import warm_up
+from moorage.kube.client import Client
+from moorage.kube.config import load_access
+from moorage.kube.resource import NODES, PODS, Resource
+from moorage.sandbox.api import Json
+from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.processes import Process
+from moorage.sandbox.scheduler import Scheduler
+
+QUEUES = Resource("scheduling.volcano.sh/v1beta1", "queues")
+QUEUE_COUNT = 200
+SETTLED, PATIENCE, IDLE_SECONDS = 0.1, 300.0, 20.0
+
+
+def measure(options: Options) -> Iterator[Figure]:
+    warm_up()
+    with ControlPlane() as plane:
+        yield from uvloop.run(_measure(plane, round(5_000 * options.scale)))
+
+
+async def _measure(plane: ControlPlane, nodes: int) -> list[Figure]:
+    backlog, running = Backlog(nodes), 8 * nodes
+    fitting = (_pod(backlog, index, gpu=False) for index in count(18 * nodes))
+    async with Client(load_access(plane.kubeconfig), timeout=120) as client:
+        await post_all(client, ((NODES.path(), node) for node in backlog.node_manifests()))
+        await post_all(client, ((QUEUES.path(), _queue(number)) for number in range(QUEUE_COUNT)))
+        pods = (_pod(backlog, i, node=node_name(i // 8) if i < running else None) for i in range(18 * nodes))
+        await post_all(client, ((PODS.path(NAMESPACE), pod) for pod in pods))
+        async with watch_binds(client) as binds:
+            await binds.time_of(running)
+            scheduler = Scheduler(plane, f"--scheduler-name={SCHEDULER_NAME}")
+            scheduler.wait_until(scheduler.ready)
+            await lone_pod_seconds(client, binds, islice(fitting, 1))  # it waits for the first pass
+            busy = await lone_pod_seconds(client, binds, islice(fitting, LONE_PODS))
+            began = time.monotonic()
+            while await _load(scheduler, 3) > SETTLED and time.monotonic() - began < PATIENCE:
+                pass
+            telling = time.monotonic() - began
+            idle = await _load(scheduler, IDLE_SECONDS)
+            quiet = await lone_pod_seconds(client, binds, islice(fitting, LONE_PODS))
+    return [
+        Figure("writing why the others wait", telling, "s"),
+        Figure("a pod that fits, meanwhile, median", 1000 * statistics.median(busy), "ms", at_most=100),
+        Figure("a pod that fits, meanwhile, worst", 1000 * max(busy), "ms"),
+        Figure("a pod that fits, afterwards, median", 1000 * statistics.median(quiet), "ms"),
+        Figure("a pod that fits, afterwards, worst", 1000 * max(quiet), "ms", at_most=100),
+        Figure("idle", 100 * idle, "% of a core", at_most=2),
+    ]
+
+
+async def _load(process: Process, seconds: float) -> float:
+    before = cpu_seconds(process)
+    await asyncio.sleep(seconds)
+    return (cpu_seconds(process) - before) / seconds
+
+
+def _queue(number: int) -> Json:
+    return {"apiVersion": QUEUES.api_version, "kind": "Queue", "metadata": {"name": f"q{number}"}, "spec": {}}
+
+
+def _pod(backlog: Backlog, index: int, *, node: str | None = None, gpu: bool = True) -> Json:
+    pod = backlog.pod_manifest(index)
+    pod["metadata"]["annotations"] = {"scheduling.volcano.sh/queue-name": f"q{index // 40 % QUEUE_COUNT}"}
+    if node:
+        pod["spec"]["nodeName"] = node
+    if not gpu:
+        pod["spec"]["containers"][0]["resources"] = {"limits": {"cpu": "1"}}
+    return pod
