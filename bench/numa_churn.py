@@ -11,6 +11,7 @@ def measure(options: Options) -> Iterator[Figure]:
     with ControlPlane() as plane:
         outcome = churn(plane, nodes=60, pods=max(round(10_000 * options.scale), 600), seed=1)
     yield Figure("pods bound", outcome.started)
-    yield Figure("pods that a kubelet refused", len(outcome.refusals), at_most=0)
+    named = "".join(f", {pod} ({reason})" for pod, reason in outcome.refusals)
+    yield Figure(f"pods that a kubelet refused{named}", len(outcome.refusals), at_most=0)
     yield Figure("pods that wait in the end", outcome.waiting)
     yield Figure("of them, those that a kubelet would admit", len(outcome.needlessly_waiting), at_most=0)
