@@ -13,7 +13,7 @@ from moorage.model.settings import Settings
 from moorage.resources import Resources
 from moorage.sandbox.kubelet.exporter import fingerprint
 from tests.support.manifests import node, pod
-from tests.support.numa import SINGLE, Watching, cpus, zones
+from tests.support.numa import SINGLE, Watching, container, cpus, zones
 
 UNMATCHED = ["a-pod-that-only-the-exporter-sees"]
 
@@ -133,3 +133,11 @@ def test_an_export_with_equal_amounts_wakes_nothing():
         numa.put(exported(cpu, mark)) for cpu, mark in (("4", "x"), ("4000m", "x"), ("4", "y"), ("5", "y"))
     ]
     assert told == [True, False, False, True]
+
+
+def test_a_pod_does_not_count_on_another_that_may_be_deleted_before_it_is_admitted():
+    # Without `first`, the init container would take a CPU of zone 0, and tie the main one to that zone.
+    second = pinned("second", 4, initContainers=[container("prepare", 1)])
+    cluster = Watching(node("a"), export(2, 8, showing=[]), pinned("first", 2), second)
+    assert cluster.placed() == {"first": [0]}
+    assert cluster.put(running("first", 2, 0), export(0, 8, showing=["first"])).placed() == {"second": [1]}

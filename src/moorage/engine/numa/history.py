@@ -116,9 +116,8 @@ class History:
             aligned = [tenant for tenant in self._all() if tenant.ask.aligned]
             frees = distinct([w.free for reading in self._readings for w in self._worlds(reading, aligned)])
             self._outcomes = frees if len(frees) <= MOST_OUTCOMES else bounds(frees)
-            self._is_certain = (
-                len(frees) == 1 and not self._placeholders and not any(t.leaving for t in aligned)
-            )
+            may_change = self.export.lags or self._placeholders or any(t.leaving for t in aligned)
+            self._is_certain = len(frees) == 1 and not may_change
         return self._outcomes
 
     def start_over(self) -> None:
@@ -130,6 +129,10 @@ class History:
         replay, steps = self._replay(reading, aligned), _steps(reading, aligned)
         leaving = [t for t in aligned if t.leaving and t.left is None and t not in reading.departures]
         worlds = replay.raced(replay.play(steps), leaving)
+        if self.export.lags:
+            # A pod deleted before the kubelet admits it takes nothing, and more room can mislead the next.
+            unsure = [t for t in aligned if t.may_never_come and t not in reading.arrivals]
+            worlds = worlds + [other for tenant in unsure for other in replay.freed(worlds, tenant)]
         # The kubelet knows of no placeholder, so a pod must do both without them and beside them.
         promised = [
             Step(tenant, True) for _, tenant in sorted(self._placeholders.items()) if tenant.ask.aligned

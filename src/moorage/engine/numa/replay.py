@@ -60,7 +60,7 @@ class Replay:
             sooner = [
                 World(world.free, world.early | {tenant}) for world in worlds if tenant not in world.early
             ]
-            worlds = _distinct(worlds + self._freed(sooner, tenant))
+            worlds = _distinct(worlds + self.freed(sooner, tenant))
         return worlds
 
     def _arrive(self, before: _Stage, step: Step) -> _Stage:
@@ -80,9 +80,9 @@ class Replay:
             return _Stage(step, [World(self._layout.empty)], 0, [])
         done = [World(world.free, world.early - {tenant}) for world in before.worlds if tenant in world.early]
         due = [world for world in before.worlds if tenant not in world.early]
-        return _Stage(step, _distinct(self._freed(due, tenant) + done), before.occupants - 1, [])
+        return _Stage(step, _distinct(self.freed(due, tenant) + done), before.occupants - 1, [])
 
-    def _freed(self, worlds: list[World], tenant: Tenant) -> list[World]:
+    def freed(self, worlds: list[World], tenant: Tenant) -> list[World]:
         """With its zones unknown, a pod frees anything from nothing to its whole ask in every zone."""
         places = (
             self.places.get(tenant) or tenant.places or [0 * tenant.ask.amounts[-1], tenant.ask.amounts[-1]]
