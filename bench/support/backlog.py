@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from moorage.model.nodes import HOSTNAME
 from moorage.objects import keys
 from moorage.sandbox.api import Json
 
@@ -26,7 +27,7 @@ class Backlog:
     def node_manifests(self) -> Iterator[Json]:
         capacity = {"cpu": "96", "memory": "768Gi", "pods": "110", "nvidia.com/gpu": "8"}
         for index in range(self.nodes):
-            labels = {keys.HOSTNAME: node_name(index), ZONE: f"zone-{index % ZONES}"}
+            labels = {HOSTNAME: node_name(index), ZONE: f"zone-{index % ZONES}"}
             yield {
                 "metadata": {"name": node_name(index), "labels": labels},
                 "status": {"capacity": capacity, "conditions": [{"type": "Ready", "status": "True"}]},
@@ -67,7 +68,7 @@ def pod_name(index: int) -> str:
 
 
 def _spread_rules(own_app: Json) -> Json:
-    apart = {"labelSelector": own_app, "topologyKey": keys.HOSTNAME}
+    apart = {"labelSelector": own_app, "topologyKey": HOSTNAME}
     even = {"labelSelector": own_app, "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
     return {
         "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},

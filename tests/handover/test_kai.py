@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.model.nodes import HOSTNAME
 from moorage.objects import keys
 from moorage.sandbox.kubelet.background import Kubelets
 from moorage.sandbox.kubelet.machine import card_uuid
@@ -178,8 +179,8 @@ def test_the_holders_that_kai_left_are_adopted(api, kubelets, start_scheduler, t
     theirs = {"nodeName": "n", "schedulerName": "kai-scheduler", "labels": {keys.GPU_GROUP: "used"}}
     received = {keys.RECEIVED_RESOURCE_TYPE: "Fraction"}
     api.create_all([node("n", 2), kais("used"), kais("idle"), sharer("old", "0.75", received, **theirs)])
-    api.create_all([node("ours", 1), sharer("brief", nodeSelector={keys.HOSTNAME: "ours"})])
-    api.create(sharer("new", "0.25", nodeSelector={keys.HOSTNAME: "n"}))
+    api.create_all([node("ours", 1), sharer("brief", nodeSelector={HOSTNAME: "ours"})])
+    api.create(sharer("new", "0.25", nodeSelector={HOSTNAME: "n"}))
     settings = tmp_path / "settings.yaml"
     settings.write_text("coexist: true\npolicy: best-fit\n")
     start_scheduler("--config", settings)
@@ -194,7 +195,7 @@ def test_the_holders_that_kai_left_are_adopted(api, kubelets, start_scheduler, t
 
 
 def test_a_sharer_that_could_get_no_card_says_why(api, kubelets, start_scheduler):
-    amd = {keys.HOSTNAME: "amd"}
+    amd = {HOSTNAME: "amd"}
     api.create_all([node("amd", 0, resources={"amd.com/gpu": "8"}), node("cpu", 0), sharer("anywhere")])
     api.create(sharer("unseen", schedulerName="unhooked"))
     api.create(sharer("pretends", annotations={keys.SHARED_GPU_CONFIGMAP: "x"}, schedulerName="unhooked"))

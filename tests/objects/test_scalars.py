@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moorage.objects.scalars import format_time, parse_bool, parse_duration, parse_int, parse_time
+from moorage.model.words import format_time
+from moorage.objects.scalars import parse_bool, parse_duration, parse_int, parse_time
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ from moorage.live.driver import Options
 from moorage.live.handover.kai import Sharing
 from moorage.live.metrics.activity import Activity
 from moorage.live.term import Term
-from moorage.objects.scalars import format_time
+from moorage.model.words import format_time
 from moorage.objects.writes.cards import HolderDesign
 from tests.support.cluster import node, pod
 from tests.support.live import VOLCANO, gang, manifest

@@ -12,7 +12,6 @@ CARDS_HANDED = "moorage.dev/cards-handed"
 OWN_PREFIX = "moorage.dev/"
 
 # Kubernetes.
-HOSTNAME = "kubernetes.io/hostname"
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 MIRROR_POD = "kubernetes.io/config.mirror"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"

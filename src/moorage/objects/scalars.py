@@ -1,7 +1,7 @@
 """Times, durations, booleans and integers as Go programs write them. Bad text raises ValueError."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from fractions import Fraction
 from functools import lru_cache
 from typing import TypeVar
@@ -18,7 +18,6 @@ _BOOLEANS = dict.fromkeys(("1", "t", "T", "TRUE", "true", "True"), True) | dict.
     ("0", "f", "F", "FALSE", "false", "False"), False
 )
 _INT64_MAX = 2**63 - 1
-_FIRST_TIME, _LAST_TIME = -62135596800, 253402300799
 
 
 def quoted(text: object) -> str:
@@ -36,12 +35,6 @@ def parse_time(text: str) -> float:
         except ValueError:
             pass
     raise ValueError(f"{quoted(text)} is not an RFC 3339 time such as 2026-01-01T12:00:00Z")
-
-
-def format_time(seconds: float) -> str:
-    """The RFC 3339 form, in UTC and whole seconds, within the years 1 to 9999."""
-    moment = datetime.fromtimestamp(int(min(max(seconds, _FIRST_TIME), _LAST_TIME)), UTC)
-    return moment.isoformat().replace("+00:00", "Z")
 
 
 def parse_duration(text: str) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from moorage.model.nodes import HOSTNAME
 from moorage.objects import keys
 from moorage.sandbox.api import Json
 from moorage.sandbox.kubelet.layout import Layout, Policy, Zone
@@ -30,7 +31,7 @@ def _node(index: int, gpus: int, numa_policy: Policy | None) -> Json:
     ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
     node = _object("v1", "Node", name, status={"capacity": capacity, "conditions": [ready]})
     node["metadata"]["labels"] = {
-        keys.HOSTNAME: name,
+        HOSTNAME: name,
         "kubernetes.io/os": "linux",
         ZONE: f"zone-{rack // RACKS_PER_ZONE}",
         RACK: f"rack-{rack}",

@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.model.plan import Plan
 from moorage.model.statuses import ReservationStatus
-from moorage.objects.scalars import format_time
+from moorage.model.words import format_time
 
 
 def plan_document(plan: Plan) -> dict[str, list[dict[str, Any]]]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from moorage.model.network import Domain, DomainMember, Level, Levels, NetworkLimit
+from moorage.model.nodes import HOSTNAME
 from moorage.objects import keys
 from moorage.objects.core.selectors import label_key, optional_selector
 from moorage.objects.reading import Reading
@@ -88,6 +89,6 @@ def _levels(stated: tuple[kai.Level, ...]) -> tuple[Level, ...]:
     names = [level.node_label for level in stated] + [level.alias for level in stated if level.alias]
     if len(set(names)) < len(names):
         raise ValueError("labels and aliases must all differ")
-    if any(level.node_label == keys.HOSTNAME for level in stated[:-1]):
-        raise ValueError(f"{keys.HOSTNAME} can only be the last")
+    if any(level.node_label == HOSTNAME for level in stated[:-1]):
+        raise ValueError(f"{HOSTNAME} can only be the last")
     return tuple(Level(label_key(level.node_label), level.alias) for level in stated)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from moorage.model.decisions import Evict
 from moorage.model.tasks import Task
+from moorage.model.words import format_time
 from moorage.objects.kinds import POD, Kind
-from moorage.objects.scalars import format_time
 from moorage.objects.writes.patches import Json, shortened
 
 COMPONENT = "moorage"

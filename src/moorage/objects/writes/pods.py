@@ -9,8 +9,8 @@ from moorage.model.decisions import Placement
 from moorage.model.numa import ZoneAmounts
 from moorage.model.reasons import Verdict
 from moorage.model.tasks import Task
+from moorage.model.words import format_time
 from moorage.objects import keys
-from moorage.objects.scalars import format_time
 from moorage.objects.wire.pod import Pod
 from moorage.objects.writes.patches import Json, shortened
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from moorage.model.reservations import ReservationPhase
 from moorage.model.statuses import ReservationStatus
-from moorage.objects.scalars import format_time
+from moorage.model.words import format_time
 from moorage.objects.writes.patches import Json, amounts, changed_fields, entries, shortened
 
 KEPT_CONDITIONS = 10
