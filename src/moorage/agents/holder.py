@@ -1,8 +1,6 @@
 """The agent in a holder pod: it says which card the device plugin gave the pod, and then only stays."""
 
-import asyncio
 import logging
-import signal
 from contextlib import suppress
 
 import pynvml
@@ -12,6 +10,7 @@ from moorage.kube.client import Client
 from moorage.kube.config import Access
 from moorage.kube.resource import PODS
 from moorage.objects.writes.cards import device_patch
+from moorage.serving import stop_signal
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +42,7 @@ def _only_device() -> str:
 
 async def hold(access: Access, namespace: str, name: str) -> None:
     """Stays until SIGTERM or SIGINT. A failure ends the container, which the kubelet starts again."""
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_signal()
     device = visible_device()
     async with Client(access) as client:
         await client.patch(PODS.path(namespace, name), device_patch(device))

@@ -1,10 +1,8 @@
 """The admission webhook. It needs no access to the cluster, and keeps no state."""
 
-import asyncio
 import base64
 import logging
 import secrets
-import signal
 import ssl
 import string
 from collections.abc import Awaitable, Callable
@@ -15,10 +13,11 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
-from moorage.errors import Failure, InputError
+from moorage.errors import InputError
 from moorage.objects.kai.environment import mutation
 from moorage.objects.kai.webhooks import MUTATE, VALIDATE, is_sharer
 from moorage.objects.writes.patches import Json
+from moorage.serving import listening, stop_signal
 
 log = logging.getLogger(__name__)
 
@@ -46,30 +45,20 @@ def mutate(pod: Json, runtime_class: str) -> Json:
 
 
 def validate(pod: Json) -> Json:
-    is_sharer(pod)
+    is_sharer(pod)  # raises ValueError for a malformed request
     return {}
 
 
 async def serve(host: str, port: int, certificate: Path, key: Path, runtime_class: str) -> None:
     """Answers until SIGTERM or SIGINT."""
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_signal()
     app = web.Application(client_max_size=LARGEST_REVIEW)
     app.router.add_post(MUTATE, _route(partial(mutate, runtime_class=runtime_class)))
     app.router.add_post(VALIDATE, _route(validate))
     app.router.add_get("/healthz", _healthy)
-    tls = _renewing_tls(certificate, key)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port, ssl_context=tls).start()
+    async with listening(app, host, port, tls=_renewing_tls(certificate, key), grace=5):
         log.info("reviewing pods on %s:%d", host, port)
         await stop.wait()
-    except OSError as error:
-        raise Failure(f"cannot listen on {host}:{port}: {error.strerror}") from error
-    finally:
-        await runner.cleanup()
 
 
 async def _healthy(_: web.Request) -> web.Response:

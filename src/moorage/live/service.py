@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from dataclasses import dataclass
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from moorage.errors import Failure
 from moorage.kube.client import Client
 from moorage.kube.config import Access
 from moorage.live.driver import Options
@@ -18,6 +16,7 @@ from moorage.live.election import Candidacy, Election
 from moorage.live.metrics.activity import Activity
 from moorage.live.probes import Probes
 from moorage.live.term import Term
+from moorage.serving import listening, stop_signal
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,14 +31,15 @@ class Hosting:
 
 async def serve(access: Access, options: Options, hosting: Hosting) -> None:
     """Schedules until SIGTERM or SIGINT. A leader that is deposed forgets all, and stands by again."""
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_signal()
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     activity = Activity(registry)
     routes = _Routes(registry)
-    async with routes.served(hosting.host, hosting.port), _standing(access, hosting.candidacy) as election:
+    async with (
+        listening(routes.app, hosting.host, hosting.port),
+        _standing(access, hosting.candidacy) as election,
+    ):
         while not stop.is_set():
             async with Client(access, qps=hosting.qps, burst=hosting.burst) as client:
                 term = Term(client, options, election)
@@ -72,22 +72,9 @@ class _Routes:
     def __init__(self, registry: CollectorRegistry) -> None:
         self.probes: Probes | None = None
         self._registry = registry
-
-    @asynccontextmanager
-    async def served(self, host: str, port: int) -> AsyncIterator[None]:
-        app = web.Application()
+        self.app = web.Application()
         handlers = {"/healthz": self._healthz, "/readyz": self._readyz, "/metrics": self._metrics}
-        app.add_routes([web.get(path, handler) for path, handler in handlers.items()])
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-        await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, host, port).start()
-            except OSError as error:
-                raise Failure(f"cannot listen on {host}:{port}: {error.strerror}") from error
-            yield
-        finally:
-            await runner.cleanup()
+        self.app.add_routes([web.get(path, handler) for path, handler in handlers.items()])
 
     async def _healthz(self, _: web.Request) -> web.Response:
         return _verdict(self.probes.unhealthy() if self.probes else [])
