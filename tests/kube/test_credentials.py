@@ -132,6 +132,17 @@ def test_an_unusable_kubeconfig_is_named_with_the_cause(tmp_path, text, cause):
     assert str(path) in str(raised.value) and cause in str(raised.value)
 
 
+def test_a_missing_kubeconfig_is_traced_to_what_named_it(tmp_path, monkeypatch):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "gone"))
+    with pytest.raises(ConfigError, match=r"^\$KUBECONFIG names .*gone, which does not exist$"):
+        load_access()
+    monkeypatch.delenv("KUBECONFIG")
+    with pytest.raises(ConfigError, match=r"config does not exist; name a kubeconfig with --kubeconfig"):
+        load_access()
+
+
 @pytest.mark.parametrize("lean", [False, True])
 async def test_a_new_certificate_is_presented_once_the_old_one_is_refused(plane, tmp_path, lean):
     def issue(authority):

@@ -220,9 +220,10 @@ class Client:
         except aiohttp.ClientConnectorCertificateError as error:
             raise NotSent(f"the certificate of {server} is not trusted: {error.certificate_error}") from error
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
-            raise _NoConnection(f"cannot connect to {server}: {error.__cause__ or error}") from error
+            cause = str(error.__cause__ or error) or "it timed out"
+            raise _NoConnection(f"cannot connect to {server}: {cause}") from error
         except (aiohttp.ClientError, OSError) as error:
-            raise Unanswered(f"no answer from {server}: {error or type(error).__name__}") from error
+            raise Unanswered(f"no answer from {server}: {str(error) or type(error).__name__}") from error
 
 
 class _NoConnection(NotSent):

@@ -39,22 +39,32 @@ def load_access(
     """Reads the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     in_pod = kubeconfig is None and not listed and "KUBERNETES_SERVICE_HOST" in os.environ
-    if kubeconfig is not None:
-        files = [kubeconfig]
-    else:
-        files = [path for path in listed if path.exists()] or listed or [Path("~/.kube/config")]
+    files = [] if in_pod else _existing_files(kubeconfig, listed)
     source = str(service_account) if in_pod else ", ".join(map(str, files))
     try:
         return _from_service_account(service_account) if in_pod else _from_files(files, context)
     except FileNotFoundError as error:
         missing = error.filename or "a certificate or key file that it names"
-        raise ConfigError(
-            f"{source}: {missing} does not exist; name a kubeconfig with --kubeconfig"
-        ) from error
+        raise ConfigError(f"{source}: {missing} does not exist") from error
     except KeyError as error:
         raise ConfigError(f"{source}: {error.args[0]!r} is missing") from error
     except (LoaderError, OSError, ValueError, TypeError, yaml.YAMLError, msgspec.DecodeError) as error:
         raise ConfigError(f"{source}: {error}") from error
+
+
+def _existing_files(named: Path | None, listed: list[Path]) -> list[Path]:
+    wanted = [named] if named else listed or [Path("~/.kube/config")]
+    try:
+        if files := [path for path in wanted if path.expanduser().exists()]:
+            return files
+    except OSError as error:
+        raise ConfigError(f"{error.filename}: {error.strerror}") from error
+    names = ", ".join(map(str, wanted))
+    if named:
+        raise ConfigError(f"the kubeconfig {names} does not exist")
+    if listed:
+        raise ConfigError(f"$KUBECONFIG names {names}, which does not exist")
+    raise ConfigError(f"{names} does not exist; name a kubeconfig with --kubeconfig or $KUBECONFIG")
 
 
 def _from_service_account(folder: Path) -> Access:
