@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.cluster import bound, node, pod
-from tests.support.live import events, status
+from tests.support.live import events, gang, status
 from tests.support.waiting import eventually
 
 HIGH = {
@@ -38,6 +38,23 @@ def test_freed_room_is_kept_for_the_beneficiary_across_a_restart(api, start_sche
     assert bound(api) == {"low-1": "n"}
     api.delete("pods", "low-1", grace=0)
     eventually(lambda: bound(api) == {"urgent": "n"})
+
+
+def test_a_gang_that_a_crash_left_half_evicted_is_finished_off(api, kubelets, proxy, start_scheduler):
+    group, *members = gang("low", 3, 8, annotations={"volcano.sh/preemptable": "true"})
+    for index, each in enumerate(members):
+        each["spec"]["nodeName"] = f"n{index}"
+    api.create_all([HIGH, *(node(f"n{i}", labels={"n": str(i)}) for i in range(3)), group, *members])
+    proxy.fault = lambda seen: (
+        "stall" if seen.path.endswith("low-2/eviction") and b"dryRun" not in seen.body else None
+    )
+    first = start_scheduler(kubeconfig=proxy.kubeconfig)
+    api.create(pod("urgent", 8, priorityClassName="high", nodeSelector={"n": "0"}))
+    eventually(lambda: events(api, "Preempted") and "low-1" not in bound(api))
+    first.kill()
+
+    start_scheduler()
+    eventually(lambda: bound(api) == {"urgent": "n0"})
 
 
 @pytest.mark.parametrize(

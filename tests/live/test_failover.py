@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from tests.support.cluster import bound, node, pod
-from tests.support.live import events, gang, manifest
+from tests.support.live import events, gang, manifest, member
 from tests.support.replicas import LEASES, leads, lease_flags, samples
 from tests.support.waiting import eventually
 
@@ -90,7 +90,23 @@ def test_a_late_bind_is_undone_only_if_it_overcommits(api, start_scheduler):
     }
     assert leaving == {"late-0", "late-1"}
     entries = [json.loads(line) for line in scheduler.log().splitlines()]
-    assert [(each["level"], each["node"]) for each in entries if each.get("pod")] == [("warning", "n")]
+    said = [(each["level"], each["reason"], each["node"]) for each in entries if each.get("pod")]
+    assert said == [("warning", "LateBind", "n"), ("warning", "GangReleased", "other")]
+
+
+def test_a_late_member_goes_alone_if_succeeded_ones_make_up_the_minimum(api, start_scheduler):
+    in_no_queue = gang("g", 2, gpus=4, group={"queue": "missing"})
+    api.create_all([node("n"), node("other", unschedulable=True), pod("first", 6)])
+    api.create_all([*in_no_queue, member("g", "done", nodeName="other")])
+    api.patch("pods", "done/status", {"status": {"phase": "Succeeded"}})
+    start_scheduler()
+    eventually(lambda: "first" in bound(api))
+    land(api, "g-1", "other")
+    land(api, "g-0", "n")
+    eventually(lambda: events(api, "LateBind").keys() == {"g-0"})
+    api.create(pod("after", 0))
+    eventually(lambda: "after" in events(api, "Scheduled"))
+    assert "deletionTimestamp" not in api.get("pods", "g-1")["metadata"]
 
 
 def test_client_go_and_moorage_take_turns_on_one_lease(plane, api, start_scheduler):

@@ -47,8 +47,8 @@ async def test_a_relabelled_node_is_dropped_at_once_and_taken_up_later(monkeypat
     for shard, managed in ((0, [True, False]), (1, [False, False])):
         events = [Node("n", Resources(), {"rack": next(names_in(shard, "r"))})]
         mirror.publish(events)
-        assert [each.filter(events)[0].managed for each in (old, new)] == managed
-    assert new.filter(await later.get())[0].managed
+        assert [each.marked(events)[0].managed for each in (old, new)] == managed
+    assert new.marked(await later.get())[0].managed
 
 
 def owned_by(manifest, owner):

@@ -30,11 +30,11 @@ from moorage.live.reporter import Reporter
 from moorage.live.ring import Shard
 from moorage.live.settings_file import SettingsFile
 from moorage.live.status_writer import StatusWriter
+from moorage.live.territory import Territory, within_selection
 from moorage.live.volumes import Volumes
-from moorage.model.decisions import Decision, Evict, Start
+from moorage.model.decisions import Decision, Start
 from moorage.model.events import Event
 from moorage.model.settings import Settings
-from moorage.model.statuses import Status
 from moorage.objects.catalog import Catalog
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,9 @@ FULL_BACKLOG, LOW_BACKLOG = 6 * IN_FLIGHT, 2 * IN_FLIGHT
 # Watches, probes and the lease wait while a slice runs. The engine counts a search as many pods.
 PODS_A_SLICE = 64
 STATUSES_A_SLICE = 200
-STATUS_INTERVAL = 0.1
+STATUS_SLICES, STATUS_INTERVAL = 10, 0.1
+# A new pod takes several turns of the loop to reach its bind. With no real pause, each would wait a slice.
+STATUS_PAUSE = 0.002
 PAUSED_POLL = 0.1
 
 
@@ -76,24 +78,18 @@ class Driver:
         self.mirror = Mirror(client, Catalog(options.scheduler_names, live=True))
         self.mirror.catalog.ignore(self.settings.ignored_resources)
         self.observers: list[Observer] = []
-        self.filters: list[Callable[[list[Event]], list[Event]]] = []
-        """Each may change what the engine is told."""
-        self.reword: Callable[[Sequence[Status]], Sequence[Status]] = lambda statuses: statuses
         self.in_office: Callable[[], bool] = lambda: True
         self.binder = Binder(client, self.mirror, self.engine, self.observers, self.tell_engine)
-        self.binder.preparers.append(Volumes(client, self.mirror))
-        self.recorder = Recorder(client, self.binder.idle)
-        self._cards = KaiCards(
-            client, self.mirror, self.recorder, options.sharing, lambda key: self.engine.overcommits(key)
-        )
+        self.evictor = Evictor(client, self.observers, self.tell_engine)
+        self._recorder = Recorder(client, self.binder.idle)
+        self._cards = KaiCards(client, self.mirror, self.evictor, options.sharing, self.engine.overcommits)
         self._cards.sweeper.coexist = self.settings.coexist
-        self.binder.preparers += (self._cards, VolcanoCards(self.mirror))
+        self.binder.preparers += (Volumes(client, self.mirror), self._cards, VolcanoCards(self.mirror))
         self._writer = StatusWriter(client, self.mirror, self.binder.idle)
-        self.reporter = Reporter(self._writer, self.recorder, lambda: self.settings)
-        self.outboxes = (*self._writer.outboxes, *self.recorder.outboxes)
+        self._territory = Territory(options.shard, self.mirror, self.tell_engine) if options.shard else None
+        self.outboxes = (*self._writer.outboxes, *self._recorder.outboxes)
         self.deciding = False
-        self._evictor = Evictor(client, self.observers, self.tell_engine)
-        self._problems = Problems(self.mirror, None if options.dry_run else self.recorder)
+        self._problems = Problems(self.mirror, None if options.dry_run else self._recorder)
         self._inbox: list[Event] = []
         self._inbox_since = 0.0
         self._wake = asyncio.Event()
@@ -143,7 +139,7 @@ class Driver:
     async def drain(self) -> None:
         """Stops deciding, and returns once the gangs being bound and the victims being evicted are whole."""
         self.deciding = False
-        await asyncio.gather(self.binder.drain(), self._evictor.drain())
+        await asyncio.gather(self.binder.drain(), self.evictor.drain())
 
     async def flush(self) -> None:
         """Returns once the status and Events that are due have been written."""
@@ -164,13 +160,13 @@ class Driver:
         return self.mirror.up_to_date and self.in_office()
 
     def _start_writers(self, tasks: asyncio.TaskGroup) -> None:
-        gangs = PartialGangs(
-            self.client, self.mirror, self.binder, self.observers, self.options.gang_patience
-        )
-        self.observers += (self.reporter, self.recorder, gangs)
+        is_first_shard = self.options.shard is None or self.options.shard.index == 0
+        reporter = Reporter(self._writer, self._recorder, lambda: self.settings, writes_queues=is_first_shard)
+        gangs = PartialGangs(self.mirror, self.binder, self.evictor, self.options.gang_patience)
+        self.observers += (reporter, self._recorder, gangs)
         for run in (
             gangs.run,
-            self._evictor.run,
+            self.evictor.run,
             self._cards.sweeper.run,
             *(outbox.run for outbox in self.outboxes),
         ):
@@ -185,8 +181,11 @@ class Driver:
 
     def _step(self, pods: int) -> None:
         events, self._inbox = self._inbox, []
-        for change in (*self.filters, self._cards.see):
-            events = change(events)
+        if self._territory:
+            events = self._territory.marked(events)
+        if self.options.node_labels:
+            events = within_selection(events, self.options.node_labels)
+        events = self._cards.see(events)
         began = time.perf_counter()
         decisions = self.engine.step(events, time.time(), pods)
         seconds = time.perf_counter() - began
@@ -194,6 +193,7 @@ class Driver:
         if not self.options.dry_run:
             self._carry_out(decisions)
         for observer in self.observers:
+            observer.heard(events)
             observer.stepped(decisions, seconds)
         self._stepped.set()
 
@@ -201,7 +201,7 @@ class Driver:
         for decision in decisions:
             if isinstance(decision, Start):
                 self.binder.submit(decision)
-        self._evictor.submit([decision for decision in decisions if isinstance(decision, Evict)])
+        self.evictor.submit(decisions)
 
     async def _next_turn(self) -> None:
         if not self.deciding:
@@ -225,13 +225,15 @@ class Driver:
             await asyncio.sleep(STATUS_INTERVAL)
             self._problems.look()
             # Bounded, so that a stream of changes to a few objects leaves the loop to the binds.
-            for _ in range(10):
+            for _ in range(STATUS_SLICES):
                 if not self.engine.has_changes:
                     break
-                statuses = self.reword(self.engine.changes(STATUSES_A_SLICE))
+                statuses = self.engine.changes(STATUSES_A_SLICE)
+                if self._territory:
+                    statuses = self._territory.reworded(statuses)
                 for observer in self.observers:
                     observer.statuses_changed(statuses)
-                await asyncio.sleep(0)
+                await asyncio.sleep(STATUS_PAUSE)
             if self.engine.has_changes:
                 self._stepped.set()
             if self.engine.busy:  # working out why a job waits can show that it need not

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from moorage.live.observer import Observer
-from moorage.model.decisions import Decision, Evict, Start
+from moorage.model.decisions import Decision, Evict, Nominate, Start
 from moorage.model.statuses import Status, Wait
 from moorage.objects.writes.pods import describe
 
@@ -20,8 +20,8 @@ class DryRun(Observer):
                         log.info("would bind %s to %s", placement.task.key, placement.node)
                 case Evict(task, reason, beneficiary):
                     log.info("would evict %s (%s) for %s", task.key, reason, beneficiary or "its zone")
-                case _ if decision.node:
-                    log.info("would keep room on %s for %s", decision.node, decision.task.key)
+                case Nominate(task, node) if node:
+                    log.info("would keep room on %s for %s", node, task.key)
 
     def statuses_changed(self, statuses: Sequence[Status]) -> None:
         for status in statuses:

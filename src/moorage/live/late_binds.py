@@ -1,22 +1,20 @@
 """Undoes a bind that an earlier leader sent, if it lands on room that has been given out since."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Sequence
 
 from moorage.engine.engine import Engine
-from moorage.kube.client import Client
-from moorage.live import pod_writes
+from moorage.live.evictor import Evictor
 from moorage.live.mirror import Mirror
 from moorage.live.observer import Observer
+from moorage.live.partial_gangs import has_minimum, is_staying
 from moorage.model.decisions import Decision, Placement, Start
 from moorage.model.events import Event, Gone
 from moorage.model.groups import Group
 from moorage.model.nodes import Node
 from moorage.model.tasks import Task
-
-log = logging.getLogger(__name__)
+from moorage.objects.writes.events import released, undone
 
 # A kubelet turns one of two such pods away by itself, and then nothing is left to undo.
 KUBELET_GRACE = 1.0
@@ -28,16 +26,16 @@ LATEST = 60.0
 class LateBinds(Observer):
     """A bind is late if a pod that we saw waiting turns up where we did not send it."""
 
-    def __init__(self, client: Client, mirror: Mirror, engine: Engine, observers: list[Observer]) -> None:
-        self._client = client
+    def __init__(self, mirror: Mirror, engine: Engine, evictor: Evictor) -> None:
         self._mirror = mirror
         self._engine = engine
-        self._observers = observers
+        self._evictor = evictor
+        self._leading = False
         self._waiting: dict[str, Placement | None] = {}  # with where we are sending each
         self._left_alone: set[str] = set()  # nodes
         self._suspects: asyncio.Queue[Task] = asyncio.Queue()
 
-    def filter(self, events: list[Event]) -> list[Event]:
+    def heard(self, events: Sequence[Event]) -> None:
         for event in events:
             if isinstance(event, Task):
                 self._see(event)
@@ -49,7 +47,6 @@ class LateBinds(Observer):
                 self._waiting.pop(event.key, None)
             elif isinstance(event, Gone) and event.kind is Node:
                 self._left_alone.discard(event.key)
-        return events
 
     def stepped(self, decisions: Sequence[Decision], seconds: float) -> None:
         for decision in decisions:
@@ -68,7 +65,7 @@ class LateBinds(Observer):
             self._suspect(task)
 
     async def run(self) -> None:
-        self._observers.append(self)
+        self._leading = True
         while True:
             suspects = [await self._suspects.get()]
             while not self._suspects.empty():
@@ -87,7 +84,7 @@ class LateBinds(Observer):
         elif task.key in self._waiting:
             sent = self._waiting.pop(task.key)
             as_sent = sent is not None and sent.node == task.node and set(sent.cards) == set(task.cards)
-            if not as_sent and self in self._observers:
+            if not as_sent and self._leading:
                 self._suspect(task)
 
     def _suspect(self, task: Task) -> None:
@@ -96,7 +93,7 @@ class LateBinds(Observer):
 
     def _overcommits(self, task: Task) -> bool:
         latest = self._mirror.current(task)
-        if latest is None or not _is_staying(latest) or not self._engine.overcommits(task.key):
+        if latest is None or not is_staying(latest) or not self._engine.overcommits(task.key):
             return False
         # Pods that are leaving still count. Once they have gone, there may be room for this one.
         tasks = self._mirror.all(Task).values()
@@ -106,32 +103,19 @@ class LateBinds(Observer):
         return True
 
     async def _undo(self, late: Task) -> None:
-        if refused := await pod_writes.evict(self._client, late):
-            log.warning("%s overcommits %s, and was not evicted: %s", late.key, late.node, refused.cause)
+        if not await self._evictor.expel(late, undone(late)):
             asyncio.get_running_loop().call_later(RETRY, self._suspect, late)
             return
-        fields = {"pod": late.key, "node": late.node}
-        log.warning("evicted %s: its bind came late, and overcommitted %s", late.key, late.node, extra=fields)
-        for observer in self._observers:
-            observer.undone(late)
         for mate in self._useless_without(late):
-            if not await pod_writes.evict(self._client, mate):
-                for observer in self._observers:
-                    observer.released(mate)
+            await self._evictor.expel(mate, released(mate))
         await self._mirror.until(lambda: not (latest := self._mirror.current(late)) or latest.deleted)
 
     def _useless_without(self, late: Task) -> list[Task]:
         """The members that were bound with it, if the gang is now below its minimum."""
         group = self._mirror.all(Group).get(late.group or "")
-        mates = [
-            task
-            for task in self._mirror.all(Task).values()
-            if group and task.group == group.key and task.uid != late.uid and task.node and _is_staying(task)
-        ]
-        if group is None or len(mates) >= group.min_member:
+        tasks = self._mirror.all(Task).values()
+        mates = [task for task in tasks if task.group == late.group and task.uid != late.uid]
+        if group is None or has_minimum(group, mates):
             return []
-        return [task for task in mates if (task.scheduled or 0.0) >= (late.scheduled or 0.0) - LATEST]
-
-
-def _is_staying(task: Task) -> bool:
-    return task.deleted is None and not task.finished
+        since = (late.scheduled or 0.0) - LATEST
+        return [task for task in mates if is_staying(task) and (task.scheduled or 0.0) >= since]

@@ -31,7 +31,6 @@ from moorage.objects.wire.meta import Metadata, Object, Unreadable
 T = TypeVar("T")
 Wire = Object | Unreadable
 
-# An operator's kind can fail for long, as when its conversion webhook is down. Only its own pods wait.
 OPERATOR_PATIENCE = 10.0
 _RECORDS_OF_DECISIONS = (POD, RESERVATION, VOLCANO_GROUP, VOLUME, CLAIM)
 
@@ -82,7 +81,7 @@ class Mirror:
             for watcher in others.values():
                 tasks.create_task(watcher.run())
             for kind, watcher in others.items():
-                if not _is_operators(kind):
+                if not is_operators_kind(kind):
                     await watcher.synced.wait()
             with suppress(TimeoutError):
                 async with asyncio.timeout(OPERATOR_PATIENCE):
@@ -140,7 +139,8 @@ class Mirror:
         self.publish(events)
 
 
-def _is_operators(kind: Kind) -> bool:
+def is_operators_kind(kind: Kind) -> bool:
+    """It can fail for long, as when its conversion webhook is down, and only its own pods wait for it."""
     return kind.owner and kind.optional
 
 

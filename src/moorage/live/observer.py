@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 
 from moorage.model.decisions import Decision, Evict, Placement, Start
+from moorage.model.events import Event
 from moorage.model.statuses import Status
 from moorage.model.tasks import Task
+from moorage.objects.writes.events import Notice
 
 
 class Observer:
     """Override what you need, and add it to the driver's `observers`. No method may wait."""
+
+    def heard(self, events: Sequence[Event]) -> None:
+        """The engine has been told these, which it also is while it stands by."""
 
     def stepped(self, decisions: Sequence[Decision], seconds: float) -> None:
         """The engine ran for a slice."""
@@ -21,10 +26,7 @@ class Observer:
 
     def evicted(self, decision: Evict) -> None: ...
 
-    def not_evicted(self, decision: Evict, cause: str) -> None: ...
+    def expelled(self, notice: Notice) -> None:
+        """A pod was evicted to put a fault right, and not by the engine's decision."""
 
-    def released(self, task: Task) -> None:
-        """A member of a gang that could not be completed was evicted."""
-
-    def undone(self, task: Task) -> None:
-        """A pod was evicted because an earlier leader's bind put it on room that was taken."""
+    def not_evicted(self, task: Task) -> None: ...

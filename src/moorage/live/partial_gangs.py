@@ -6,15 +6,13 @@ broke off does that lead to a pod that was never bound.
 """
 
 import asyncio
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from moorage.kube.client import Client
-from moorage.live import pod_writes
 from moorage.live.binder import Binder
+from moorage.live.evictor import Evictor
 from moorage.live.mirror import Mirror
 from moorage.live.observer import Observer
 from moorage.model.decisions import Placement, Start
@@ -22,9 +20,8 @@ from moorage.model.groups import Group
 from moorage.model.statuses import GroupStatus, Status
 from moorage.model.tasks import Phase, Task
 from moorage.objects.kinds import POD
+from moorage.objects.writes import events
 from moorage.objects.writes.pods import bound_with
-
-log = logging.getLogger(__name__)
 
 # However late a scheduler comes upon such a gang, it tries for this long first.
 LEAST_EFFORT = 5.0
@@ -38,13 +35,10 @@ class _Suspect:
 
 
 class PartialGangs(Observer):
-    def __init__(
-        self, client: Client, mirror: Mirror, binder: Binder, observers: list[Observer], patience: float
-    ) -> None:
-        self._client = client
+    def __init__(self, mirror: Mirror, binder: Binder, evictor: Evictor, patience: float) -> None:
         self._mirror = mirror
         self._binder = binder
-        self._observers = observers
+        self._evictor = evictor
         self._patience = patience
         self._suspects: dict[str, _Suspect] = {}
         self._unfollowed: asyncio.Queue[str] = asyncio.Queue()
@@ -88,7 +82,8 @@ class PartialGangs(Observer):
     async def _release(self, group: str) -> None:
         async with self._binder.suspended(group):
             await self._seen(self._suspects[group].just_bound, lambda task: task.node is not None)
-            released = [task for task in self._stranded(group) if await self._evict(task)]
+            expel = self._evictor.expel
+            released = [task for task in self._stranded(group) if await expel(task, events.released(task))]
             # Until the engine knows that they are leaving, it would count them and bind the rest.
             await self._seen(released, lambda task: task.deleted is not None)
 
@@ -96,36 +91,28 @@ class PartialGangs(Observer):
         """Returns once the watch shows each pod so, or gone."""
         await self._mirror.until(lambda: all(map(shows, filter(None, map(self._mirror.current, tasks)))))
 
-    async def _evict(self, task: Task) -> bool:
-        if refused := await pod_writes.evict(self._client, task):
-            log.warning("%s of the partly bound %s was not released: %s", task.key, task.group, refused.cause)
-            return False
-        log.warning("released %s: the rest of its gang %s could not be bound", task.key, task.group)
-        for observer in self._observers:
-            observer.released(task)
-        return True
-
     def _stranded(self, key: str) -> list[Task]:
         group = self._mirror.all(Group).get(key)
         members = [task for task in self._mirror.all(Task).values() if task.group == key]
-        if group is None or (not self._suspects[key].blocked and _has_minimum(group, members)):
+        if group is None or (not self._suspects[key].blocked and has_minimum(group, members)):
             return []
         following = {
             task.uid: bound_with(self._mirror.catalog.get(POD, task.key)) for task in members if task.node
         }
         never_bound = {task.uid for task in members} | self._suspects[key].never_bound
         ranks = _distances(following, never_bound - following.keys())
-        stranded = [task for task in members if task.uid in ranks and task.ours and _holds_room(task)]
+        stranded = [task for task in members if task.uid in ranks and task.ours and is_staying(task)]
         # The farthest go first, so that after a crash the others still lead to the break.
         return sorted(stranded, key=lambda task: -ranks[task.uid])
 
 
-def _holds_room(task: Task) -> bool:
+def is_staying(task: Task) -> bool:
+    """Bound, and neither leaving nor finished."""
     return task.node is not None and task.deleted is None and not task.finished
 
 
-def _has_minimum(group: Group, members: Collection[Task]) -> bool:
-    roles = Counter(task.role for task in members if _holds_room(task) or task.phase is Phase.SUCCEEDED)
+def has_minimum(group: Group, members: Collection[Task]) -> bool:
+    roles = Counter(task.role for task in members if is_staying(task) or task.phase is Phase.SUCCEEDED)
     return roles.total() >= group.min_member and roles >= Counter(group.role_minimums)
 
 

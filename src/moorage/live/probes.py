@@ -7,6 +7,7 @@ from typing import Any
 from moorage.kube.watch import Watcher
 from moorage.live.driver import Driver
 from moorage.live.election import Election
+from moorage.live.mirror import is_operators_kind
 
 UNREADY_AFTER = 10.0
 
@@ -17,9 +18,8 @@ class Probes:
     def __init__(self, driver: Driver, election: Election | None, stuck_after: float) -> None:
         self._driver = driver
         self._stuck_after = stuck_after
-        # An operator's kind can fail for long through no fault of ours, and only its own pods wait for it.
         self._watchers: list[Watcher[Any]] = [
-            watcher for kind, watcher in driver.mirror.watchers.items() if not (kind.owner and kind.optional)
+            watcher for kind, watcher in driver.mirror.watchers.items() if not is_operators_kind(kind)
         ]
         if election:
             self._watchers.append(election.watcher)

@@ -10,7 +10,6 @@ from moorage.kube.resource import EVENTS
 from moorage.live.observer import Observer
 from moorage.live.outbox import Outbox
 from moorage.model.decisions import Evict, Placement
-from moorage.model.tasks import Task
 from moorage.objects.writes import events
 from moorage.objects.writes.events import Notice
 
@@ -37,11 +36,8 @@ class Recorder(Observer):
     def evicted(self, decision: Evict) -> None:
         self.record(events.evicted(decision), pressing=True)
 
-    def released(self, task: Task) -> None:
-        self.record(events.released(task), pressing=True)
-
-    def undone(self, task: Task) -> None:
-        self.record(events.undone(task), pressing=True)
+    def expelled(self, notice: Notice) -> None:
+        self.record(notice, pressing=True)
 
     async def _write(self, notice: Notice, at_ns: int) -> None:
         path, body = EVENTS.path(notice.namespace), events.event(notice, at_ns)

@@ -67,9 +67,12 @@ def _headline(waiting: Waiting) -> tuple[str, str]:
 
 
 class Reporter(Observer):
-    def __init__(self, writer: StatusWriter, recorder: Recorder, settings: Callable[[], Settings]) -> None:
-        self.writes_queues = True
-        """Turn off where this process sees only part of what the queues hold."""
+    """`writes_queues` is for one of the shards only, or they would undo each other's writes."""
+
+    def __init__(
+        self, writer: StatusWriter, recorder: Recorder, settings: Callable[[], Settings], writes_queues: bool
+    ) -> None:
+        self._writes_queues = writes_queues
         self._writer = writer
         self._recorder = recorder
         self._settings = settings
@@ -128,7 +131,7 @@ class Reporter(Observer):
         )
 
     def _queue(self, status: QueueStatus, stored: _HasStatus) -> Update | None:
-        if self._settings().coexist or not self.writes_queues:
+        if self._settings().coexist or not self._writes_queues:
             return None
         return Update(queue_patch(stored.status, status))
 

@@ -10,7 +10,7 @@ from moorage.kube.config import Access
 from moorage.kube.errors import ApiError
 from moorage.kube.listing import pages
 from moorage.kube.nesting import pruned
-from moorage.kube.resource import Resource
+from moorage.live.paths import resource_of
 from moorage.objects import kinds
 from moorage.objects.kinds import KINDS, Kind
 from moorage.objects.snapshot import snapshot_manifest
@@ -30,7 +30,7 @@ class Snapshot:
         for kind in (kinds.POD, kinds.NODE):
             if kind in self.forbidden:
                 raise self.forbidden[kind]
-        return [f"left out {_resource(kind)}: you may not list them" for kind in self.forbidden]
+        return [f"left out {resource_of(kind)}: you may not list them" for kind in self.forbidden]
 
 
 def take_snapshot(access: Access) -> Snapshot:
@@ -51,7 +51,7 @@ async def _read(access: Access, wanted: Sequence[Kind], namespace: str) -> Snaps
             try:
                 listed[kind] = [
                     snapshot_manifest(kind, kind.decode(pruned(raw)))
-                    async for page in pages(client, _resource(kind).path(namespace), {})
+                    async for page in pages(client, resource_of(kind).path(namespace), {})
                     for raw in page.items or ()
                 ]
             except ApiError as error:
@@ -72,7 +72,3 @@ async def _is_served(client: Client, kind: Kind) -> bool:
     except ApiError as error:
         return error.status != _NOT_FOUND
     return any(resource["name"] == kind.plural for resource in served.get("resources") or ())
-
-
-def _resource(kind: Kind) -> Resource:
-    return Resource(kind.api_version, kind.plural)

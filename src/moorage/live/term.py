@@ -11,7 +11,6 @@ from moorage.live.election import Election
 from moorage.live.late_binds import LateBinds
 from moorage.live.metrics.state import State
 from moorage.live.observer import Observer
-from moorage.live.territory import Territory, selecting
 from moorage.model.decisions import Placement
 from moorage.model.statuses import Status, Wait
 
@@ -26,17 +25,8 @@ class Term:
         self.driver = driver = Driver(client, options)
         self.state = State(driver)
         self._election = election
-        self._late_binds = LateBinds(client, driver.mirror, driver.engine, driver.observers)
-        # What is not ours is marked first, for the other filters to see.
-        if options.node_labels:
-            driver.filters.insert(0, selecting(options.node_labels))
-        if options.shard:
-            territory = Territory(options.shard, driver.mirror, driver.tell_engine)
-            driver.filters.insert(0, territory.filter)
-            driver.reword = territory.reword
-            driver.reporter.writes_queues = options.shard.index == 0
-        driver.filters += (self._late_binds.filter, self.state.filter)
-        driver.observers.append(self.state)
+        self._late_binds = LateBinds(driver.mirror, driver.engine, driver.evictor)
+        driver.observers += (self._late_binds, self.state)
         if log.isEnabledFor(logging.DEBUG):
             driver.observers.append(_Journal())
         if election:

@@ -20,20 +20,20 @@ from moorage.objects.kinds import POD, Kind
 TAKEOVER_DELAY = 15.0
 
 
-def selecting(labels: Collection[tuple[str, str]]) -> Callable[[list[Event]], list[Event]]:
-    """A filter that leaves out the nodes that have none of these labels."""
+def within_selection(events: list[Event], labels: Collection[tuple[str, str]]) -> list[Event]:
+    """Marks the nodes that have none of these labels as not ours."""
 
     def is_outside(node: Node) -> bool:
         return not any(node.labels.get(key) == value for key, value in labels)
 
-    return lambda events: [
+    return [
         replace(event, managed=False) if isinstance(event, Node) and is_outside(event) else event
         for event in events
     ]
 
 
 class Territory:
-    """`filter` marks what belongs to other shards. It reads the mirror, which is as new as the last event."""
+    """Marks what belongs to other shards. It reads the mirror, which is as new as the last event."""
 
     def __init__(self, shard: Shard, mirror: Mirror, tell_engine: Callable[[list[Event]], None]) -> None:
         self._shard = shard
@@ -48,22 +48,22 @@ class Territory:
         self._lone: dict[str, bool] = {}  # of waiting pods with no group, whether each is ours
         mirror.on_wire.append(self._notice_new_owner)
 
-    def filter(self, events: list[Event]) -> list[Event]:
+    def marked(self, events: list[Event]) -> list[Event]:
         stale: set[str] = set()
         marked = [self._mark(event, stale) for event in events]
         tasks = self._mirror.all(Task)
         return marked + [self._mark_task(tasks[key]) for key in sorted(stale) if key in tasks]
 
-    def reword(self, statuses: Sequence[Status]) -> list[Status]:
+    def reworded(self, statuses: Sequence[Status]) -> list[Status]:
         """Says that a job waits for room in its shard, whatever the rest of the cluster has."""
         return [
-            replace(status, verdict=self._reworded(status.verdict))
+            replace(status, verdict=self._in_shard(status.verdict))
             if isinstance(status, Wait | GroupStatus) and status.verdict
             else status
             for status in statuses
         ]
 
-    def _reworded(self, verdict: Verdict) -> Verdict:
+    def _in_shard(self, verdict: Verdict) -> Verdict:
         if verdict.never_fits:
             message = f"{verdict.message}; it can never fit {self._shard}, and a job does not span shards"
             return replace(verdict, message=message, never_fits=False)

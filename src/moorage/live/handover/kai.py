@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from moorage.kube.client import Client
+from moorage.live.evictor import Evictor
 from moorage.live.handover.holders import Holders
 from moorage.live.handover.sharers import Sharers
 from moorage.live.handover.sweeper import Sweeper
 from moorage.live.mirror import Mirror, Wire
 from moorage.live.preparers import NotPrepared, Preparer
-from moorage.live.recorder import Recorder
 from moorage.model.decisions import Placement, Start
 from moorage.model.events import Event, Gone
 from moorage.model.gpus import Protocol
@@ -52,7 +52,7 @@ class KaiCards(Preparer):
         self,
         client: Client,
         mirror: Mirror,
-        recorder: Recorder,
+        evictor: Evictor,
         sharing: Sharing,
         overcommits: Callable[[str], bool],
     ) -> None:
@@ -61,12 +61,11 @@ class KaiCards(Preparer):
         self._overcommits = overcommits
         self._holders = Holders(client, mirror, sharing.holder, sharing.holder_patience)
         self._sharers = Sharers(client, mirror)
-        self.sweeper = Sweeper(client, self._holders, self._sharers, recorder)
+        self.sweeper = Sweeper(self._holders, self._sharers, evictor)
         self._usage = self.sweeper.usage
         self._slots = asyncio.Semaphore(PODS_AT_ONCE)
-        self._unwired: dict[
-            str, str
-        ] = {}  # UIDs of pods with the webhook's annotation but not its environment
+        # The UIDs of pods that have the webhook's annotation but not its environment.
+        self._unwired: dict[str, str] = {}
         mirror.on_wire.append(self._wire_changed)
 
     def see(self, events: list[Event]) -> list[Event]:
@@ -81,7 +80,10 @@ class KaiCards(Preparer):
             elif isinstance(event, Settings):
                 self.sweeper.coexist = event.coexist
                 self.sweeper.review_all()
-        (self.sweeper.informed.set if self._mirror.up_to_date else self.sweeper.informed.clear)()
+        if self._mirror.up_to_date:
+            self.sweeper.informed.set()
+        else:
+            self.sweeper.informed.clear()
         return events
 
     def is_needed(self, start: Start) -> bool:

@@ -4,13 +4,11 @@ import asyncio
 import logging
 from functools import partial
 
-from moorage.kube.client import Client
-from moorage.live import pod_writes
+from moorage.live.evictor import Evictor
 from moorage.live.handover.holders import Holders
 from moorage.live.handover.sharers import Sharers
 from moorage.live.handover.usage import Card, CardKey, Usage
 from moorage.live.outbox import Outbox
-from moorage.live.recorder import Recorder
 from moorage.model.tasks import Task
 from moorage.objects.kai.shares import labelled_cards
 from moorage.objects.writes import events
@@ -23,15 +21,14 @@ LOOK_AGAIN = 5.0
 
 
 class Sweeper:
-    def __init__(self, client: Client, holders: Holders, sharers: Sharers, recorder: Recorder) -> None:
+    def __init__(self, holders: Holders, sharers: Sharers, evictor: Evictor) -> None:
         self.usage = Usage(self._review_card, self._review_pod)
         self.coexist = False
         self.informed = asyncio.Event()
         """Set while `usage` holds a whole listing of the pods: in part of one, any holder may look idle."""
-        self._client = client
         self._holders = holders
         self._sharers = sharers
-        self._recorder = recorder
+        self._evictor = evictor
         self._outbox = Outbox("the clean-up of shared cards", 16, self.informed, patience=0.0)
         self._running = False
 
@@ -74,10 +71,10 @@ class Sweeper:
         for sharer in self._holders.stranded(card):
             if sharer.foreign or sharer.deleted is not None:
                 continue
-            if self._holders.served(sharer):
-                await self._evict(key, sharer)
-            else:
+            if not self._holders.served(sharer):
                 log.warning("no holder is known for the card %s of %s, which was adopted", key[1], sharer.key)
+            elif not await self._evictor.expel(sharer, events.card_lost(sharer, key[1])):
+                self._review_card(key, LOOK_AGAIN)
 
     def _may_go(self, key: CardKey, card: Card, holder: Task) -> bool:
         if self.coexist and not is_our_holder(holder.labels):
@@ -92,11 +89,3 @@ class Sweeper:
             self._review_card(key, LOOK_AGAIN)
             return False
         return True
-
-    async def _evict(self, key: CardKey, sharer: Task) -> None:
-        if refused := await pod_writes.evict(self._client, sharer):
-            log.warning("%s has lost its card's holder, and was not evicted: %s", sharer.key, refused.cause)
-            self._review_card(key, LOOK_AGAIN)
-        else:
-            log.warning("evicted %s, as the holder of its card %s is gone", sharer.key, key[1])
-            self._recorder.record(events.card_lost(sharer, key[1]), pressing=True)

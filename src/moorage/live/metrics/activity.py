@@ -12,6 +12,7 @@ from moorage.model.decisions import Decision, Evict, Placement, Start
 from moorage.model.reasons import EvictionReason
 from moorage.model.statuses import Status, Wait
 from moorage.model.tasks import Task
+from moorage.objects.writes.events import Notice
 
 SLICE_BUCKETS = tuple(0.25 * 2**power for power in range(16))  # to 8 s
 WAIT_BUCKETS = tuple(500.0 * 2**power for power in range(19))  # to 36 hours
@@ -45,9 +46,9 @@ class Activity(Observer, Collector):
         )
         plans = counter("volcano_eviction_transactions", "Sets of victims chosen.", "action")
         self._plans = {reason: plans.labels(action) for reason, action in _ACTIONS.items()}
-        evictions = counter("moorage_evictions", "Pods evicted.", "reason")
-        self._evictions = {reason: evictions.labels(reason) for reason in EvictionReason}
-        self._released, self._undone = map(evictions.labels, ("GangReleased", "LateBind"))
+        self._evictions = counter("moorage_evictions", "Pods evicted.", "reason")
+        for reason in (*EvictionReason, "GangReleased", "LateBind", "CardLost"):
+            self._evictions.labels(reason)  # a series that starts at 0 shows its first rise
         self._refusals = counter("moorage_evictions_refused", "Evictions that the API server refused.")
         self._preemptions = 0
         self._last_victims = 0
@@ -87,16 +88,13 @@ class Activity(Observer, Collector):
         self._errors.inc()
 
     def evicted(self, decision: Evict) -> None:
-        self._evictions[decision.reason].inc()
+        self._evictions.labels(decision.reason).inc()
 
-    def not_evicted(self, decision: Evict, cause: str) -> None:
+    def expelled(self, notice: Notice) -> None:
+        self._evictions.labels(notice.reason).inc()
+
+    def not_evicted(self, task: Task) -> None:
         self._refusals.inc()
-
-    def released(self, task: Task) -> None:
-        self._released.inc()
-
-    def undone(self, task: Task) -> None:
-        self._undone.inc()
 
 
 def _milliseconds_since(moment: float) -> float:

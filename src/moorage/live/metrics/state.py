@@ -28,7 +28,7 @@ class State(Observer, Collector):
         self._groups: dict[str, tuple[str, GroupPhase]] = {}
         self._queues: dict[str, QueueStatus] = {}
 
-    def filter(self, events: list[Event]) -> list[Event]:
+    def heard(self, events: Sequence[Event]) -> None:
         for event in events:
             if isinstance(event, Task):
                 if self._waits and (event.node or event.deleted or event.finished or not event.ours):
@@ -37,7 +37,6 @@ class State(Observer, Collector):
                 self._groups.pop(event.key, None)
             elif isinstance(event, Gone):
                 self._forget(event)
-        return events
 
     def _forget(self, gone: Gone) -> None:
         if gone.kind is Task:
