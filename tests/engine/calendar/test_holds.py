@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.manifests import GPU, gang, group, minutes, node, nodes, obj, plan, pod, queue
+from tests.support.manifests import GPU, gang, group, minutes, node, nodes, plan, pod, queue
+from tests.support.network import hard, hypernode
 
 FULL, HELD = "InsufficientResources", "Reserved"
 HALF_BUSY = [node("a", gpu=8), pod("busy", gpu=4, on="a", ran=60, runtime="2h")]
@@ -128,18 +129,18 @@ def test_a_gang_holds_the_nodes_that_come_free_first():
     assert start_of(result, "g-0") == start_of(result, "g-1") == minutes(120)
 
 
-def test_a_hold_keeps_to_one_network_domain():
-    rack = {"tier": 1, "members": [{"type": "Node", "selector": {"regexMatch": {"pattern": "^n-[02]"}}}]}
+@pytest.mark.parametrize("tier", [1, 2], ids=["a rack", "a rack that is in no block"])
+def test_a_hold_keeps_to_one_network_domain(tier):
+    network = [
+        hypernode("rack", 1, "n-0", "n-2"),
+        hypernode("small", 1, "n-1"),
+        hypernode("block", 2, "small"),
+    ]
     running = [
         pod(f"x{i}", gpu=8, on=f"n-{i}", ran=0, runtime=f"{hours}h") for i, hours in enumerate((3, 1, 2))
     ]
-    limit = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
-    result = plan(
-        nodes("n", 3, gpu=8),
-        obj("topology.volcano.sh/v1alpha1", "HyperNode", "rack", spec=rack),
-        running,
-        gang("g", 2, gpu=8, age=30, group_spec=limit),
-    )
+    waiting = gang("g", 2, gpu=8, age=30, group_spec={"networkTopology": hard(tier)})
+    result = plan(nodes("n", 3, gpu=8), network, running, waiting)
     assert start_of(result, "g-0") == minutes(180)
 
 
@@ -206,3 +207,24 @@ def test_a_holder_that_gains_nothing_by_evicting_is_not_said_to_start_now():
     result = plan(node("a", gpu=8), owed, guest, pod("own", gpu=4, on="a"), pod("p", gpu=4, age=30))
     assert result.waiting == {"p": FULL}
     assert start_of(result, "p") is None
+
+
+def test_a_gang_that_outran_its_promise_goes_whole_though_only_part_of_it_is_in_held_room():
+    promise = {"moorage.dev/promised-end": minutes(-1)}
+    guests = [
+        group("g", 2, age=20),
+        pod("g-0", gpu=1, on="a", group="g", age=20, ran=20, annotations=promise),
+        pod("g-1", gpu=1, on="b", group="g", age=20, ran=20),
+    ]
+    result = plan(node("a", gpu=8), node("b", gpu=1), BIG, guests)
+    assert (result.evicted, result.placed) == ({"g-0": HELD, "g-1": HELD}, {"big": "a"})
+
+
+@pytest.mark.parametrize("sizes, evicted", [((6,), 1), ((3, 3), 0)])
+def test_a_borrower_evicts_only_those_guests_that_could_not_reclaim_the_room(sizes, evicted):
+    guests = [
+        pod(f"guest-{i}", gpu=size, on="a", queue="other", preemptible=True, age=20, ran=20)
+        for i, size in enumerate(sizes)
+    ]
+    result = plan(node("a", gpu=8), queue("other"), guests, pod("big", gpu=8, age=30, preemptible=True))
+    assert len(result.evicted) == evicted

@@ -18,6 +18,7 @@ from tests.support.manifests import (
     plan_files,
     pod,
     pods,
+    priority_class,
     queue,
     template,
 )
@@ -30,9 +31,10 @@ def reservation(name, replicas, *, start=None, status=None, task=None, age=60, a
     return obj(VOLCANO, "Reservation", name, annotations=annotations, age=age, spec=spec, status=status or {})
 
 
-def owner(size, team="x", **ask):
+def owner(size, team="x", rank=None, **ask):
     claim = {"scheduling.volcano.sh/target-reservation": "r"}
-    return [group("g", size, labels={"team": team}, annotations=claim), pods("g", size, group="g", **ask)]
+    claimant = group("g", size, labels={"team": team}, annotations=claim, priorityClassName=rank)
+    return [claimant, pods("g", size, group="g", **ask)]
 
 
 def stored(**nodes_by_index):
@@ -198,3 +200,22 @@ def test_a_late_booking_holds_the_room_that_it_waits_for():
 def test_a_booking_that_could_never_start_holds_nothing(bound, spec):
     result = plan(node("a", gpu=8), bound, reservation("r", 2, start=120, **spec), pod("p", gpu=1))
     assert (state(result), result.placed) == (("Pending", []), {"p": "a"})
+
+
+@pytest.mark.parametrize("rank", [None, "high"], ids=["after its reservation", "before it"])
+@pytest.mark.parametrize("replicas, expected", [(1, ("Succeeded", [])), (2, ("Available", ["a"]))])
+def test_an_owner_and_its_reservation_do_not_both_evict_for_one_pod(rank, replicas, expected):
+    result = plan(
+        node("a", gpu=12),
+        pods("x", 3, gpu=4, on="a", preemptible=True, priority=-1),
+        priority_class("high", 9),
+        reservation("r", replicas),
+        owner(1, rank=rank, gpu=4),
+    )
+    assert (len(result.placed), len(result.evicted), state(result)) == (1, replicas, expected)
+
+
+@pytest.mark.parametrize("ran, evicted", [(50, {"x": "Reserved"}), (70, {})])
+def test_a_booking_does_not_evict_an_overdue_pod_that_was_there_before_it(ran, evicted):
+    overdue = pod("x", gpu=4, on="a", ran=ran, runtime="30m")
+    assert plan(node("a", gpu=4), overdue, reservation("r", 1, start=0, age=60)).evicted == evicted

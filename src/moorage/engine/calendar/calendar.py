@@ -13,7 +13,7 @@ from moorage.engine.calendar.waiting import WaitingHolds
 from moorage.engine.columns import Mask
 from moorage.engine.eviction.solver import Plan, Solver
 from moorage.engine.gangs.gangs import Gangs
-from moorage.engine.jobs import Job, Member, Seat
+from moorage.engine.jobs import Job, Member, Seat, Tenancy
 from moorage.engine.news import News
 from moorage.engine.placer import Placer
 from moorage.engine.roster import Roster
@@ -81,14 +81,21 @@ class Calendar:
     ) -> Plan | None:
         """Whom to evict or await. An owner counts on its reserved room, and with a plan is handed it."""
         entry = self.reservations.target_of(job)
-        if entry is None or not (placeholders := self.claims.claimable(job, members)):
+        if entry is None:
             return self._solver.plan(job, members, guests=guests, within=within)
+        if entry.seats(Tenancy.NOMINATED):  # room is being cleared for it already
+            return None
+        placeholders = self.claims.claimable(job, members)
         with self._cluster.trial():
             for seat in placeholders:
                 self._cluster.vacate(seat)
             plan = self._solver.plan(job, members, guests=guests, within=within)
         if plan is not None:
-            self.reservations.hand_over(entry, [seat.member for seat in placeholders], job)
+            if placeholders:
+                self.reservations.hand_over(entry, [seat.member for seat in placeholders], job)
+            else:
+                self.claims.fulfil(job, entry, plan.seats)
+            entry.served.update(members)
         return plan
 
     def guests_of(self, job: Job) -> Mask | None:

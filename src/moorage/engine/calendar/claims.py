@@ -7,7 +7,7 @@ from typing import NamedTuple
 from moorage.engine.attempts import seats_of
 from moorage.engine.calendar.reservations import Entry, Reservations
 from moorage.engine.gangs.gangs import Gangs
-from moorage.engine.jobs import Job, Member, Seat
+from moorage.engine.jobs import Job, Member, Seat, Tenancy
 from moorage.engine.placer import Placer
 from moorage.engine.queues.accounts import total
 from moorage.engine.queues.limits import breach
@@ -50,10 +50,11 @@ class Claims:
 
     def fulfil(self, job: Job, entry: Entry, seats: Sequence[Seat]) -> None:
         """An owner's pods that have room of their own need none of what the reservation is still to get."""
-        waiting = sorted(entry.job.pending.values(), key=lambda member: (member.shape.size, member.task.key))
+        waiting = [*entry.job.pending.values(), *(seat.member for seat in entry.seats(Tenancy.NOMINATED))]
+        waiting.sort(key=lambda member: (member.shape.size, member.task.key))
         names = self._cluster.columns.names
         spent = []
-        for seat in seats:
+        for seat in (seat for seat in seats if seat.member not in entry.served):
             node = names[seat.row]
             fitting = [each for each in waiting if _within(seat.member, [each])]
             if match := min(fitting, key=lambda each: entry.nodes.get(each.task.key) != node, default=None):

@@ -12,7 +12,7 @@ from moorage.engine.calendar.lending import Holder
 from moorage.engine.cluster import Cluster
 from moorage.engine.eviction.solver import Solver
 from moorage.engine.gangs.gangs import Gangs
-from moorage.engine.jobs import Job
+from moorage.engine.jobs import Job, Member
 
 _SEATS_SEARCHED = 150_000
 _FEWEST_JOBS, _MOST_JOBS = 3, 64
@@ -59,6 +59,19 @@ class Estimator:
             elif self.never_fits(job):
                 estimates[job] = Estimate(never_fits=True)
         return estimates
+
+    def awaited(self, job: Job, members: Sequence[Member]) -> list[Job]:
+        """The jobs on the nodes that will have room for these pods soonest, the last to end first."""
+        table, leaves_at = self._cluster.table(), Holder(job, self._cluster, self._solver).leaving_times()
+        forecast = self._forecaster.soonest(job, members, leaves_at)
+        rows = {seat.row for seat in forecast.seats} if forecast else ()
+        ends = {
+            seat.member.job: float(end)
+            for row in rows
+            for seat in self._cluster.seats_on(row)
+            if not np.isnan(end := leaves_at[table.slot_of(seat.member)])
+        }
+        return sorted(ends, key=lambda other: (ends[other], other.key), reverse=True)
 
     def never_fits(self, job: Job) -> bool:
         """Not even on the empty cluster, and it has no smaller pods to meet its minimum with."""

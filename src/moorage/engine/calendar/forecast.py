@@ -12,6 +12,7 @@ from moorage.engine.calendar.openings import find_openings
 from moorage.engine.columns import Ints, Mask
 from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Job, Member, Seat
+from moorage.engine.network.tiers import outermost
 from moorage.engine.placer import Placer
 from moorage.engine.seat_table import Floats, SeatTable
 from moorage.model.reasons import Rule
@@ -99,8 +100,7 @@ class Forecaster:
 
     def _by_domain(self, job: Job, by_shape: list[_Openings]) -> list[list[_Openings]]:
         """The openings in each of the widest network domains that the job may have, where they are enough."""
-        tiers = list(self._gangs.domains(job))
-        domains: Sequence[Mask | None] = tiers[-1] if tiers else [None]
+        domains: Sequence[Mask | None] = outermost(self._gangs.domains(job)) or [None]
         choices = ([each.within(domain) for each in by_shape] for domain in domains)
         return [openings for openings in choices if all(len(each.rows) >= each.needed for each in openings)]
 

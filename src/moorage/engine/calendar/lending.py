@@ -1,7 +1,7 @@
 """Who may use held room in the meantime, and whom its holder may evict."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from moorage.engine.lines import turn_of
 from moorage.engine.queues.accounts import Account, total
 from moorage.engine.queues.limits import fits_beside_guarantees
 from moorage.engine.seat_table import Floats
+from moorage.engine.shapes import Amount
 from moorage.engine.terms import may_preempt
 from moorage.resources.names import PODS
 
@@ -57,7 +58,13 @@ class Holder:
         facts = table.facts
         outran = facts["promised_end"] <= now
         if self.booked is not None:
-            outran |= (facts["ends"] <= min(now, self.booked)) & (facts["started"] >= self.began)
+            came_after = facts["started"] >= self.began
+            if self.began < self.booked:  # a file may not say when it was made
+                outran &= came_after
+            outran |= (facts["ends"] <= min(now, self.booked)) & came_after
+        # Only the pods in held room have a promise on record, but their gang may have to go whole.
+        gangs = facts["gang"][outran]
+        outran |= np.isin(facts["gang"], gangs[gangs > 0])
         guests = facts["occupied"] & facts["ours"] & (facts["tenancy"] == Tenancy.BOUND.value)
         guests &= facts["preemptible"] | outran
         if self.booked is None:
@@ -105,23 +112,29 @@ class Holder:
         if self.booked is not None:
             return True
         came_after = member.job.created > self._created and member.start_time(self._cluster.now) >= self.began
-        may_oust = member.job.account is self.job.account or not self._would_be_reclaimed()
+        may_oust = member.job.account is self.job.account or not self._would_be_reclaimed_by(member)
         return came_after and may_oust and self.is_behind(member)
 
-    def _would_be_reclaimed(self) -> bool:
-        """Another queue could then take the room straight back, so evicting its pods buys nothing."""
+    def _would_be_reclaimed_by(self, guest: Member) -> bool:
+        """Whether another queue's job, evicted and submitted again, might take the room straight back."""
         account, member = self.job.account, next(iter(self.job.pending.values()), None)
         if not (account and member and member.preemptible and self._cluster.settings.reclaim):
+            return False
+        theirs, pods = guest.job.account, guest.job.group.min_member if guest.job.group else 1
+        if theirs and self._passes_share(theirs, {}, guest, pods):  # too large ever to reclaim
             return False
         return account.queue.reclaimable and self._above_share(account, member)
 
     def _above_share(self, account: Account, member: Member) -> bool:
         job = member.job
         lacking = (job.group.min_member if job.group else 1) - len(job.seated) - len(job.succeeded)
-        unseated = 0 if member.seat else max(lacking, 1)
-        share, staying = self._cluster.queues.share(account), account.staying()
+        return self._passes_share(account, account.staying(), member, 0 if member.seat else max(lacking, 1))
+
+    def _passes_share(self, account: Account, used: Mapping[str, Amount], member: Member, pods: int) -> bool:
+        """With so many more pods like this one, in something that they ask for."""
+        share = self._cluster.queues.share(account)
         return any(
-            staying.get(name, 0) + amount * unseated > share.get(name, 0)
+            used.get(name, 0) + amount * pods > share.get(name, 0)
             for name, amount in account.counted(total([member.demand])).items()
             if name != PODS
         )

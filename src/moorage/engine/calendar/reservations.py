@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -26,10 +26,14 @@ class Entry:
     owner: str | None
     restored: bool = False  # until we have acted on it, its stored status is the truth
     ended: ReservationPhase | None = None
+    served: set[Member] = field(default_factory=set)  # owners' pods that used it up while they were nominated
 
     @property
     def is_booking(self) -> bool:
         return self.reservation.start is not None
+
+    def seats(self, tenancy: Tenancy) -> list[Seat]:
+        return [seat for seat in self.job.seated.values() if seat.tenancy is tenancy]
 
 
 class Reservations:
@@ -102,9 +106,7 @@ class Reservations:
     def held_for(self, job: Job) -> list[Seat]:
         """The room that the job could claim now."""
         entry = self.target_of(job)
-        return (
-            [seat for seat in entry.job.seated.values() if seat.tenancy is Tenancy.RESERVED] if entry else []
-        )
+        return entry.seats(Tenancy.RESERVED) if entry else []
 
     def owns(self, job: Job, reservation_job: Job) -> bool:
         entry = self.target_of(job)
@@ -137,16 +139,14 @@ class Reservations:
             elif entry.is_booking and job.pending and not (job.eligible or self.is_early(job)):
                 self._news.jobs[job] = None
             elif self._news.changed_nodes:
-                for seat in [seat for seat in job.seated.values() if seat.tenancy is Tenancy.RESERVED]:
-                    if not allowed(seat.member.shape.needs.node)[seat.row] or self._overfull(
-                        seat.member, seat.row
-                    ):
+                for seat in entry.seats(Tenancy.RESERVED):
+                    if not allowed(seat.member.shape.needs.node)[seat.row] or self._overfull(seat):
                         self._roster.unseat(seat.member)
 
-    def _overfull(self, member: Member, row: int) -> bool:
+    def _overfull(self, seat: Seat) -> bool:
         """Its node has shrunk under it."""
-        columns = self._cluster.columns
-        shrunk = any(columns.exact_free(row, name) < 0 for name, _ in member.shape.amounts)
+        columns, row = self._cluster.columns, seat.row
+        shrunk = any(columns.exact_free(row, name) < 0 for name, _ in seat.member.shape.amounts)
         return shrunk and row in self._news.changed_nodes
 
     def _dissolve(self, entry: Entry) -> None:

@@ -8,7 +8,7 @@ from moorage.engine.cluster import Cluster
 from moorage.engine.eviction.protections import apart
 from moorage.engine.jobs import Member, Seat
 from moorage.engine.queues.accounts import Account, Tally, total
-from moorage.engine.queues.limits import Ask, breaches
+from moorage.engine.queues.limits import Ask, Bound, breaches
 from moorage.engine.shapes import Amount
 from moorage.model.gpus import GPU
 
@@ -24,6 +24,11 @@ class Entitlement:
         self.asked = total(member.demand for member in members)
         firm = total(member.demand for member in members if not member.preemptible)
         self.breaches = list(breaches(cluster.queues, account, Ask(self.asked, firm, {}, {}), later=True))
+
+    @property
+    def passes_quota(self) -> bool:
+        """The quota bounds work that is not preemptible, so preempting and reclaiming free none of it."""
+        return any(breach.bound is Bound.QUOTA for breach in self.breaches)
 
     @cached_property
     def _overshoot(self) -> Tally:

@@ -2,23 +2,34 @@
 
 from collections.abc import Sequence
 from heapq import nsmallest
+from typing import NamedTuple
 
 from moorage.engine.cluster import Cluster
 from moorage.engine.columns import Mask
 from moorage.engine.eviction.arithmetic import empty_fit
 from moorage.engine.eviction.budgets import Budgets
 from moorage.engine.eviction.entitlement import Entitlement
-from moorage.engine.eviction.protections import apart, cooled_at, matured_at
+from moorage.engine.eviction.protections import apart, matured_at, protection_of
 from moorage.engine.gangs.gangs import Gangs
-from moorage.engine.jobs import Job, Member, Seat, Tenancy
+from moorage.engine.jobs import Job, Member, Seat
 from moorage.engine.queues.accounts import Account
-from moorage.engine.queues.limits import Bound
 from moorage.engine.shapes import Amount
 from moorage.engine.terms import may_preempt
 from moorage.model.reasons import Problem
 from moorage.resources.names import PODS
 
 _JOBS_PER_QUEUE = 4  # in their order; more would seldom name another loan
+
+
+class Loan(NamedTuple):
+    owner: Account
+    borrower: Account
+    resource: str
+    cause: str
+
+    def __str__(self) -> str:
+        lent = f"the {self.resource} lent to queue {self.borrower.name}"
+        return f"queue {self.owner.name} cannot take back {lent}: {self.cause}"
 
 
 class Loans:
@@ -35,41 +46,43 @@ class Loans:
         accounts = [account for account in self._cluster.queues.accounts.values() if account.jobs]
         if len(accounts) < 2 or not any(self._excess(account) for account in accounts):
             return []
-        found = {problem for owner in accounts for problem in self._owed_to(owner)}
-        return sorted(found, key=lambda problem: (problem.object, problem.message))
+        loans = filter(None, map(self._owed_to, accounts))
+        return [
+            Problem.about("Queue", account.name, str(loan))
+            for loan in loans
+            for account in (loan.owner, loan.borrower)
+        ]
 
     def _excess(self, account: Account) -> dict[str, Amount]:
         share, staying = self._cluster.queues.share(account), account.staying()
         return {name: over for name, amount in staying.items() if (over := amount - share.get(name, 0)) > 0}
 
-    def _owed_to(self, owner: Account) -> list[Problem]:
+    def _owed_to(self, owner: Account) -> Loan | None:
         staying = owner.staying()
         if all(staying.get(name, 0) >= share for name, share in owner.share.items()):
-            return []
+            return None
         waiting = (job for job in owner.jobs if job.eligible and job.pending)
         for job in nsmallest(_JOBS_PER_QUEUE, waiting, key=lambda job: job.order):
             members = self._gangs.select(job, {}) if job.is_gang else list(job.pending.values())
-            if members and (problems := self._owed_for(job, owner, members)):
-                return problems
-        return []
+            if members and (loan := self.owed_for(job, members)):
+                return loan
+        return None
 
-    def _owed_for(self, job: Job, owner: Account, members: Sequence[Member]) -> list[Problem]:
-        entitlement = Entitlement(self._cluster, owner, members)
-        if not entitlement.is_within_share_less({}) or any(
-            b.bound is Bound.QUOTA for b in entitlement.breaches
-        ):
-            return []
+    def owed_for(self, job: Job, members: Sequence[Member]) -> Loan | None:
+        """The first loan that these waiting pods are entitled to, and cannot have."""
+        assert job.account is not None
+        entitlement = Entitlement(self._cluster, job.account, members)
+        if entitlement.passes_quota or not entitlement.is_within_share_less({}):
+            return None
         rows = self._usable_rows(members)
-        for borrower in (
-            sorted(entitlement.borrowers(), key=lambda account: account.name) if rows.any() else ()
-        ):
+        if not rows.any():
+            return None
+        for borrower in sorted(entitlement.borrowers(), key=lambda account: account.name):
             lent = self._excess(borrower).keys() & borrower.counted(entitlement.asked).keys()
             resource = min(lent, key=lambda name: (name == PODS, "/" not in name, name))
             if cause := self._cause(job, borrower, resource, rows, entitlement):
-                loan = f"the {resource} lent to queue {borrower.name}"
-                message = f"queue {owner.name} cannot take back {loan}: {cause}"
-                return [Problem.about("Queue", account.name, message) for account in (owner, borrower)]
-        return []
+                return Loan(job.account, borrower, resource, cause)
+        return None
 
     def _usable_rows(self, members: Sequence[Member]) -> Mask:
         """Where some member would fit an empty node; none if another would fit nowhere."""
@@ -108,27 +121,12 @@ class Loans:
                 if rows[seat.row] and (amount := borrower.counted(dict(seat.charge)).get(resource, 0)):
                     if barrier:
                         return barrier
-                    if obstacle := self._obstacle(seat, matured) or _guarantor(seat, borrower, owner):
+                    protection = protection_of(seat, matured, self._cluster, self._budgets)
+                    if obstacle := protection or _guarantor(seat, borrower, owner):
                         obstacles.add(obstacle)
                     elif (owed := owed - amount) <= 0:
                         return None
         return "; ".join(sorted(obstacles)) or None
-
-    def _obstacle(self, seat: Seat, matured: float) -> str | None:
-        cluster, member = self._cluster, seat.member
-        if seat.tenancy is Tenancy.RESERVED:
-            return "a reservation holds it"
-        if not member.task.ours:
-            return "another scheduler's pods hold it"
-        if not member.preemptible:
-            return "its pods are not preemptible"
-        if cooled_at(member, cluster.settings, cluster.now) > cluster.now:
-            return "its pods are in their cool-down"
-        if matured > cluster.now:
-            return "its jobs have not had their minimum run time"
-        allowance = self._budgets.covering(member.task)
-        spent = allowance is not None and allowance.left(cluster.now) <= 0
-        return "a PodDisruptionBudget allows no eviction" if spent else None
 
 
 def _guarantor(seat: Seat, borrower: Account, owner: Account) -> str | None:

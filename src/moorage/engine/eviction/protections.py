@@ -1,13 +1,33 @@
-"""The times before which a pod may not be evicted, or a job may not evict."""
+"""What protects a pod from eviction, or keeps a job from evicting, and until when."""
 
 import math
 from collections.abc import Iterable
 
+from moorage.engine.cluster import Cluster
+from moorage.engine.eviction.budgets import Budgets
 from moorage.engine.eviction.departures import Departures
-from moorage.engine.jobs import Job, Member
+from moorage.engine.jobs import Job, Member, Seat, Tenancy
 from moorage.engine.queues.accounts import Account
 from moorage.engine.seat_table import cooldown_of
 from moorage.model.settings import Settings
+
+
+def protection_of(seat: Seat, matured: float, cluster: Cluster, budgets: Budgets) -> str | None:
+    """In words about its queue. `matured` is `matured_at` for its job."""
+    member = seat.member
+    if seat.tenancy is Tenancy.RESERVED:
+        return "a reservation holds it"
+    if not member.task.ours:
+        return "another scheduler's pods hold it"
+    if not member.preemptible:
+        return "its pods are not preemptible"
+    if cooled_at(member, cluster.settings, cluster.now) > cluster.now:
+        return "its pods are in their cool-down"
+    if matured > cluster.now:
+        return "its jobs have not had their minimum run time"
+    allowance = budgets.covering(member.task)
+    spent = allowance is not None and allowance.left(cluster.now) <= 0
+    return "a PodDisruptionBudget allows no eviction" if spent else None
 
 
 def cooled_at(member: Member, settings: Settings, now: float) -> float:

@@ -1,7 +1,7 @@
 """Finds the cheapest victims: priority by priority, domain by domain, greedily and then exactly."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from moorage.engine.eviction.rows import RowSearch
 from moorage.engine.eviction.sparing import spare
 from moorage.engine.eviction.subgangs import seat_block
 from moorage.engine.jobs import Seat
+from moorage.engine.network.tiers import outermost
 
 _LEAVING_ONLY = -(2**63)  # a level below every priority
 
@@ -42,7 +43,7 @@ class Search:
         if not levels or not self._may_work(levels[-1]):
             return None
         del levels[: bisect_left(levels, True, hi=len(levels) - 1, key=self._may_work)]
-        domains = list(self._domains())
+        domains = self._domains()
         if (
             len(case.members) > effort.FEW_MEMBERS
             and len(domains) == 1
@@ -69,17 +70,10 @@ class Search:
         reliefs = (may_relieve(self._case, prospects.allowed, breach) for breach in self._breaches)
         return prospects.may_fit() and all(reliefs)
 
-    def _domains(self) -> Iterator[Mask | None]:
+    def _domains(self) -> list[Mask | None]:
         """The widest that the job's network limit allows: a set that clears a narrower one clears these."""
-        tiers = list(self._case.gangs.domains(self._case.job))
-        if not tiers:
-            yield self._within
-        covered = np.zeros(self._case.cluster.columns.size, np.bool_)
-        for masks in reversed(tiers):
-            for mask in masks:
-                if (mask & ~covered).any():
-                    covered |= mask
-                    yield mask if self._within is None else mask & self._within
+        within, domains = self._within, outermost(self._case.gangs.domains(self._case.job))
+        return [domain if within is None else domain & within for domain in domains] or [within]
 
     def _at_level(self, level: int, domains: list[Mask | None]) -> Found | None:
         case, prospects = self._case, self._prospects_at(level)

@@ -23,7 +23,7 @@ from moorage.engine.eviction.search import Found, Search
 from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Job, Member, Seat, Tenancy
 from moorage.engine.placer import Placer
-from moorage.engine.queues.limits import Bound, breach
+from moorage.engine.queues.limits import breach
 from moorage.engine.terms import may_preempt
 from moorage.model.queues import Budget
 from moorage.model.reasons import EvictionReason, Problem
@@ -60,7 +60,7 @@ class Solver:
             return None
         stuck = departures.stuck()
         entitlement = Entitlement(cluster, job.account, members)
-        if guests is None and any(each.bound is Bound.QUOTA for each in entitlement.breaches):
+        if guests is None and entitlement.passes_quota:
             return None
         question = job, len(members), guests is None, within is None
         evicts = self._may_evict(job, stuck, self._resting.get(question, -math.inf))

@@ -1,11 +1,11 @@
 """One level of the network's tree, as a column."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from moorage.engine.columns import Ints
+from moorage.engine.columns import Ints, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,3 +45,15 @@ class Span:
 
     def below(self, tier: Tier) -> tuple[Tier, ...]:
         return self.inner + self.tried[: self.tried.index(tier)]
+
+
+def outermost(tiers: Iterable[list[Mask]]) -> list[Mask]:
+    """Of domains given tier by tier from the lowest, those inside no other. A branch may skip tiers."""
+    found: list[Mask] = []
+    covered: Mask | np.bool_ = np.False_
+    for domains in reversed(list(tiers)):
+        for domain in domains:
+            if (domain & ~covered).any():
+                covered = covered | domain
+                found.append(domain)
+    return found
