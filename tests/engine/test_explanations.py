@@ -6,6 +6,13 @@ from tests.support.manifests import GPU, gang, group, kai_queue, node, nodes, pl
 
 TAINT = [{"key": "team", "value": "x", "effect": "NoSchedule"}]
 HELD = [node("a", gpu=8), pod("busy", gpu=4, on="a", ran=30, runtime="2h"), pod("big", gpu=8, age=30)]
+IN_PAIRS = [
+    group(
+        "p", 6, subGroupPolicy=[{"name": "s", "subGroupSize": 2, "minSubGroups": 3, "matchLabelKeys": ["k"]}]
+    ),
+    [pod(f"w{i}", gpu=1, group="p", labels={"k": str(i // 2)}) for i in range(6)],
+]
+COOLING = {"volcano.sh/cooldown-time": "1h"}
 
 
 def explain(*objects):
@@ -21,10 +28,8 @@ def explain(*objects):
 def test_scattered_gpus_are_counted():
     running = [pod(f"x{i}", gpu=1, on=f"n-{i}") for i in range(3)]
     explanation = explain(nodes("n", 6, gpu=8), running, gang("p", 4, gpu=8))
-    assert explanation.facts[:3] == (
-        "needs 8 GPUs for each of 4 pods",
-        "nodes with that many free: 3, enough for 3 pods",
-        "21 more GPUs free but scattered",
+    assert explanation.facts[0] == (
+        "it needs 8 GPUs for each of 4 pods; 3 nodes have that free; 21 more GPUs are free but scattered"
     )
     assert explanation.remedies == (
         "it would start now with 7 nvidia.com/gpu each instead of 8",
@@ -40,6 +45,28 @@ def test_scattered_gpus_are_counted():
         ([node("a", gpu=1), pod("a", fraction="0.6"), pod("p", fraction="0.5")], "with 0.4 of a GPU"),
         ([node("a"), pod("p", nodeSelector={"pool": "x"})], "without pool in its node selector"),
         ([node("a", taints=TAINT), pod("p")], "if it tolerated the taint team=x:NoSchedule"),
+        (
+            [node("a", taints=[*TAINT, {"key": "gpu", "effect": "NoExecute"}]), pod("p")],
+            "if it tolerated the taints gpu:NoExecute, team=x:NoSchedule",
+        ),
+        (
+            [
+                node("a", gpu=1, labels={"nvidia.com/gpu.memory": "16000"}),
+                pod("a", fraction="0.5"),
+                pod("p", annotations={"gpu-memory": "12000"}),
+            ],
+            "with 8000 MiB of a GPU",
+        ),
+        ([nodes("n", 4, gpu=1), IN_PAIRS], "with 4 pods instead of 6"),
+        (
+            [
+                node("a", gpu=2),
+                pod("x", gpu=1, on="a", runtime="9h"),
+                pod("y", gpu=1, on="a", runtime="1h"),
+                pod("p", gpu=1),
+            ],
+            "if default/y ended",
+        ),
         ([node("a", unschedulable=True), pod("p")], "if nodes were not cordoned"),
         ([node("a"), pod("p", schedulingGates=[{"name": "wait"}])], "without its scheduling gates"),
         ([node("a"), group("p", 3), pods("w", 2, group="p")], "with a minimum of 2 pods"),
@@ -61,6 +88,37 @@ def test_scattered_gpus_are_counted():
 )
 def test_the_smallest_remedy(objects, remedy):
     assert explain(objects).remedies[0] == f"it would start now {remedy}"
+
+
+@pytest.mark.parametrize(
+    "objects, fact",
+    [
+        (
+            [node("a", gpu=8, cpu=8), pod("x", cpu=6, on="a"), pod("p", gpu=1, cpu=4)],
+            "it needs 4 cpu on one node; no node has that free; 2 cpu is free in smaller pieces",
+        ),
+        (
+            [
+                node("a", gpu=1),
+                pod("x", gpu=1, on="a", preemptible=True, annotations=COOLING),
+                pod("p", gpu=1, priority=5),
+            ],
+            "it cannot preempt in queue default: its pods are in their cool-down",
+        ),
+        (
+            [node("a", gpu=2), queue("guest"), pod("x", gpu=2, on="a", queue="guest"), pod("p", gpu=1)],
+            "queue default cannot take back the nvidia.com/gpu lent to queue guest: "
+            "its pods are not preemptible",
+        ),
+    ],
+)
+def test_the_fact_that_binds(objects, fact):
+    assert fact in explain(objects).facts
+
+
+def test_the_holder_is_named_where_only_a_card_is_held():
+    verdict = explain(HELD, pod("p", fraction="0.5")).verdict
+    assert verdict.message == "it would fit, but the room is held for default/big"
 
 
 def test_a_change_that_would_not_be_enough_is_not_offered():

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from moorage.engine.attempts import Failure
+from moorage.engine.attempts import Failure, seats_of
 from moorage.engine.jobs import Job, Member, Tenancy
 from moorage.engine.lines import Verdicts
 from moorage.engine.parts import Parts
 from moorage.engine.queues.limits import Bound
+from moorage.engine.telling.names import some_of
 from moorage.engine.words import describe_ask, describe_refusals
 from moorage.model.reasons import Reason, Refusal, Rule, Verdict
 
@@ -31,15 +32,15 @@ class Diagnosis:
         if not failures:
             return {}
         if not self._parts.gangs.satisfied(job):
-            return {None: self.of_failure(job, failures[-1])}
+            return {None: self._of_failure(job, failures[-1])}
         verdicts: Verdicts = {}
         for failure in failures:
             verdicts.update(
-                dict.fromkeys((member.shape for member in failure.members), self.of_failure(job, failure))
+                dict.fromkeys((member.shape for member in failure.members), self._of_failure(job, failure))
             )
         return verdicts
 
-    def of_failure(self, job: Job, failure: Failure) -> Verdict:
+    def _of_failure(self, job: Job, failure: Failure) -> Verdict:
         members, breach = list(failure.members), failure.breach
         cards, allowed = self._cluster.cards, self._cluster.rules.nodes.allowed
         for shape in dict.fromkeys(member.shape for member in members):
@@ -48,35 +49,35 @@ class Diagnosis:
         if breach is not None:
             return Verdict(Reason.QUEUE_LIMIT, f"it {breach}", withheld=breach.bound is Bound.GUARANTEES)
         gangs = self._parts.gangs
-        with self.without_reservations():
+        with self._without_reservations():
             with self._placer.waiving(Rule.NUMA, Rule.NUMA_POLICY):
-                if not self.fits(job, members, anywhere=True):
+                if not self._fits(job, members, anywhere=True):
                     return self._roomless(members)
             aligns = self._cluster.numa.active or any(member.shape.needs.numa_policy for member in members)
-            if aligns and not self.fits(job, members, anywhere=True):
+            if aligns and not self._fits(job, members, anywhere=True):
                 return self._refused(Reason.NUMA_MISALIGNED, members)
             with self._cluster.trial():
-                stuck = gangs.place(job, members) if gangs.has_limits(job) else None
+                stuck = gangs.place(job, members)
+                rows = {seat.row for seat in seats_of(members)}
             if stuck is not None:
                 return Verdict(
                     Reason.TOPOLOGY_UNSATISFIED, stuck.detail or "no network domain has room for it"
                 )
-        return self._reserved(members)
+        return self._reserved(members, rows)
 
-    def fits(self, job: Job, members: Sequence[Member], *, anywhere: bool = False) -> bool:
+    def _fits(self, job: Job, members: Sequence[Member], *, anywhere: bool = False) -> bool:
         with self._cluster.trial():
             return self._parts.gangs.place(job, members, anywhere=anywhere) is None
 
     @contextmanager
-    def without_reservations(self) -> Iterator[None]:
+    def _without_reservations(self) -> Iterator[None]:
         with self._cluster.trial(), self._placer.waiving(Rule.HELD):
             for entry in self._parts.calendar.reservations.entries.values():
-                for seat in list(entry.job.seated.values()):
-                    if seat.tenancy is Tenancy.RESERVED:
-                        self._cluster.vacate(seat)
+                for seat in entry.seats(Tenancy.RESERVED):
+                    self._cluster.vacate(seat)
             yield
 
-    def first_refused(self, members: Sequence[Member]) -> tuple[int, tuple[Refusal, ...]]:
+    def _first_refused(self, members: Sequence[Member]) -> tuple[int, tuple[Refusal, ...]]:
         """The position of the first pod that finds no seat when they go in order, and what refuses it."""
         with self._cluster.trial():
             placed = next(
@@ -92,7 +93,7 @@ class Diagnosis:
                 return self._verdict(
                     Reason.NO_MATCHING_NODE, members, member, 0, self._placer.refusals(member)
                 )
-        position, refusals = self.first_refused(members)
+        position, refusals = self._first_refused(members)
         ruled_out = sum(refusal.nodes for refusal in refusals if refusal.rule not in _ABOUT_ROOM)
         reason = Reason.NO_MATCHING_NODE if ruled_out == self._node_count() else Reason.INSUFFICIENT_RESOURCES
         return self._verdict(reason, members, members[position], position, refusals)
@@ -101,20 +102,21 @@ class Diagnosis:
         return any(not bar.allowed.any() for bar in self._cluster.rules.bars(member.task))
 
     def _refused(self, reason: Reason, members: Sequence[Member]) -> Verdict:
-        position, refusals = self.first_refused(members)
+        position, refusals = self._first_refused(members)
         return self._verdict(reason, members, members[position], position, refusals)
 
-    def _reserved(self, members: Sequence[Member]) -> Verdict:
-        _, refusals = self.first_refused(members)
-        holders = [refusal.detail for refusal in refusals if refusal.rule is Rule.HELD]
-        allowed = self._cluster.rules.nodes.allowed(members[0].shape.needs.node)
-        for key, entry in sorted(self._parts.calendar.reservations.entries.items()):
-            if any(allowed[seat.row] for seat in entry.job.seated.values()):
-                holders.append(key)
-        named = ", ".join(holders[:3]) + (f" and {len(holders) - 3} more" if len(holders) > 3 else "")
-        return Verdict(
-            Reason.RESERVED, f"it would fit, but the room is held for {named or 'another job'}", refusals
+    def _reserved(self, members: Sequence[Member], rows: set[int]) -> Verdict:
+        """`rows` are those that it would get but for holds and reservations."""
+        calendar = self._parts.calendar
+        jobs = {hold.job for row in rows for hold in calendar.holds.on_row(row) if hold.enforced}
+        jobs.update(
+            entry.job
+            for entry in calendar.reservations.entries.values()
+            if any(seat.row in rows for seat in entry.seats(Tenancy.RESERVED))
         )
+        holders = some_of((job.reservation or job).key for job in jobs - {members[0].job})
+        message = f"it would fit, but the room is held for {holders or 'another job'}"
+        return Verdict(Reason.RESERVED, message, self._first_refused(members)[1])
 
     def _verdict(
         self,
@@ -127,7 +129,8 @@ class Diagnosis:
         ask = describe_ask(member.shape)
         subject = f"it asks for {ask}"
         if len(members) > 1:
-            subject = f"{len(members)} pods must start together and {placed} fit; the next asks for {ask}"
+            fit = f"only {placed} fit{'s' * (placed == 1)}; the next" if placed else "none fits; the first"
+            subject = f"{len(members)} pods must start together and {fit} asks for {ask}"
         return Verdict(reason, f"{subject}; {describe_refusals(refusals, self._node_count())}", refusals)
 
     def _node_count(self) -> int:

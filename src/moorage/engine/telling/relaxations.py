@@ -6,13 +6,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from moorage.model.needs import Needs, Toleration
+from moorage.model.needs import Needs, NodeNeeds, Toleration
 from moorage.model.nodes import CORDON, Effect, Node, Taint
 from moorage.model.selectors import Selector
 
 Relaxation = tuple[str, Callable[[Needs], Needs]]
 
-_MOST_TAINTS_TRIED = 8
+_MOST_TRIED = 8
 _PEER_RULES = {
     "ports": "host ports",
     "affinity": "pod affinity",
@@ -21,7 +21,7 @@ _PEER_RULES = {
 }
 
 
-def relaxations(stated: Collection[Needs], nodes: Iterable[Node | None]) -> Iterator[Relaxation]:
+def relaxations(stated: Collection[Needs]) -> Iterator[Relaxation]:
     for key in sorted({wanted.key for needs in stated for wanted in needs.node.selector.requirements}):
         yield f"without {key} in its node selector", partial(_without_selector_key, key)
     if any(needs.node.affinity is not None for needs in stated):
@@ -34,14 +34,29 @@ def relaxations(stated: Collection[Needs], nodes: Iterable[Node | None]) -> Iter
     for field, words in _PEER_RULES.items():
         if any(needs.peers and getattr(needs.peers, field) for needs in stated):
             yield f"without its {words}", partial(_without_peer_rule, field)
-    present = [node for node in nodes if node is not None]
-    if any(node.cordoned for node in present):
-        yield "if nodes were not cordoned", partial(_tolerating, CORDON)
-    taints = Counter(t for node in present for t in node.taints if t.effect is not Effect.PREFER_NO_SCHEDULE)
-    del taints[CORDON]
-    for taint in sorted(taints, key=lambda each: (-taints[each], each.key, each.value))[:_MOST_TAINTS_TRIED]:
-        name = f"{taint.key}={taint.value}" if taint.value else taint.key
-        yield f"if it tolerated the taint {name}:{taint.effect}", partial(_tolerating, taint)
+
+
+def tolerances(needs: NodeNeeds, nodes: Iterable[Node]) -> Iterator[Relaxation]:
+    """For each set of taints that keeps the pod off some of these nodes, the smallest and commonest first."""
+    barriers = Counter(_untolerated(node, needs) for node in nodes)
+    del barriers[()]
+    for taints in sorted(barriers, key=lambda some: (len(some), -barriers[some], repr(some)))[:_MOST_TRIED]:
+        names = [_name(taint) for taint in taints if taint != CORDON]
+        changes = ["nodes were not cordoned"] * (CORDON in taints)
+        changes += [f"it tolerated the taint{'s' * (len(names) > 1)} {', '.join(names)}"] * bool(names)
+        yield f"if {' and '.join(changes)}", partial(_tolerating, taints)
+
+
+def _untolerated(node: Node, needs: NodeNeeds) -> tuple[Taint, ...]:
+    taints = {taint for taint in node.taints if taint.effect is not Effect.PREFER_NO_SCHEDULE}
+    taints.update([CORDON] * node.cordoned)
+    return tuple(
+        sorted((t for t in taints if not any(each.tolerates(t) for each in needs.tolerations)), key=_name)
+    )
+
+
+def _name(taint: Taint) -> str:
+    return f"{taint.key}={taint.value}:{taint.effect}" if taint.value else f"{taint.key}:{taint.effect}"
 
 
 def _without_selector_key(key: str, needs: Needs) -> Needs:
@@ -53,6 +68,6 @@ def _without_peer_rule(field: str, needs: Needs) -> Needs:
     return replace(needs, peers=needs.peers and replace(needs.peers, **{field: ()}))
 
 
-def _tolerating(taint: Taint, needs: Needs) -> Needs:
-    tolerations = (*needs.node.tolerations, Toleration(taint.key, taint.value, taint.effect))
+def _tolerating(taints: Iterable[Taint], needs: Needs) -> Needs:
+    tolerations = (*needs.node.tolerations, *(Toleration(t.key, t.value, t.effect) for t in taints))
     return replace(needs, node=replace(needs.node, tolerations=tolerations))

@@ -1,8 +1,10 @@
 """Changes that would let a waiting job start now. None is offered unless a trial shows that it works."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,17 +13,21 @@ from moorage.engine.attempts import Failure
 from moorage.engine.jobs import Job, Member
 from moorage.engine.parts import Parts
 from moorage.engine.queues.limits import Bound, Breach
-from moorage.engine.telling.relaxations import relaxations
+from moorage.engine.telling.names import some_of
+from moorage.engine.telling.relaxations import relaxations, tolerances
 from moorage.engine.telling.what_if import WhatIf, largest
-from moorage.engine.words import amount_of, counted, describe_duration
+from moorage.engine.words import amount_of, describe_duration
+from moorage.model.needs import Needs
 from moorage.model.network import NetworkLimit
 from moorage.model.reasons import Reason, Verdict
 from moorage.model.tasks import Task
+from moorage.model.words import counted
 from moorage.resources import NANO, Resources
 from moorage.resources.names import CPU, PODS
 
 _MOST_SHOWN = 4
 _MOST_PRIORITIES_TRIED = 4
+_MOST_JOBS_AWAITED = 32
 _GIBIBYTE = 2**30 * NANO
 
 
@@ -47,6 +53,7 @@ class Remedies:
             found += self._wider_network()
             found += self._higher_priority()
             found += self._larger_bound(failure.breach) if failure.breach else ()
+            found = found or list(self._after_others(failure.members))
         return tuple(f"it would start now {remedy.text}" for remedy in sorted(found)[:_MOST_SHOWN])
 
     def _past_obstacle(self, verdict: Verdict) -> Iterator[_Remedy]:
@@ -62,7 +69,9 @@ class Remedies:
                 if what_if.starts_with_queue(level, replace(level.queue, open=True)):
                     yield _Remedy(0, f"if queue {level.name} were open")
             default = self._parts.cluster.settings.default_queue
-            if self._starts_with(lambda task: replace(task, queue=default), queue=default):
+            with what_if.stating(queue=default):
+                starts = what_if.starts()
+            if starts:
                 yield _Remedy(0.5, f"in queue {default}")
 
     def _fewer_pods(self, members: Sequence[Member]) -> Iterator[_Remedy]:
@@ -73,7 +82,10 @@ class Remedies:
         def works(minimum: int) -> bool:
             roles = {role: 1 for role, least in group.role_minimums.items() if least}
             parts = tuple(replace(part, min_member=min(part.min_member, 1)) for part in group.parts)
-            smaller = replace(group, min_member=have + minimum, role_minimums=roles, parts=parts)
+            policies = tuple(replace(each, min_parts=min(each.min_parts, 1)) for each in group.part_policies)
+            smaller = replace(
+                group, min_member=have + minimum, role_minimums=roles, parts=parts, part_policies=policies
+            )
             return self._what_if.starts_with_group(smaller)
 
         have = len(self._job.seated) + len(self._job.succeeded)
@@ -93,42 +105,50 @@ class Remedies:
             if name != PODS and (steps := self._most_of(name, math.ceil(nanos / step), step)):
                 less, more = amount_of(name, steps * step), amount_of(name, nanos)
                 yield _Remedy(1 - steps * step / nanos, f"with {less} {name}{each} instead of {more}")
-        fractions = [share.fraction for member in members if (share := member.shape.share) and share.fraction]
-        if fractions and (percent := self._largest_share(math.ceil(max(fractions) * 100))):
-            yield _Remedy(1 - percent / 100 / max(fractions), f"with {percent / 100:g} of a GPU{each}")
+        yield from self._smaller_share(members, each)
 
     def _most_of(self, name: str, below: int, step: int) -> int:
-        def capped(task: Task, nanos: int) -> Task:
-            needs = task.needs
+        def capped(nanos: int, needs: Needs) -> Needs:
             numa = needs.numa and replace(
                 needs.numa,
                 containers=tuple(
                     replace(c, aligned=_capped(c.aligned, name, nanos)) for c in needs.numa.containers
                 ),
             )
-            return replace(task, needs=replace(needs, request=_capped(needs.request, name, nanos), numa=numa))
+            return replace(needs, request=_capped(needs.request, name, nanos), numa=numa)
 
-        return largest(
-            below, lambda steps: self._what_if.starts_with_tasks(lambda task: capped(task, steps * step))
-        )
+        return largest(below, lambda steps: self._what_if.starts_with_needs(partial(capped, steps * step)))
 
-    def _largest_share(self, below: int) -> int:
-        def capped(task: Task, percent: int) -> Task:
-            share = task.needs.share
-            if share is None or share.fraction is None:
-                return task
-            smaller = replace(share, fraction=min(share.fraction, Fraction(percent, 100)))
-            return replace(task, needs=replace(task.needs, share=smaller))
+    def _smaller_share(self, members: Sequence[Member], each: str) -> Iterator[_Remedy]:
+        shares = [member.shape.share for member in members if member.shape.share]
+        for field, step, unit in (("fraction", Fraction(1, 100), ""), ("memory", Fraction(1), " MiB")):
+            asked = max((getattr(share, field) or 0 for share in shares), default=0)
+            if steps := self._most_of_share(field, math.ceil(asked / step), step):
+                yield _Remedy(
+                    float(1 - steps * step / asked), f"with {float(steps * step):g}{unit} of a GPU{each}"
+                )
 
-        return largest(
-            below, lambda percent: self._what_if.starts_with_tasks(lambda task: capped(task, percent))
-        )
+    def _most_of_share(self, field: str, below: int, step: Fraction) -> int:
+        def capped(most: Fraction, needs: Needs) -> Needs:
+            share = needs.share
+            if share is None or (getattr(share, field) or 0) <= most:
+                return needs
+            return replace(needs, share=replace(share, **{field: most}))
+
+        return largest(below, lambda steps: self._what_if.starts_with_needs(partial(capped, steps * step)))
 
     def _looser_rules(self, members: Sequence[Member]) -> Iterator[_Remedy]:
-        stated = {member.task.needs for member in members}
-        for text, loosen in relaxations(stated, self._parts.cluster.columns.nodes):
-            if self._what_if.starts_with_tasks(lambda task: replace(task, needs=loosen(task.needs))):  # noqa: B023
+        cluster, needs, starts = (
+            self._parts.cluster,
+            members[0].task.needs.node,
+            self._what_if.starts_with_needs,
+        )
+        for text, loosen in relaxations({member.task.needs for member in members}):
+            if starts(loosen):
                 yield _Remedy(0.4, text)
+        selected = filter(None, compress(cluster.columns.nodes, cluster.rules.nodes.selected(needs)))
+        if text := next((text for text, loosen in tolerances(needs, selected) if starts(loosen)), ""):
+            yield _Remedy(0.4, text)
 
     def _as_a_guest(self) -> Iterator[_Remedy]:
         def starts(**tenure: object) -> bool:
@@ -167,12 +187,12 @@ class Remedies:
     def _higher_priority(self) -> Iterator[_Remedy]:
         job = self._job
         rivals = job.account.jobs if job.account and job.account.preemptible else ()
-        levels = sorted(
-            {other.priority + 1 for other in rivals if other.seated and other.priority >= job.priority}
+        takeable = (
+            other for other in rivals if any(seat.member.preemptible for seat in other.seated.values())
         )
+        levels = sorted({other.priority + 1 for other in takeable if other.priority >= job.priority})
         for priority in levels[:_MOST_PRIORITIES_TRIED]:
-            raised = self._what_if.tasks(lambda task: replace(task, priority=priority))  # noqa: B023
-            with self._what_if.group(replace(job.group, priority=priority)) if job.group else raised:
+            with self._what_if.stating(priority=priority):
                 victims = self._what_if.victims()
             if victims:
                 yield _Remedy(0.9, f"at priority {priority}, by evicting {counted(victims, 'pod')}")
@@ -191,12 +211,13 @@ class Remedies:
                 0.6, f"if the {field} of queue {account.name} were {amount_of(name, enough)} {name}"
             )
 
-    def _starts_with(self, edit: Callable[[Task], Task], **group_fields: object) -> bool:
-        """The group's word counts where there is one."""
-        group = self._job.group
-        if group is None:
-            return self._what_if.starts_with_tasks(edit)
-        return self._what_if.starts_with_group(replace(group, **group_fields))
+    def _after_others(self, members: Sequence[Member]) -> Iterator[_Remedy]:
+        awaited = self._parts.calendar.estimator.awaited(self._job, members)
+        if 0 < len(awaited) <= _MOST_JOBS_AWAITED and self._what_if.starts_without(awaited):
+            for spared in list(awaited):
+                if self._what_if.starts_without(other for other in awaited if other is not spared):
+                    awaited.remove(spared)
+            yield _Remedy(1, f"if {some_of(other.key for other in awaited)} ended")
 
 
 def _ungated(task: Task) -> Task:

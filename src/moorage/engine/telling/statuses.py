@@ -79,7 +79,7 @@ def reservation_status(parts: Parts, entry: Entry) -> ReservationStatus:
     ]
     nodes = {seat.member.task.key: names[seat.row] for seat in seats}
     early = parts.calendar.reservations.is_early(job)
-    ready = len(nodes) if early else sum(seat.tenancy is Tenancy.RESERVED for seat in seats)
+    ready = len(nodes) if early else len(entry.seats(Tenancy.RESERVED))
     wanted = len(reservation.tasks) - len(entry.handed_over)
     message = f"{ready} of {wanted} tasks have room" + (
         ", which is lent until the start time" if early else ""

@@ -25,6 +25,7 @@ class Teller:
         self._told_problems: set[Problem] = set()
         self._stale_lines: list[Line] = []
         self._changed = False
+        self._shared_stale = False  # the statuses of queues and reservations
         self._dear_stale = False
         self._dear_at = -math.inf  # when they were last worked out; never, where nobody asks for changes
 
@@ -47,7 +48,7 @@ class Teller:
         parts, left = self._parts, math.inf if limit is None else limit
         found: list[Status] = []
         if self._changed and not self._stale_lines:
-            self._changed = False
+            self._changed, self._shared_stale = False, True
             self._stale_lines = [line for line in parts.backlog.asleep if line.verdicts_stale]
             parts.untold.update(dict.fromkeys(parts.admission.review()))
         while self._stale_lines and left > 0:
@@ -55,7 +56,7 @@ class Teller:
             self._rediagnose(self._stale_lines.pop())
         if not self._stale_lines:
             found += self._dear_changes() if self._dear_due else ()
-            found += self._shared_changes()
+            found += self._shared_changes() if self._shared_stale else ()
         while parts.untold and len(found) < max(left, 1):
             job, _ = parts.untold.popitem()
             found += self._job_changes(job)
@@ -125,7 +126,7 @@ class Teller:
             **{(QueueStatus, status.queue.key): status for status in statuses.queue_statuses(self._parts)},
             **{(ReservationStatus, status.reservation.key): status for status in self._reservations()},
         }
-        told, self._told = self._told, present
+        told, self._told, self._shared_stale = self._told, present, False
         return [status for key, status in present.items() if told.get(key) != status]
 
     def _job_changes(self, job: Job) -> list[Status]:

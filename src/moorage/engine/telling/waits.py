@@ -11,8 +11,9 @@ from moorage.engine.lines import Line, Verdicts
 from moorage.engine.obstacles import obstacle_of
 from moorage.engine.parts import Parts
 from moorage.engine.telling.diagnosis import Diagnosis
-from moorage.engine.words import counted, describe_fault
+from moorage.engine.words import describe_fault
 from moorage.model.reasons import Reason, Verdict
+from moorage.model.words import counted
 
 IN_TURN: Verdicts = {None: Verdict(Reason.RESERVED, "it would fit, and waits for its turn")}
 _WORTH_ESTIMATING = (
@@ -26,12 +27,12 @@ _WORTH_ESTIMATING = (
 class Waits:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self.diagnosis = Diagnosis(parts)
-        self.estimates: dict[Job, Estimate] = {}
+        self._diagnosis = Diagnosis(parts)
+        self._estimates: dict[Job, Estimate] = {}
 
     def diagnose(self, line: Line) -> Verdicts:
         line.verdicts_stale = False
-        return self.diagnosis.of(line.head[6])
+        return self._diagnosis.of(line.head[6])
 
     def afresh(self, job: Job) -> dict[Member, Verdict]:
         """For one job, whether or not its line was diagnosed."""
@@ -42,7 +43,7 @@ class Waits:
 
     def estimate(self, also: Job | None = None) -> list[Job]:
         """Estimates afresh, for lines that are diagnosed. Returns the jobs whose estimate changed."""
-        estimator, before = self._parts.calendar.estimator, self.estimates
+        estimator, before = self._parts.calendar.estimator, self._estimates
         lines = [
             line
             for line in self._parts.backlog.asleep
@@ -52,11 +53,11 @@ class Waits:
         first = nsmallest(count, lines, key=lambda line: line.head)
         entries = nsmallest(count, (line.entry_of(job) for line in first for job in line.first(count)))
         jobs = [entry[6] for entry in entries]
-        self.estimates = estimator.estimate(jobs)
+        self._estimates = estimator.estimate(jobs)
         if also is not None and also.line in lines and also not in jobs:
             # Without the jobs in between, a time would be a guess; that it never fits is not.
-            self.estimates[also] = Estimate(never_fits=estimator.never_fits(also))
-        return [job for job in {*before, *self.estimates} if before.get(job) != self.estimates.get(job)]
+            self._estimates[also] = Estimate(never_fits=estimator.never_fits(also))
+        return [job for job in {*before, *self._estimates} if before.get(job) != self._estimates.get(job)]
 
     def of(self, job: Job) -> Iterator[tuple[Member, Verdict]]:
         """Leaves out pods whose line has not been diagnosed."""
@@ -68,8 +69,8 @@ class Waits:
         if parts.cluster.settings.strict_order and job.line and (first := job.line.head[6]) is not job:
             verdicts = {None: Verdict(Reason.RESERVED, f"in strict order it waits behind {first.key}")}
         if job.line is None and job.pending and obstacle is None:
-            verdicts = self.diagnosis.of(job) or IN_TURN
-        estimate = self.estimates.get(job)
+            verdicts = self._diagnosis.of(job) or IN_TURN
+        estimate = self._estimates.get(job)
         if estimate is not None:
             verdicts = {
                 shape: replace(verdict, estimated_start=estimate.start, never_fits=estimate.never_fits)
@@ -101,5 +102,7 @@ class Waits:
         }
         ends = [each.task.deleted for each in awaited if each.task.deleted is not None]
         node = self._parts.cluster.columns.names[member.seat.row] if member.seat else ""
-        message = f"its room on node {node} is kept for it while {counted(len(awaited), 'pod')} leave"
+        message = (
+            f"its room on node {node} is kept for it, with {counted(len(awaited), 'pod')} still to leave"
+        )
         return Verdict(Reason.INSUFFICIENT_RESOURCES, message, estimated_start=max(ends, default=None))

@@ -1,13 +1,16 @@
 """Tries a waiting job as it would be after some change, and puts everything back."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from msgspec.structs import replace
 
 from moorage.engine.jobs import Job
 from moorage.engine.obstacles import obstacle_of
 from moorage.engine.parts import Parts
 from moorage.engine.queues.accounts import Account
 from moorage.model.groups import Group
+from moorage.model.needs import Needs
 from moorage.model.queues import Queue
 from moorage.model.tasks import Task
 
@@ -32,11 +35,21 @@ class WhatIf:
         return len(plan.victims) if plan else 0
 
     def starts_with_tasks(self, edit: Callable[[Task], Task]) -> bool:
-        with self.tasks(edit):
+        with self._tasks(edit):
             return self.starts()
 
+    def starts_with_needs(self, edit: Callable[[Needs], Needs]) -> bool:
+        return self.starts_with_tasks(lambda task: replace(task, needs=edit(task.needs)))
+
     def starts_with_group(self, group: Group) -> bool:
-        with self.group(group):
+        with self._group(group):
+            return self.starts()
+
+    def starts_without(self, others: Iterable[Job]) -> bool:
+        cluster = self._parts.cluster
+        with cluster.trial():
+            for seat in [seat for other in others for seat in other.seated.values()]:
+                cluster.vacate(seat)
             return self.starts()
 
     def starts_with_queue(self, account: Account, queue: Queue) -> bool:
@@ -46,8 +59,17 @@ class WhatIf:
         finally:
             account.queue = before
 
+    def stating(self, **fields: object) -> AbstractContextManager[None]:
+        """Sets fields that a group and a pod both have. The group's word counts where there is one."""
+        group = self._job.group
+        return (
+            self._group(replace(group, **fields))
+            if group
+            else self._tasks(lambda task: replace(task, **fields))
+        )
+
     @contextmanager
-    def tasks(self, edit: Callable[[Task], Task]) -> Iterator[None]:
+    def _tasks(self, edit: Callable[[Task], Task]) -> Iterator[None]:
         """Edits every pod of the job that waits."""
         roster = self._parts.roster
         waiting = {member: member.task for member in self._job.members.values() if member.seat is None}
@@ -60,7 +82,7 @@ class WhatIf:
                 roster.update_task(member, task)
 
     @contextmanager
-    def group(self, group: Group) -> Iterator[None]:
+    def _group(self, group: Group) -> Iterator[None]:
         before = self._job.group
         try:
             self._parts.roster.redefine(self._job, group)

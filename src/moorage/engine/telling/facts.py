@@ -1,0 +1,126 @@
+"""The numbers behind a wait."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import islice
+
+import numpy as np
+
+from moorage.engine.attempts import Failure
+from moorage.engine.cluster import Cluster
+from moorage.engine.columns import nanos_per_unit
+from moorage.engine.eviction.loans import Loans
+from moorage.engine.eviction.protections import matured_at, protection_of
+from moorage.engine.jobs import Job, Member
+from moorage.engine.parts import Parts
+from moorage.engine.queues.accounts import Account, total
+from moorage.engine.shapes import Amount, Shape
+from moorage.engine.terms import may_preempt
+from moorage.engine.words import amount_of
+from moorage.model.gpus import AMD_GPU, GPU
+from moorage.model.reasons import Reason, Verdict
+from moorage.model.words import counted
+from moorage.resources import NANO
+from moorage.resources.names import CPU, PODS
+
+_SHAPES_COUNTED = 8
+_GPUS = (GPU, AMD_GPU)
+_WHATEVER_OTHERS_DO = (Reason.NO_MATCHING_NODE, Reason.UNSUPPORTED)
+
+
+def facts_of(parts: Parts, job: Job, verdict: Verdict, failure: Failure) -> Iterator[str]:
+    if verdict.reason is Reason.INSUFFICIENT_RESOURCES and (
+        lack := _shortage(parts.cluster, failure.members)
+    ):
+        yield lack
+    if verdict.never_fits:
+        yield "it would not fit even if every other pod were gone"
+    elif job.account is not None and verdict.reason not in _WHATEVER_OTHERS_DO:
+        if hold := parts.calendar.holds.by_job.get(job):
+            yield f"room on {counted(len(hold.seats), 'node')} is being held for it"
+        yield from _standing(parts.cluster, job, job.account, failure)
+        if causes := _against_preemption(parts, job, job.account):
+            yield f"it cannot preempt in queue {job.queue}: {'; '.join(sorted(causes))}"
+        if loan := Loans(parts.cluster, parts.gangs, parts.solver.budgets).owed_for(job, failure.members):
+            yield str(loan)
+
+
+def _shortage(cluster: Cluster, members: Sequence[Member]) -> str | None:
+    """For the largest pods that one resource alone leaves without room. GPUs are looked at first."""
+    for shape, pods in islice(Counter(member.shape for member in members).items(), _SHAPES_COUNTED):
+        rows = np.flatnonzero(cluster.rules.nodes.allowed(shape.needs.node)).tolist()
+        for name, each in sorted(shape.amounts, key=lambda amount: amount[0] not in _GPUS):
+            room = [max(cluster.columns.exact_free(row, name), 0) // each for row in rows]
+            if sum(room) < pods and name != PODS:
+                asked = each * nanos_per_unit(name)
+                needs = _amount(name, asked) + (f" for each of {pods} pods" if pods > 1 else " on one node")
+                rest = sum(_free(cluster, row, name) for row in rows) - sum(room) * asked
+                return f"it needs {needs}; {_nodes_with(room)}" + _scattered(name, rest, more=any(room))
+        if shape.share is not None:
+            return _share_shortage(cluster, shape, rows)
+    return None
+
+
+def _share_shortage(cluster: Cluster, shape: Shape, rows: list[int]) -> str:
+    nodes = int(cluster.packer.room(shape)[rows].sum())
+    free = sum((cluster.cards.free_gpus(row) for row in rows), Fraction(0))
+    have = f"{counted(nodes, 'node')} can" if nodes else "no node can"
+    return f"{have} take such a share; {counted(free, 'GPU')} {_is(free)} free in all on the nodes that match"
+
+
+def _free(cluster: Cluster, row: int, name: str) -> Amount:
+    """In nanos. What is left of shared cards counts."""
+    if name == cluster.cards.kind_on(row).resource:
+        return cluster.cards.free_gpus(row) * NANO
+    return max(cluster.columns.exact_free(row, name), 0) * nanos_per_unit(name)
+
+
+def _nodes_with(room: list[int]) -> str:
+    nodes, pods = sum(map(bool, room)), sum(room)
+    have = f"{counted(nodes, 'node')} have" if nodes > 1 else f"{nodes or 'no'} node has"
+    return f"{have} that free" + (f", enough for {pods} pods" if pods != nodes else "")
+
+
+def _scattered(name: str, nanos: Amount, *, more: bool) -> str:
+    if nanos <= 0:
+        return ""
+    if name not in _GPUS:
+        return f"; {amount_of(name, nanos)}{' more' * more} {name} is free in smaller pieces"
+    gpus = Fraction(nanos, NANO)
+    return f"; {counted(gpus, 'more ' * more + 'GPU')} {_is(gpus)} free but scattered"
+
+
+def _amount(name: str, nanos: Amount) -> str:
+    return counted(Fraction(nanos, NANO), "GPU") if name in _GPUS else f"{amount_of(name, nanos)} {name}"
+
+
+def _is(number: Fraction) -> str:
+    return "is" if number == 1 else "are"
+
+
+def _standing(cluster: Cluster, job: Job, account: Account, failure: Failure) -> Iterator[str]:
+    asked = account.counted(total(member.demand for member in failure.members))
+    names = (failure.breach.resource,) if failure.breach else (*_GPUS, CPU)
+    if name := next((name for name in names if name in asked), None):
+        used, share = account.staying().get(name, 0), cluster.queues.share(account).get(name, 0)
+        yield f"queue {job.queue} uses {_amount(name, used)}, and its fair share is {amount_of(name, share)}"
+    if ahead := sum(other.order < job.order for other in account.jobs if other.eligible and other.pending):
+        yield f"it is behind {counted(ahead, 'waiting job')} in that queue"
+
+
+def _against_preemption(parts: Parts, job: Job, account: Account) -> set[str]:
+    """What keeps it from the pods of lower priority in its queue."""
+    cluster = parts.cluster
+    outranked = [other for other in account.jobs if other.seated and other.priority < job.priority]
+    if outranked and not cluster.settings.preempt:
+        return {"preemption is turned off"}
+    if outranked and not may_preempt(job):
+        return {f"{job.key} has preemptionPolicy Never"}
+    causes = set()
+    for other in outranked:
+        matured = matured_at(other, account, cluster.now)
+        causes |= {
+            protection_of(seat, matured, cluster, parts.solver.budgets) for seat in other.seated.values()
+        }
+    return set(filter(None, causes))
