@@ -129,3 +129,10 @@ def test_names_stay_text_in_the_placements():
         csv.reader(io.StringIO(placements_csv([*outcomes, Outcome("refused", "q", 1, 0, 0)]), newline=""))
     )
     assert rows == [["name", "node", "gpus"], *([name, name, "0|3"] for name in ["'=1+1", "'@a", *names[2:]])]
+
+
+@pytest.mark.parametrize("mark", ["NA", "NULL", "#N/A", "-"])
+def test_a_mark_for_no_value_is_no_group_queue_or_model(mark):
+    text = "name,cpu_milli,memory_mib,num_gpu,group,queue,gpu_spec\n"
+    text += f"a,1,2,3,{mark},{mark},{mark}\nb,1,2,3,,na,\n"
+    assert read(text)[0] == [TracePod("a", 1, 2, 3), TracePod("b", 1, 2, 3, queue="na")]

@@ -28,7 +28,7 @@ def read_nodes(data: bytes, source: str) -> tuple[list[TraceNode], list[str]]:
             row.whole("cpu_milli") or 0,
             row.whole("memory_mib") or 0,
             row.whole("gpu", most=_MOST_CARDS) or 0,
-            row.text("model") or "",
+            row.name("model") or "",
         )
         for row in sheet.rows()
     ]
@@ -74,7 +74,7 @@ def _as_text(name: str) -> str:
 def _pod(row: Row, name: str) -> TracePod:
     num_gpu = row.whole("num_gpu", most=1_000_000) or 0
     gpu_milli = row.whole("gpu_milli", 1 if num_gpu else 0, WHOLE) or WHOLE
-    models = {model.strip() for model in (row.text("gpu_spec") or "").split("|")} - {""}
+    models = {model.strip() for model in (row.name("gpu_spec") or "").split("|")} - {""}
     arrival = row.seconds("creation_time") or 0.0
     return TracePod(
         name,
@@ -86,9 +86,9 @@ def _pod(row: Row, name: str) -> TracePod:
         arrival,
         _duration(row, arrival),
         row.seconds("expected_runtime") or None,
-        row.text("group"),
+        row.name("group"),
         row.whole("min_member") or None,
-        row.text("queue") or DEFAULT_QUEUE,
+        row.name("queue") or DEFAULT_QUEUE,
         row.whole("priority", -(2**31), 2**31 - 1) or 0,
         row.truth("preemptible"),
     )

@@ -15,6 +15,8 @@ _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
 _LARGEST = 10**15
 _NOTHING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
+# In a column of names only the exporters' own spellings count: `na` or `none` could be a queue.
+_NO_NAME = frozenset({"-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"})
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TOTAL = re.compile(r"(Grand [Tt]otal|Totals?|TOTALS?|Sum|SUM):?")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
@@ -39,6 +41,10 @@ class Row:
         if not text and column in self._sheet.required:
             raise self.error(column, "a value is missing")
         return text or None
+
+    def name(self, column: str) -> str | None:
+        text = self.text(column)
+        return None if text in _NO_NAME else text
 
     def whole(self, column: str, least: int = 0, most: int = _LARGEST) -> int | None:
         number = self._number(column, least, most)
