@@ -170,6 +170,13 @@ def test_numatopology():
     assert (counts, read.policy, read.static_cpu_manager) == ([[4, 3, 2], [4, 4, 1]], "restricted", True)
 
 
+def test_an_unreadable_cpu_list_leaves_no_cpu_free():
+    spec = {"numares": {"cpu": {"allocatable": "0..3"}}, "cpuDetail": {"0": {}}}
+    model = Model(manifest("nodeinfo.volcano.sh/v1alpha1", "Numatopology", spec=spec))
+    assert model.only(NodeZones).zones[0].available.is_zero("cpu")
+    assert "no CPU counts as free" in model.warnings
+
+
 def test_a_bad_member_of_a_hypernode_is_left_out():
     members = [
         {"type": "Node", "selector": {"regexMatch": {"pattern": "^a"}}},

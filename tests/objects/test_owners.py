@@ -147,10 +147,28 @@ def test_in_files_no_pod_waits_for_an_owner_that_makes_no_gang():
     assert Model(pod).task().obstacle is None
 
 
+def test_in_files_the_pod_of_an_absent_job_is_a_job_of_one():
+    model = Model(bare_pod(metadata=owned_by(owner("Job"))))
+    assert (model.task().obstacle, model.task().group) == (None, None)
+    assert "Job/w, is not in the input" in model.warnings
+
+
+@pytest.mark.parametrize(
+    "workload, labels", [(torch(), WORKER), (owner("Job"), {"jobset.sigs.k8s.io/jobset-name": "w"})]
+)
+def test_in_files_a_pod_waits_for_an_absent_owner_that_sets_its_gang(workload, labels):
+    assert Model(bare_pod("p", labels, metadata=owned_by(workload))).task().obstacle.reason == "GroupMissing"
+
+
+def test_in_files_a_job_set_needs_none_of_its_jobs():
+    labels = IN_JOB_SET | {"jobset.sigs.k8s.io/jobset-name": "w"}
+    model = Model(job_set(), bare_pod("p", labels, metadata=owned_by(owner("Job"))))
+    assert (model.task().obstacle, model.only(Group).min_member) == (None, 7)
+
+
 def test_a_pod_waits_for_its_owner():
     job = owner("Job", {BATCH_MINIMUM: "2"})
     pod = bare_pod(metadata=owned_by(job))
-    assert Model(pod).task().obstacle.reason == "GroupMissing"
     model = Model(job | {"metadata": {"name": "w", "uid": "an-earlier-one"}}, pod, live=True)
     assert model.task().obstacle.reason == "GroupMissing"
     model.put(job)

@@ -7,7 +7,8 @@ import pytest
 
 from moorage.errors import InputError
 from moorage.offline import sources
-from tests.support.manifests import amounts, node, obj, plan, plan_files, pod, write
+from moorage.offline.inventory import Inventory
+from tests.support.manifests import VOLCANO, amounts, node, obj, plan, plan_files, pod, write
 
 NODE = """\
 apiVersion: v1
@@ -55,6 +56,7 @@ FORMS = {
     "helm template": HELM + CLEAN.replace("spec:\n", "  annotations:\nspec:\n  tolerations:\n"),
     "unquoted numbers": CLEAN.replace('"', ""),
     "unquoted on one side": NODE.replace('"', "") + f"---\n{POD}",
+    "a condition saved as a boolean": f"{NODE}  conditions: [{{type: Ready, status: true}}]\n---\n{POD}",
     "YAML list": f"apiVersion: v1\nitems:\n{indented(NODE)}{indented(POD)}kind: List\n",
     "bare YAML list": indented(NODE) + indented(POD),
     "anchors": indented(NODE.replace("labels:", "labels: &same"))
@@ -147,7 +149,9 @@ def test_a_folder_is_read_at_any_depth_and_may_hold_other_files(tmp_path):
     saved(tmp_path, "{{{", ".git/x.yaml")
     result = plan_files(tmp_path)
     assert result.placed == {"42": "n1"}
-    assert result.planner.inventory.empty_files == [str(tmp_path / "settings.yaml")]
+    inventory = Inventory()
+    inventory.read([tmp_path])
+    assert inventory.empty_files == [str(tmp_path / "settings.yaml")]
 
 
 def test_a_later_file_replaces_an_object(tmp_path):
@@ -161,9 +165,14 @@ def test_a_later_file_replaces_an_object(tmp_path):
     "mistake, warning",
     [
         (
-            obj("scheduling.volcano.sh/v1beta1", "PodGroup", "g", spec={"minMembers": 2}),
+            obj(VOLCANO, "PodGroup", "g", spec={"minMembers": 2}),
             "PodGroup/g: the field 'minMembers' is unknown and has no effect; did you mean 'minMember'?",
         ),
+        (obj(VOLCANO, "PodGroup", "g", spec={"minAvailable": 2}), "did you mean 'minMember'?"),
+        (pod("x", containers=[{"name": "main", "limits": {"cpu": 1}}]), "belong under 'resources'?"),
+        (pod("x", containers=[{"name": "main", "resources": amounts(gpu=1)}]), "belong under 'limits'?"),
+        (obj("policy/v1", "PodDisruptionBudget", "b", spec={"minAvailable": 1}), "none of its pods can be"),
+        (obj("batch/v1", "CronJob", "c"), "CronJob/c: it is not expanded"),
         (pod("x", nodeselector={"a": "b"}), "did you mean 'nodeSelector'?"),
         (pod("x", annotations={"gpu_fraction": "0.5"}), "Pod/x: the annotation 'gpu_fraction' has no effect"),
         (pod("x", annotations={"volcano.sh/preemptible": "true"}), "did you mean 'volcano.sh/preemptable'?"),

@@ -15,7 +15,6 @@ from moorage.model.words import format_time
 from moorage.objects.scalars import parse_time
 from moorage.objects.settings import parse_settings
 from moorage.offline.inventory import Inventory
-from moorage.offline.manifests import Found
 from moorage.offline.planner import Planner
 from moorage.views.plan_json import plan_document
 
@@ -199,10 +198,7 @@ def _planned(ready):
 
 def planner(*objects, **options):
     """Options: `settings` with the keys of the settings file, `now`, and Planner's own."""
-    inventory = Inventory()
-    for manifest in flat(objects):
-        inventory.add(Found(manifest, "test"))
-    return _planner(inventory, **options)
+    return _planner(Inventory.of(flat(objects), "test"), **options)
 
 
 def plan(*objects, **options):

@@ -1,4 +1,4 @@
-"""Every annotation, label and resource name that Moorage reads or writes."""
+"""The annotations, labels and resource names that Moorage reads or writes on the objects of `kinds`."""
 
 import re
 
@@ -9,7 +9,8 @@ QUEUE_NAMESPACES = "moorage.dev/namespaces"
 PROMISED_END = "moorage.dev/promised-end"
 BOUND_WITH = "moorage.dev/bound-with"
 CARDS_HANDED = "moorage.dev/cards-handed"
-OWN_PREFIX = "moorage.dev/"
+EXPAND = "moorage.dev/expand"  # "false" on a workload in a snapshot: its pods, if it has any, are beside it
+UNREADABLE = "moorage.dev/unreadable"  # on an object in a snapshot: why the original was read only in part
 
 # Kubernetes.
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -85,14 +86,19 @@ NVIDIA_MEMORY = "nvidia.com/gpu.memory"
 AMD_MEMORY_PREFIX = "beta.amd.com/gpu.vram"
 
 # Labels that operators put on their pods.
+JOB_NAME = "batch.kubernetes.io/job-name"
+VOLCANO_JOB_NAME = "volcano.sh/job-name"
+TRAINING_JOB_NAME = "training.kubeflow.org/job-name"
 REPLICA_TYPE = "training.kubeflow.org/replica-type"
 REPLICA_INDEX = "training.kubeflow.org/replica-index"
 JOB_ROLE = "training.kubeflow.org/job-role"
 JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"
 JOBSET_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 JOBSET_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
+RAY_CLUSTER = "ray.io/cluster"
 RAY_GROUP = "ray.io/group"
 RAY_NODE_TYPE = "ray.io/node-type"
+RAY_HEAD_GROUP = "headgroup"  # the head's value of RAY_GROUP
 RAY_PRIORITY_CLASS = "ray.io/priority-class-name"
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
 LWS_GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
@@ -101,7 +107,7 @@ LWS_WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 READ_ANNOTATIONS = frozenset(
     {
         *(EXPECTED_RUNTIME, START_TIME, QUEUE_NAMESPACES, PROMISED_END, BOUND_WITH, CARDS_HANDED),
-        *(PREDICATE_TIME, GPU_ASSIGNED, RECEIVED_RESOURCE_TYPE),
+        *(EXPAND, UNREADABLE, PREDICATE_TIME, GPU_ASSIGNED, RECEIVED_RESOURCE_TYPE),
         *(MIRROR_POD, SELECTED_NODE, BIND_COMPLETED, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS, FINGERPRINT),
         *(VOLCANO_GROUP, VOLCANO_QUEUE, GROUP_MIN_MEMBER, TARGET_RESERVATION, TASK_SPEC, TASK_PRIORITY),
         *(PREEMPTABLE, REVOCABLE_ZONE, JDB_MIN_AVAILABLE, JDB_MAX_UNAVAILABLE, COOLDOWN_TIME),
@@ -124,8 +130,4 @@ READ_LABELS = frozenset(
 
 def is_read_annotation(key: str) -> bool:
     """Whether Moorage reads this annotation on any kind of object."""
-    return (
-        key in READ_ANNOTATIONS
-        or key.startswith(OWN_PREFIX)
-        or CONTAINER_GPU_MEMORY.fullmatch(key) is not None
-    )
+    return key in READ_ANNOTATIONS or CONTAINER_GPU_MEMORY.fullmatch(key) is not None

@@ -126,9 +126,8 @@ class Reading(Notes):
         self.sources.append((kind, None))
         return self._known.objects[kind].values()
 
-    def awaits(self, kind: Kind, *, makes_gangs: bool) -> bool:
-        """Whether pods wait for an unseen owner of this kind. In files, only if it could make them a gang."""
-        return (self.live or makes_gangs) and kind not in self._known.unserved
+    def is_served(self, kind: Kind) -> bool:
+        return kind not in self._known.unserved
 
     def created(self, wire: Object) -> float:
         return self.time("creationTimestamp", wire.metadata.creation_timestamp) or 0.0

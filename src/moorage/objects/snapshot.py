@@ -4,12 +4,9 @@ from typing import Any
 
 import msgspec
 
-from moorage.objects.expand.table import EXPAND
-from moorage.objects.keys import is_read_annotation
+from moorage.objects.keys import EXPAND, UNREADABLE, is_read_annotation
 from moorage.objects.kinds import Kind
 from moorage.objects.wire.meta import Object, Unreadable
-
-UNREADABLE = "moorage.dev/unreadable"  # why the original could be read only in part
 
 
 def snapshot_manifest(kind: Kind, wire: Object | Unreadable) -> dict[str, Any]:

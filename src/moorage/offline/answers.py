@@ -1,15 +1,16 @@
 """Why a pod or group waits: worked out by the engine, or read from what the scheduler last wrote."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from moorage.model.plan import Answer, Plan, Standing
-from moorage.objects.wire.meta import Condition
-from moorage.objects.wire.pod import Pod
+from moorage.model.words import some_of
+from moorage.objects.writes.patches import entries
+from moorage.objects.writes.pods import Waiting, described
 from moorage.offline.planner import Planner
 from moorage.offline.subjects import Subject
 
-_NAMES_SHOWN = 5
+_WARNINGS_SHOWN = 5
 
 
 def planned_answer(planner: Planner, subject: Subject) -> Answer:
@@ -34,9 +35,9 @@ def recorded_answer(subject: Subject) -> Answer:
     alive = [pod for pod in subject.pods if pod.status.phase not in ("Succeeded", "Failed")]
     unplaced = [pod for pod in alive if not pod.spec.node_name]
     if alive and not unplaced:
-        return Answer(subject.key, Standing.PLACED, f"on {_some(pod.spec.node_name for pod in alive)}")
+        return Answer(subject.key, Standing.PLACED, f"on {some_of(pod.spec.node_name for pod in alive)}")
     if subject.pods and not alive:
-        return Answer(subject.key, Standing.ENDED, _some(pod.status.phase for pod in subject.pods))
+        return Answer(subject.key, Standing.ENDED, some_of(pod.status.phase for pod in subject.pods))
     facts = tuple(
         fact
         for group in subject.groups
@@ -44,8 +45,11 @@ def recorded_answer(subject: Subject) -> Answer:
     )
     if not unplaced:
         return Answer(subject.key, Standing.WAITING, "it has no pods yet", facts=facts)
-    if refusal := next(filter(None, map(_refusal, unplaced)), None):
-        return Answer(subject.key, Standing.WAITING, refusal.message, refusal.reason, facts=facts)
+    if said := next((each for each in map(Waiting.of, unplaced) if each.reason or each.message), None):
+        if verdict := described(said.message):
+            start = verdict.estimated_start
+            return Answer(subject.key, Standing.WAITING, verdict.message, verdict.reason, start, facts)
+        return Answer(subject.key, Standing.WAITING, said.message, said.reason, facts=facts)
     message = f"no scheduler has looked at it; is one named {unplaced[0].spec.scheduler_name} running?"
     return Answer(subject.key, Standing.WAITING, message, facts=facts)
 
@@ -55,47 +59,37 @@ def _starting(plan: Plan, subject: Subject) -> Answer:
     nodes = [each.node for each in plan.placements if each.task.key in keys]
     jobs = keys | {each.task.group for each in plan.placements if each.task.key in keys}
     victims = [each.task.key for each in plan.evictions if each.beneficiary and each.beneficiary in jobs]
-    facts = [f"first it evicts {_some(victims)}"] if victims else []
+    facts = [f"first it evicts {some_of(victims)}"] if victims else []
     stored = [pod for pod in subject.pods if pod.metadata.resource_version and not pod.spec.node_name]
     if stored:
-        refusal = _refusal(stored[0])
+        said = Waiting.of(stored[0]).message
         facts.append(
-            f"its scheduler last said: {refusal.message}"
-            if refusal
+            f"its scheduler last said: {said}"
+            if said
             else f"if it still waits, check that a scheduler named {stored[0].spec.scheduler_name} is running"
         )
     return Answer(
-        subject.key, Standing.STARTING, f"on {_some(nodes)}", facts=(*facts, *_warnings(plan, subject))
+        subject.key, Standing.STARTING, f"on {some_of(nodes)}", facts=(*facts, *_warnings(plan, subject))
     )
 
 
 def _warnings(plan: Plan, subject: Subject) -> list[str]:
-    names = {
-        subject.key.partition("/")[2],
-        *(each.metadata.name for each in (*subject.pods, *subject.groups)),
-    }
-    about = [each for each in plan.report.problems if each.object.rpartition("/")[2] in names]
-    return [f"warning on {each.object}: {each.message}" for each in about[:_NAMES_SHOWN]]
-
-
-def _refusal(pod: Pod) -> Condition | None:
-    return next((c for c in pod.status.conditions if c.type == "PodScheduled" and c.status == "False"), None)
+    namespace, _, name = subject.key.partition("/")
+    names = {name, *(each.metadata.name for each in (*subject.pods, *subject.groups))}
+    about = [
+        each
+        for each in plan.report.problems
+        if each.namespace == namespace and each.object.rpartition("/")[2] in names
+    ]
+    return [f"warning on {each.object}: {each.message}" for each in about[:_WARNINGS_SHOWN]]
 
 
 def _group_facts(name: str, status: dict[str, Any]) -> Iterator[str]:
     if phase := status.get("phase"):
         yield f"its group {name} is {phase}"
-    listed = status.get("conditions") or status.get("schedulingConditions")
-    conditions = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    conditions = entries(status.get("conditions") or status.get("schedulingConditions"))
     # Conditions are never cleared, so only the newest one holds.
     newest = max(conditions, key=lambda each: str(each.get("lastTransitionTime")), default={})
-    reasons = newest.get("reasons")
-    for each in reasons if isinstance(reasons, list) and reasons else [newest]:
-        if isinstance(each, dict) and each.get("message"):
+    for each in entries(newest.get("reasons")) or [newest]:
+        if each.get("message"):
             yield f"its group {name} says: {each['message']}"
-
-
-def _some(names: Iterable[str]) -> str:
-    distinct = sorted(set(names))
-    more = len(distinct) - _NAMES_SHOWN
-    return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

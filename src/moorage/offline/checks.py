@@ -10,9 +10,9 @@ from moorage.objects.text.spelling import intended
 from moorage.objects.wire import cluster, pod, storage, volcano
 from moorage.objects.wire.meta import Object, ResourceList
 from moorage.resources import NANO, Quantity
+from moorage.resources.names import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, counts_bytes, is_extended
 
-_IN_BYTES = ("memory", "ephemeral-storage", "storage")
-_RESOURCE_NAMES = ("cpu", "memory", "ephemeral-storage", GPU)
+_RESOURCE_NAMES = (CPU, MEMORY, EPHEMERAL_STORAGE, GPU)
 _ANNOTATIONS, _LABELS = sorted(keys.READ_ANNOTATIONS), sorted(keys.READ_LABELS)
 
 
@@ -35,6 +35,8 @@ def likely_mistakes(wire: Object) -> Iterator[str]:
         for name, amount in amounts.items():
             if mistake := _amount_mistake(name, amount):
                 yield mistake
+    if isinstance(wire, cluster.DisruptionBudget) and wire.status.disruptions_allowed is None:
+        yield "it has no status.disruptionsAllowed, so none of its pods can be evicted"
 
 
 def _resource_lists(wire: Object) -> Iterator[tuple[str, ResourceList]]:
@@ -73,8 +75,7 @@ def _refusal(name: str, amount: str | int | float) -> str | None:
     quantity = Quantity.parse(amount)
     if quantity.nanos < 0:
         return f"{amount!r:.80} is negative"
-    is_counted = name == "pods" or ("/" in name and "kubernetes.io/" not in name)
-    if is_counted and quantity.millis % 1000:
+    if (name == PODS or is_extended(name)) and quantity.millis % 1000:
         hint = f"; ask for part of a GPU with the annotation {keys.GPU_FRACTION}" if name == GPU else ""
         return f"{amount!r:.80} is not a whole number{hint}"
     return None
@@ -82,7 +83,7 @@ def _refusal(name: str, amount: str | int | float) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _amount_mistake(name: str, amount: str | int | float) -> str | None:
-    if name in _IN_BYTES and str(amount).endswith("m"):
+    if counts_bytes(name) and str(amount).endswith("m"):
         quantity = Quantity.parse(amount)
         # The API server itself writes 1.1Gi in thousandths.
         if 0 < quantity.nanos < 2**20 * NANO // 4:

@@ -7,12 +7,13 @@ import msgspec
 from moorage.errors import InputError
 from moorage.objects.expand.parts import Owner, Part, Replicas
 from moorage.objects.expand.table import WORKLOADS, wants_pods
-from moorage.objects.kinds import KINDS, POD, VOLCANO_GROUP, kind_of
+from moorage.objects.kinds import OWNER_KINDS, POD, VOLCANO_GROUP, kind_of
 from moorage.objects.wire.meta import Metadata, Object
 from moorage.offline.inventory import Identity, Inventory, key_of
 from moorage.offline.manifests import Found
 
 MAX_PODS = 500_000
+_NAME_IN_USE = "the pods that it has in the cluster stand for it; to plan new ones, give it another name"
 _NAME_LABELS = {workload.name_label: kind for kind, workload in WORKLOADS.items() if workload.name_label}
 
 
@@ -20,7 +21,9 @@ def expand_workloads(inventory: Inventory) -> None:
     """Raises InputError, before making any pod, if they would be too many."""
     if not inventory.workloads:
         return
-    represented = set(_represented(inventory))
+    owners = list(_represented(inventory))
+    represented = {identity for identity, _ in owners}
+    in_a_cluster = {identity for identity, by in owners if by.resource_version}
     groups = {
         owner: group.metadata.name
         for group in inventory.each(VOLCANO_GROUP, Object)
@@ -28,9 +31,11 @@ def expand_workloads(inventory: Inventory) -> None:
     }
     expansions, pods = [], 0
     for identity, found in sorted(inventory.workloads.items()):
-        if identity in represented or _without_group(identity) in represented:
-            continue
         owner = Owner(found.manifest, group=groups.get(identity, ""))
+        if identity in represented or _without_group(identity) in represented:
+            if identity in in_a_cluster and not owner.uid:
+                inventory.note(identity, [_NAME_IN_USE])
+            continue
         parts, place = _parts(identity, owner), f"{found.place}: {identity[1]}/{owner.name}"
         pods += sum(part.count for part in parts if isinstance(part, Replicas))
         if pods > MAX_PODS:
@@ -80,20 +85,19 @@ def _pods_are_there(inventory: Inventory, parts: list[Part]) -> bool:
     )
 
 
-def _represented(inventory: Inventory) -> Iterator[Identity]:
-    """The workloads that have a pod, or a workload of their own, in the input."""
-    for kind in KINDS:
-        if kind is POD or kind.owner:
-            for held in inventory.objects[kind].values():
-                yield from _owners(held.metadata)
-    for pod in inventory.objects[POD].values():
-        namespace, labels = pod.metadata.namespace, pod.metadata.labels
-        for label in _NAME_LABELS.keys() & labels.keys():
-            yield *_NAME_LABELS[label], f"{namespace}/{labels[label]}"
-        # `kubectl get deployments,pods` leaves out the ReplicaSets between them.
-        for group, kind_name, key in _owners(pod.metadata):
-            if kind_name == "ReplicaSet":
-                yield group, "Deployment", key.rpartition("-")[0]
+def _represented(inventory: Inventory) -> Iterator[tuple[Identity, Metadata]]:
+    """The workloads that have a pod, or a workload of their own, in the input, each with that object."""
+    for kind in OWNER_KINDS:
+        for held in inventory.objects[kind].values():
+            yield from ((owner, held.metadata) for owner in _owners(held.metadata))
+    for held in inventory.objects[POD].values():
+        pod = held.metadata
+        for label in _NAME_LABELS.keys() & pod.labels.keys():
+            yield (*_NAME_LABELS[label], f"{pod.namespace}/{pod.labels[label]}"), pod
+        for group, kind_name, key in _owners(pod):
+            yield (group, kind_name, key), pod
+            if kind_name == "ReplicaSet":  # `kubectl get deployments,pods` leaves out those between them
+                yield (group, "Deployment", key.rpartition("-")[0]), pod
 
 
 def _owners(metadata: Metadata) -> Iterator[Identity]:

@@ -11,8 +11,8 @@ from moorage.errors import InputError
 from moorage.model.reasons import Problem
 from moorage.objects.expand.ephemeral import ephemeral_claims
 from moorage.objects.expand.table import WORKLOADS
+from moorage.objects.keys import UNREADABLE
 from moorage.objects.kinds import CLAIM, KINDS, Kind, kind_of
-from moorage.objects.snapshot import UNREADABLE
 from moorage.objects.text.conform import BadQuantity, fitted, scalar_text
 from moorage.objects.text.spelling import intended
 from moorage.objects.wire.meta import Object, Unreadable
@@ -35,6 +35,13 @@ class Inventory:
         self.empty_files: list[str] = []  # those with no Kubernetes object
         self._notes: dict[Identity, list[str]] = {}
         self._seen_in_file: set[Identity] = set()
+
+    @classmethod
+    def of(cls, manifests: Iterable[dict[str, Any]], place: str) -> "Inventory":
+        inventory = cls()
+        for manifest in manifests:
+            inventory.add(Found(manifest, place))
+        return inventory
 
     def read(self, paths: Iterable[str | Path]) -> None:
         """Adds the objects of files, folders and standard input. Raises InputError."""
@@ -67,6 +74,8 @@ class Inventory:
         self._seen_in_file.add(identity)
         if is_workload:
             self.workloads[identity] = found
+        elif kind is not None and kind.owner and not metadata.get("uid"):
+            notes.append("it is not expanded to pods; plan a Job made from its template instead")
         if kind is not None:
             self.put(kind, found, notes)
         self._notes.pop(identity, None)

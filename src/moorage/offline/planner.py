@@ -44,7 +44,6 @@ class Planner:
         for kind in KINDS:
             for _, wire in sorted(inventory.objects[kind].items()):
                 events += catalog.put(kind, wire)
-        self.inventory = inventory
         self.now = now
         self.tasks = {event.key: event for event in events if isinstance(event, Task)}
         self.engine = Engine(settings)

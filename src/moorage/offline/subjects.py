@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from moorage.errors import InputError
+from moorage.model.tasks import Task
 from moorage.objects import kinds
+from moorage.objects.catalog import Catalog
 from moorage.objects.core.pods import group_name
 from moorage.objects.wire.meta import Metadata, Object
 from moorage.objects.wire.pod import Pod
 from moorage.offline.inventory import Inventory
 
 _GROUP_KINDS = (kinds.VOLCANO_GROUP, kinds.KAI_GROUP, kinds.COSCHEDULING_GROUP)
-_KIND_WORDS = {"po": "pod", "pg": "podgroup", "group": "podgroup", "vcjob": "job", "deploy": "deployment"} | {
+_SHORT_KINDS = {"po": "pod", "pg": "podgroup", "group": "podgroup", "vcjob": "job", "deploy": "deployment"}
+_KIND_WORDS = _SHORT_KINDS | {
     word: kind.kind.lower() for kind in kinds.KINDS for word in (kind.kind.lower(), kind.plural)
 }
 
@@ -62,10 +65,25 @@ def find_subject(inventory: Inventory, name: Name) -> Subject:
         if name.name in groups:
             return Subject(name.key, chosen, [groups[name.name]])
     chosen = chosen or [pod for pod in pods if _descends(inventory, pod.metadata, name)]
+    if not chosen and name.may_be("PodGroup"):
+        chosen = _implied_members(inventory, pods, name.key)
     if chosen or (name.may_be("Reservation") and name.key in inventory.objects[kinds.RESERVATION]):
         named = {group_name(pod.metadata) for pod in chosen}
         return Subject(name.key, chosen, [group for key, group in groups.items() if key in named])
     raise InputError(_not_found(inventory, name))
+
+
+def _implied_members(inventory: Inventory, pods: list[Pod], key: str) -> list[Pod]:
+    """The pods of a group that a plan lists, and that has no object because their owner implies it."""
+    catalog = Catalog()
+    for kind in kinds.OWNER_KINDS:
+        for owner in inventory.objects[kind].values():
+            catalog.put(kind, owner)
+    return [
+        pod
+        for pod in pods
+        if any(isinstance(event, Task) and event.group == key for event in catalog.put(kinds.POD, pod))
+    ]
 
 
 def _descends(inventory: Inventory, metadata: Metadata, name: Name) -> bool:

@@ -10,6 +10,7 @@ from moorage.objects.reading import Notes, Reading
 from moorage.objects.scalars import quoted
 from moorage.objects.volcano.shares import SHARE_RESOURCES, volcano_cards
 from moorage.objects.wire import cluster as wire
+from moorage.objects.wire.meta import TRUE
 from moorage.resources import Resources
 from moorage.resources.names import PODS
 
@@ -40,7 +41,7 @@ def read_node(node: wire.Node, reading: Reading) -> tuple[Node]:
             tuple(_taint(taint, reading) for taint in node.spec.taints),
             # What could not be read may have been a taint.
             cordoned=node.spec.unschedulable or reading.obstacle is not None,
-            ready=all(each.status == "True" for each in status.conditions if each.type == "Ready"),
+            ready=all(each.status in TRUE for each in status.conditions if each.type == "Ready"),
             cards=cards or _vendor_cards(allocatable, metadata.labels, reading),
             revocable_zone=metadata.labels.get(keys.REVOCABLE_ZONE) or None,
         ),

@@ -19,7 +19,7 @@ from moorage.objects.scalars import parse_int, parse_time, quoted
 from moorage.objects.tenure import inherit, read_tenure
 from moorage.objects.topology.numa import parse_decision
 from moorage.objects.volcano.shares import parse_card_indices
-from moorage.objects.wire.meta import Metadata
+from moorage.objects.wire.meta import TRUE, Metadata
 from moorage.objects.wire.pod import Pod
 
 _PHASES = {"": Phase.PENDING, "Unknown": Phase.RUNNING} | {phase.value: phase for phase in Phase}
@@ -165,8 +165,8 @@ def _bound(task: Task, pod: Pod, reading: Reading) -> Task:
     ready, scheduled = None, None
     for condition in pod.status.conditions:
         if condition.type == "Ready":
-            ready = condition.status == "True"
-        elif condition.type == "PodScheduled" and condition.status == "True":
+            ready = condition.status in TRUE
+        elif condition.type == "PodScheduled" and condition.status in TRUE:
             scheduled = reading.time("PodScheduled", condition.last_transition_time)
     cards: tuple[str, ...] = ()
     if needs.share and needs.share.protocol is Protocol.VOLCANO:

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from moorage.objects import keys
 from moorage.objects.expand.parts import Count, Fields, Manifest, Member, Owner, Part, Replicas, Template
-
-LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/"
 
 
 class _ReplicaSet(Fields):
@@ -72,17 +71,13 @@ def leader_worker_set(owner: Owner) -> Iterator[Part]:
         leader = f"{owner.name}-{group_index}"
         name = f"{leader}-{worker_index}" if worker_index else leader
         labels = {
-            "name": owner.name,
-            "group-index": group_index,
-            "worker-index": worker_index,
-            "group-key": leader,
+            keys.LWS_NAME: owner.name,
+            keys.LWS_GROUP_INDEX: str(group_index),
+            keys.LWS_WORKER_INDEX: str(worker_index),
+            "leaderworkerset.sigs.k8s.io/group-key": leader,
         }
-        return Member(
-            name,
-            {LEADER_WORKER_SET + key: str(value) for key, value in labels.items()},
-            {LEADER_WORKER_SET + "size": str(group.size)},
-            _claims(owner, group.volume_claim_templates, name),
-        )
+        annotations = {"leaderworkerset.sigs.k8s.io/size": str(group.size)}
+        return Member(name, labels, annotations, _claims(owner, group.volume_claim_templates, name))
 
     made = owner.child("apps/v1", "StatefulSet", owner.name, {})
     yield made

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
+from moorage.objects import keys
 from moorage.objects.expand.parts import Count, Fields, Member, Owner, Part, Replicas, Template
 from moorage.objects.text.conform import conform
 
-JOB_SET = "jobset.sigs.k8s.io/"
-JOB_NAME = "batch.kubernetes.io/job-name"
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
@@ -62,11 +61,11 @@ def _job_set_member(owner: Owner, replicated: _ReplicatedJob, spec: _Job, positi
     job_index, index = divmod(position, spec.pods())
     name, template = f"{owner.name}-{replicated.name}-{job_index}", replicated.template
     marks = {
-        JOB_SET + "jobset-name": owner.name,
-        JOB_SET + "replicatedjob-name": replicated.name,
-        JOB_SET + "replicatedjob-replicas": str(replicated.replicas),
-        JOB_SET + "job-index": str(job_index),
-        JOB_SET + "job-key": name,
+        keys.JOBSET_NAME: owner.name,
+        keys.JOBSET_REPLICATED_JOB: replicated.name,
+        "jobset.sigs.k8s.io/replicatedjob-replicas": str(replicated.replicas),
+        keys.JOBSET_JOB_INDEX: str(job_index),
+        "jobset.sigs.k8s.io/job-key": name,
     }
     stamp = template.metadata
     parent = Owner(
@@ -77,7 +76,7 @@ def _job_set_member(owner: Owner, replicated: _ReplicatedJob, spec: _Job, positi
 
 def _member(owner: Owner, indexed: bool, marks: Mapping[str, str], index: int) -> Member:
     """`marks` become both labels and annotations."""
-    labels = {"job-name": owner.name, JOB_NAME: owner.name}
+    labels = {"job-name": owner.name, keys.JOB_NAME: owner.name}
     if owner.uid:
         labels["batch.kubernetes.io/controller-uid"] = owner.uid
     both = {**marks, _COMPLETION_INDEX: str(index)} if indexed else marks

@@ -5,9 +5,8 @@ from functools import partial
 
 import msgspec
 
+from moorage.objects import keys
 from moorage.objects.expand.parts import Count, Fields, Member, Owner, Part, Replicas, Template
-
-TRAINING = "training.kubeflow.org/"
 
 
 class _Role(Fields):
@@ -41,8 +40,8 @@ def training_job(owner: Owner) -> Iterator[Part]:
 
 
 def _member(owner: Owner, role: str, index: int) -> Member:
-    labels = {"job-name": owner.name, "replica-type": role, "replica-index": str(index)}
+    labels = {keys.TRAINING_JOB_NAME: owner.name, keys.REPLICA_TYPE: role, keys.REPLICA_INDEX: str(index)}
     if role in ("master", "launcher") or owner.manifest["kind"] == "MPIJob":
-        labels["job-role"] = role
+        labels[keys.JOB_ROLE] = role
     name = f"{owner.name}-{role}" if (role, index) == ("launcher", 0) else f"{owner.name}-{role}-{index}"
-    return Member(name, {TRAINING + key: value for key, value in labels.items()})
+    return Member(name, labels)

@@ -6,9 +6,8 @@ from typing import Any
 
 import msgspec
 
+from moorage.objects import keys
 from moorage.objects.expand.parts import Count, Fields, Member, Owner, Part, Replicas, Template
-
-RAY_CLUSTER = "ray.io/cluster"
 
 
 class _Head(Fields):
@@ -41,7 +40,7 @@ def ray_cluster(owner: Owner) -> Iterator[Part]:
     spec = owner.spec(_Cluster)
     if spec.suspend:
         return
-    head = Member(f"{owner.name}-head", _labels(owner, "head", "headgroup"))
+    head = Member(f"{owner.name}-head", _labels(owner, "head", keys.RAY_HEAD_GROUP))
     yield Replicas(owner, spec.head_group_spec.template, 1, lambda _: head)
     for group in spec.worker_group_specs:
         replicas = 0 if group.suspend else min(max(group.replicas, group.min_replicas), group.max_replicas)
@@ -69,8 +68,8 @@ def _worker(owner: Owner, group: str, index: int) -> Member:
 
 def _labels(owner: Owner, node_type: str, group: str) -> dict[str, str]:
     return {
-        RAY_CLUSTER: owner.name,
-        "ray.io/node-type": node_type,
-        "ray.io/group": group,
+        keys.RAY_CLUSTER: owner.name,
+        keys.RAY_NODE_TYPE: node_type,
+        keys.RAY_GROUP: group,
         "ray.io/is-ray-node": "yes",
     }

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from moorage.objects import keys
 from moorage.objects.expand import apps, batch, kubeflow, ray, volcano
 from moorage.objects.expand.parts import Fields, Owner, Part
 from moorage.objects.text.conform import conform
-
-# On a workload that `moorage snapshot` wrote: its pods, if it has any, are beside it.
-EXPAND = "moorage.dev/expand"
+from moorage.objects.wire.meta import TRUE
 
 
 class Workload(NamedTuple):
@@ -16,15 +15,15 @@ class Workload(NamedTuple):
     name_label: str = ""  # the label that names it on its pods
 
 
-_TRAINING = Workload(kubeflow.training_job, kubeflow.TRAINING + "job-name")
+_TRAINING = Workload(kubeflow.training_job, keys.TRAINING_JOB_NAME)
 
 WORKLOADS = {
     ("apps", "Deployment"): Workload(apps.deployment),
     ("apps", "ReplicaSet"): Workload(apps.replica_set),
     ("apps", "StatefulSet"): Workload(apps.stateful_set),
-    ("batch", "Job"): Workload(batch.job, batch.JOB_NAME),
-    ("batch.volcano.sh", "Job"): Workload(volcano.volcano_job, volcano.VOLCANO + "job-name"),
-    ("jobset.x-k8s.io", "JobSet"): Workload(batch.job_set, batch.JOB_SET + "jobset-name"),
+    ("batch", "Job"): Workload(batch.job, keys.JOB_NAME),
+    ("batch.volcano.sh", "Job"): Workload(volcano.volcano_job, keys.VOLCANO_JOB_NAME),
+    ("jobset.x-k8s.io", "JobSet"): Workload(batch.job_set, keys.JOBSET_NAME),
     ("kubeflow.org", "JAXJob"): _TRAINING,
     ("kubeflow.org", "MPIJob"): _TRAINING,
     ("kubeflow.org", "MXJob"): _TRAINING,
@@ -32,10 +31,8 @@ WORKLOADS = {
     ("kubeflow.org", "PyTorchJob"): _TRAINING,
     ("kubeflow.org", "TFJob"): _TRAINING,
     ("kubeflow.org", "XGBoostJob"): _TRAINING,
-    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): Workload(
-        apps.leader_worker_set, apps.LEADER_WORKER_SET + "name"
-    ),
-    ("ray.io", "RayCluster"): Workload(ray.ray_cluster, ray.RAY_CLUSTER),
+    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): Workload(apps.leader_worker_set, keys.LWS_NAME),
+    ("ray.io", "RayCluster"): Workload(ray.ray_cluster, keys.RAY_CLUSTER),
     ("ray.io", "RayJob"): Workload(ray.ray_cluster_holder),
     ("ray.io", "RayService"): Workload(ray.ray_cluster_holder),
 }
@@ -61,7 +58,7 @@ class _Status(Fields):
 def wants_pods(owner: Owner) -> bool:
     """False for a workload that has ended, is being deleted, or is part of a snapshot."""
     status = conform(owner.manifest.get("status") or {}, _Status, [])
-    states = {each.type for each in status.conditions if each.status.lower() == "true"}
+    states = {each.type for each in status.conditions if each.status in TRUE}
     states |= {status.job_deployment_status, status.state.phase if isinstance(status.state, _State) else ""}
     deleted = owner.manifest["metadata"].get("deletionTimestamp")
-    return not (states & _ENDINGS or deleted or owner.stamp.annotations.get(EXPAND) == "false")
+    return not (states & _ENDINGS or deleted or owner.stamp.annotations.get(keys.EXPAND) == "false")

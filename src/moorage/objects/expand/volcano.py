@@ -20,7 +20,6 @@ from moorage.objects.expand.parts import (
     mounting,
 )
 
-VOLCANO = "volcano.sh/"
 _INHERITED = (
     keys.PREEMPTABLE,
     keys.COOLDOWN_TIME,
@@ -31,7 +30,6 @@ _INHERITED = (
 
 
 class _Partitions(Fields):
-    total_partitions: Count = 0
     partition_size: Count = 0
     min_partitions: Count = 0
     network_topology: dict[str, Any] | None = None
@@ -112,9 +110,9 @@ def _sub_groups(task: _Task) -> Manifest:
 
 def _template(owner: Owner, job: _Job, task: _Task, group: str) -> Template:
     own, stamp = task.template.metadata, owner.stamp
-    both = {VOLCANO + "job-name": owner.name, keys.TASK_SPEC: task.name, keys.VOLCANO_QUEUE_LABEL: job.queue}
+    both = {keys.VOLCANO_JOB_NAME: owner.name, keys.TASK_SPEC: task.name, keys.VOLCANO_QUEUE_LABEL: job.queue}
     labels = own.labels | _inherited(stamp.labels) | both
-    labels[VOLCANO + "job-namespace"] = owner.manifest["metadata"]["namespace"]
+    labels["volcano.sh/job-namespace"] = owner.manifest["metadata"]["namespace"]
     annotations = own.annotations | _inherited(stamp.annotations) | both
     annotations[keys.VOLCANO_GROUP] = group
     if task.topology_policy:
@@ -130,7 +128,7 @@ def _inherited(marks: dict[str, str]) -> dict[str, str]:
 
 
 def _member(owner: Owner, task: _Task, index: int) -> Member:
-    both = {VOLCANO + "task-index": str(index)}
+    both = {"volcano.sh/task-index": str(index)}
     size = task.partition_policy.partition_size
     partition = {keys.PARTITION_ID: str(index // size)} if size else {}
     return Member(f"{owner.name}-{task.name}-{index}", both | partition, both)

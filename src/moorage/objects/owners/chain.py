@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 from moorage.model.reasons import Reason, Verdict
+from moorage.objects import keys
 from moorage.objects.kinds import OWNER_KINDS, Kind, kind_of
-from moorage.objects.owners.table import RULES
+from moorage.objects.owners.table import JOB, RULES
 from moorage.objects.reading import Reading
-from moorage.objects.wire.meta import Metadata, Object
+from moorage.objects.wire.meta import Metadata, Object, OwnerReference
+from moorage.objects.wire.pod import Pod
 
 _LONGEST_CHAIN = 8
+_OF_A_LARGER_WORKLOAD = frozenset({keys.JOBSET_NAME, keys.TRAINING_JOB_NAME})  # labels on the pods of a Job
 _NAMED_BY_LABEL = {
     rule.named_by: kind for kind in OWNER_KINDS if (rule := RULES.get(kind.kind)) and rule.named_by
 }
@@ -19,35 +22,49 @@ class Owner(NamedTuple):
     wire: Object
 
 
-def owners_of(pod: Metadata, reading: Reading) -> list[Owner]:
-    """The owners that have been seen, nearest first. One that is still to come becomes an obstacle."""
+def owners_of(pod: Pod, reading: Reading) -> list[Owner]:
+    """The owners that have been seen, nearest first. One that is still to come may become an obstacle."""
     chain: list[Owner] = []
-    owned = pod
-    while len(chain) < _LONGEST_CHAIN and (owner := _controller(owned, reading)):
-        chain.append(owner)
-        owned = owner.wire.metadata
+    metadata = owned = pod.metadata
+    unseen = None
+    while len(chain) < _LONGEST_CHAIN and (reference := _controller(owned)):
+        kind = kind_of(reference.api_version, reference.kind)
+        if kind is None or not kind.owner:
+            break
+        wire = reading.lookup(kind, f"{metadata.namespace}/{reference.name}")
+        if wire is None or (reference.uid and wire.metadata.uid not in ("", reference.uid)):
+            unseen = reference if reading.is_served(kind) else None
+            break
+        chain.append(Owner(kind, wire))
+        owned = wire.metadata
     for label, kind in _NAMED_BY_LABEL.items():
         # A label outlives an owner that orphaned its pods, so nothing waits on the strength of one.
-        name = pod.labels.get(label)
-        unseen = name and all(each.kind is not kind for each in chain)
-        if unseen and (wire := reading.lookup(kind, f"{pod.namespace}/{name}")):
+        name = metadata.labels.get(label)
+        is_new = name and all(each.kind is not kind for each in chain)
+        if is_new and (wire := reading.lookup(kind, f"{metadata.namespace}/{name}")):
             chain.append(Owner(kind, wire))
+    if unseen and not pod.spec.node_name:
+        _note_unseen(unseen, metadata, chain, reading)
     return chain
 
 
-def _controller(metadata: Metadata, reading: Reading) -> Owner | None:
-    if not metadata.owner_references:
-        return None
-    reference = metadata.owner_references[0]
-    if not reference.controller:
-        reference = next((each for each in metadata.owner_references if each.controller), reference)
-    kind = kind_of(reference.api_version, reference.kind)
-    if kind is None or not kind.owner:
-        return None
-    name, uid = reference.name, reference.uid
-    wire: Object | None = reading.lookup(kind, f"{metadata.namespace}/{name}")
-    if wire is not None and (not uid or wire.metadata.uid in ("", uid)):
-        return Owner(kind, wire)
-    if reading.awaits(kind, makes_gangs=kind.kind in RULES):
-        reading.block(Verdict(Reason.GROUP_MISSING, f"waits for its owner, {kind.kind}/{name}, to be seen"))
-    return None
+def _controller(metadata: Metadata) -> OwnerReference | None:
+    references = metadata.owner_references
+    for reference in references:
+        if reference.controller:
+            return reference
+    return references[0] if references else None
+
+
+def _note_unseen(owner: OwnerReference, pod: Metadata, chain: list[Owner], reading: Reading) -> None:
+    """In files no owner is still to come, so a pod waits only where it could be part of a gang."""
+    name = f"{owner.kind}/{owner.name}"
+    if reading.live:
+        reading.block(Verdict(Reason.GROUP_MISSING, f"waits for its owner, {name}, to be seen"))
+    elif owner.kind not in RULES or any(RULES.get(each.kind.kind, JOB) is not JOB for each in chain):
+        return
+    elif RULES[owner.kind] is JOB and _OF_A_LARGER_WORKLOAD.isdisjoint(pod.labels):
+        reading.warn(f"its owner, {name}, is not in the input, so it is planned as a job of one")
+    else:
+        message = f"its gang is set by its owner, {name}, which is not in the input"
+        reading.block(Verdict(Reason.GROUP_MISSING, message))

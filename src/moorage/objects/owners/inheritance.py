@@ -62,7 +62,7 @@ _shared: dict[tuple[object, ...], _Shared] = {}
 
 
 def inheritance(pod: Pod, reading: Reading) -> Inheritance:
-    chain = owners_of(pod.metadata, reading) if pod.metadata.owner_references else ()
+    chain = owners_of(pod, reading) if pod.metadata.owner_references else ()
     if not chain:
         return _alone(pod, reading)
     owner, rule = _gang_owner(chain)

@@ -119,7 +119,7 @@ def _job_set_role(pod: Pod) -> Role:
 
 
 def _ray_cluster(cluster: workloads.RayCluster, *_: object) -> Gang:
-    sizes = {_RAY_HEAD: 1}
+    sizes = {keys.RAY_HEAD_GROUP: 1}
     for group in cluster.spec.worker_group_specs:
         replicas = 0 if group.suspend else _within(group.min_replicas) or _within(group.replicas or 0)
         sizes[group.group_name] = _within(
@@ -132,7 +132,7 @@ def _ray_cluster(cluster: workloads.RayCluster, *_: object) -> Gang:
 def _ray_role(pod: Pod) -> Role:
     labels = pod.metadata.labels
     is_head = labels.get(keys.RAY_NODE_TYPE) == "head"
-    return Role(_RAY_HEAD if is_head else labels.get(keys.RAY_GROUP, ""), leads=is_head)
+    return Role(keys.RAY_HEAD_GROUP if is_head else labels.get(keys.RAY_GROUP, ""), leads=is_head)
 
 
 def _leader_worker_set(owner: workloads.LeaderWorkerSet, late: bool, _: Notes) -> Gang:
@@ -151,8 +151,6 @@ def _leader_worker_role(pod: Pod) -> Role:
         return Role("leader", leads=True, replica=replica, late=bool(pod.spec.node_name))
     return Role("workers", index, replica=replica, late=True)
 
-
-_RAY_HEAD = "headgroup"
 
 JOB = Rule(_job)
 

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from moorage.model.settings import Borrowing, NumaScoring, Policy, Window
-from moorage.objects.scalars import parse_duration
+from moorage.objects.scalars import parse_wait
 from moorage.objects.text.conform import conform
 
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
@@ -37,10 +37,7 @@ _name = _typed(_Name, "a name")
 
 
 def _duration(value: Any) -> float:
-    seconds = parse_duration(_typed(str, "a duration such as 90s or 1h30m")(value))
-    if seconds < 0:
-        raise ValueError(f"{value!r} is negative")
-    return seconds
+    return parse_wait(_typed(str, "a duration such as 90s or 1h30m")(value))
 
 
 def _time_zone(value: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from moorage.objects.text.spelling import intended
+from moorage.objects.text.spelling import Mistake, mistaken_field
 from moorage.resources import Quantity, QuantityError
 
 T = TypeVar("T")
@@ -120,29 +120,23 @@ def _quantity(value: Any, notes: list[str]) -> Any:
 
 def _mapping(info: inspect.DictType) -> _Fit:
     fit_value = _compile(info.value_type)
-    keeps_empty = isinstance(info.value_type, inspect.StrType)  # the label `gpu:` is present, and empty
-
-    def fit(value: Any, notes: list[str]) -> Any:
-        if type(value) is not dict:
-            return value
-        copy = {}
-        try:
-            for key, item in value.items():
-                if item is not None or keeps_empty:
-                    copy[key] = "" if item is None else fit_value(item, notes)
-        except BadQuantity as error:
-            raise BadQuantity(error.cause, key, *error.path) from None
-        return copy
-
-    return fit
+    if isinstance(info.value_type, inspect.StrType):
+        # The label `gpu:` is present, and empty.
+        return lambda value, notes: (
+            {key: "" if item is None else fit_value(item, notes) for key, item in value.items()}
+            if type(value) is dict
+            else value
+        )
+    return _entries(lambda _: fit_value, lambda _: None)
 
 
 def _struct(info: inspect.StructType) -> _Fit:
     fields = {field.encode_name: _compile(field.type) for field in info.fields}
+    return _entries(fields.get, lru_cache(maxsize=512)(lambda key: mistaken_field(key, fields)))
 
-    @lru_cache(maxsize=512)
-    def meant_for(key: str) -> str | None:
-        return intended(key, fields)
+
+def _entries(fit_for: Callable[[str], _Fit | None], mistake_in: Callable[[str], Mistake | None]) -> _Fit:
+    """Fits each entry of a mapping, and leaves out those that are empty or unknown."""
 
     def fit(value: Any, notes: list[str]) -> Any:
         if type(value) is not dict:
@@ -150,13 +144,11 @@ def _struct(info: inspect.StructType) -> _Fit:
         copy = {}
         try:
             for key, item in value.items():
-                if (fit_field := fields.get(key)) is not None:
+                if (fit_item := fit_for(key)) is not None:
                     if item is not None:
-                        copy[key] = fit_field(item, notes)
-                elif (meant := meant_for(key)) is not None and meant not in value:
-                    notes.append(
-                        f"the field {key!r:.80} is unknown and has no effect; did you mean {meant!r}?"
-                    )
+                        copy[key] = fit_item(item, notes)
+                elif (mistake := mistake_in(key)) is not None and mistake.meant not in value:
+                    notes.append(f"the field {key!r:.80} is unknown and has no effect; {mistake.advice}")
         except BadQuantity as error:
             raise BadQuantity(error.cause, key, *error.path) from None
         return copy

@@ -1,8 +1,26 @@
 """Keys that were probably meant to be other keys."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 _SHORTEST_WITH_TYPOS = 8  # shorter keys are often one letter from another real key: hostIP, hostIPC
+_CONFUSED = {"minAvailable": "minMember", "minMember": "minAvailable"}
+_BELONGS_UNDER = dict.fromkeys(("requests", "limits"), "resources") | dict.fromkeys(
+    ("cpu", "memory", "nvidia.com/gpu"), "limits"
+)
+
+
+class Mistake(NamedTuple):
+    meant: str | None  # where this key is there too, nothing is amiss
+    advice: str
+
+
+def mistaken_field(key: str, fields: Collection[str]) -> Mistake | None:
+    """Whether a key that is none of the `fields` is misspelt, another kind's word, or indented too little."""
+    if (parent := _BELONGS_UNDER.get(key)) in fields:
+        return Mistake(None, f"does it belong under {parent!r}?")
+    meant = _CONFUSED[key] if _CONFUSED.get(key) in fields else intended(key, fields)
+    return Mistake(meant, f"did you mean {meant!r}?") if meant else None
 
 
 def intended(key: str, known: Iterable[str]) -> str | None:

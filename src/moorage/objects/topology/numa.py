@@ -78,12 +78,13 @@ def read_numatopology(export: volcano.Numatopology, reading: Reading) -> tuple[N
     # The exported set still holds the reserved CPUs, which the kubelet takes from its lowest cores.
     by_core = sorted(cpus, key=lambda cpu: (cpus[cpu].socket, cpus[cpu].core, cpu))
     usable = by_core[reserve.units if reserve else 0 :]
-    free = reading.optional(
-        "numares.cpu", _parse_cpu_set, spec.numares.get(CPU, volcano.CpuSet()).allocatable
-    )
+    try:
+        free = _parse_cpu_set(spec.numares.get(CPU, volcano.CpuSet()).allocatable)
+    except ValueError as error:
+        reading.warn(f"numares.cpu: {error}; no CPU counts as free")
+        free = set()
     capacity, allocatable, available = (
-        Counter(cpus[cpu].numa for cpu in counted)
-        for counted in (cpus, usable, set(usable) & (free or set()))
+        Counter(cpus[cpu].numa for cpu in counted) for counted in (cpus, usable, free.intersection(usable))
     )
     zones = tuple(
         Zone(

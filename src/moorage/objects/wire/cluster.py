@@ -59,8 +59,6 @@ class RuntimeClass(Object):
 
 class BudgetSpec(Wire):
     selector: LabelSelector | None = None
-    min_available: int | str | None = None
-    max_unavailable: int | str | None = None
     unhealthy_pod_eviction_policy: str = ""
 
 
@@ -69,7 +67,6 @@ class BudgetStatus(Wire):
     disruptions_allowed: int | None = None
     current_healthy: int = 0
     desired_healthy: int = 0
-    expected_pods: int = 0
     disrupted_pods: dict[str, str] = {}
 
 

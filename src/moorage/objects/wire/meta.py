@@ -71,6 +71,9 @@ class NodeSelector(Wire):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
+TRUE = ("True", "true")  # a tool that loads and saves YAML turns an unquoted True into the second
+
+
 class Condition(Wire):
     type: str = ""
     status: str = ""

@@ -95,7 +95,6 @@ class HyperNode(Object):
 
 class CpuSet(Wire):
     allocatable: str = ""
-    capacity: int = 0
 
 
 class CpuDetail(Wire):
@@ -118,14 +117,12 @@ class Numatopology(Object):
 class ReservationTask(Wire):
     name: str = ""
     replicas: int = 0
-    min_available: int | None = None
     topology_policy: str = ""
     template: PodTemplate = field(default_factory=PodTemplate)
     reservation_node_names: tuple[str, ...] = ()
 
 
 class ObjectReference(Wire):
-    api_version: str = ""
     kind: str = ""
     namespace: str = ""
     name: str = ""

@@ -1,5 +1,6 @@
 """Bindings, evictions and the scheduler's part of a pod's status."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,10 +8,11 @@ import msgspec
 
 from moorage.model.decisions import Placement
 from moorage.model.numa import ZoneAmounts
-from moorage.model.reasons import Verdict
+from moorage.model.reasons import Reason, Verdict
 from moorage.model.tasks import Task
 from moorage.model.words import format_time
 from moorage.objects import keys
+from moorage.objects.scalars import parse_time
 from moorage.objects.wire.pod import Pod
 from moorage.objects.writes.patches import Json, shortened
 
@@ -18,6 +20,7 @@ SCHEDULED = "PodScheduled"
 # The one reason on which cluster autoscalers buy nodes.
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
+_DESCRIPTION = re.compile(rf"({'|'.join(Reason)}): (.*?)\.?(?: Estimated start: (\S+)\.)?", re.DOTALL)
 
 
 def binding(placement: Placement, next_uid: str | None, annotations: Mapping[str, str]) -> Json:
@@ -72,6 +75,18 @@ def describe(verdict: Verdict) -> str:
     if verdict.never_fits:
         return f"{text} It never fits this cluster."
     return f"{text} Estimated start: unknown." if verdict.more_nodes_help else text
+
+
+def described(text: str) -> Verdict | None:
+    """What `describe` was given, as far as it tells; None for another scheduler's words."""
+    found = _DESCRIPTION.fullmatch(text)
+    if found is None:
+        return None
+    try:
+        start = parse_time(found[3] or "")
+    except ValueError:
+        start = None
+    return Verdict(Reason(found[1]), found[2], estimated_start=start)
 
 
 def waiting_reason(verdict: Verdict) -> str:

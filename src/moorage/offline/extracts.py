@@ -1,0 +1,26 @@
+"""What commands take from an inventory without planning it."""
+
+from moorage.model.queues import Queue
+from moorage.model.reasons import Problem
+from moorage.objects.catalog import Catalog
+from moorage.objects.kinds import KAI_QUEUE, POD, VOLCANO_QUEUE
+from moorage.objects.wire.pod import Pod
+from moorage.offline.inventory import Inventory
+
+
+def queues_of(inventory: Inventory) -> tuple[list[Queue], list[Problem]]:
+    catalog = Catalog()
+    queues = {
+        event.key: event
+        for kind in (VOLCANO_QUEUE, KAI_QUEUE)
+        for wire in inventory.objects[kind].values()
+        for event in catalog.put(kind, wire)
+        if isinstance(event, Queue)
+    }
+    return list(queues.values()), [*inventory.problems(), *catalog.problems()]
+
+
+def likely_scheduler_names(inventory: Inventory) -> set[str]:
+    """A live cluster's pods do not say which names Moorage answers to; kube-scheduler's is seldom one."""
+    named = {pod.spec.scheduler_name for pod in inventory.each(POD, Pod)}
+    return (named | {"moorage"}) - {"default-scheduler"}
