@@ -8,9 +8,9 @@ from moorage.engine.jobs import Job, Member, Tenancy
 from moorage.engine.lines import Verdicts
 from moorage.engine.parts import Parts
 from moorage.engine.queues.limits import Bound
-from moorage.engine.telling.names import some_of
 from moorage.engine.words import describe_ask, describe_refusals
 from moorage.model.reasons import Reason, Refusal, Rule, Verdict
+from moorage.model.words import some_of
 
 _ABOUT_ROOM = (Rule.ROOM, Rule.NUMA, Rule.HELD)
 _NO_CARD = Verdict(

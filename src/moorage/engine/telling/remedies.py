@@ -13,7 +13,6 @@ from moorage.engine.attempts import Failure
 from moorage.engine.jobs import Job, Member
 from moorage.engine.parts import Parts
 from moorage.engine.queues.limits import Bound, Breach
-from moorage.engine.telling.names import some_of
 from moorage.engine.telling.relaxations import relaxations, tolerances
 from moorage.engine.telling.what_if import WhatIf, largest
 from moorage.engine.words import amount_of, describe_duration
@@ -21,7 +20,7 @@ from moorage.model.needs import Needs
 from moorage.model.network import NetworkLimit
 from moorage.model.reasons import Reason, Verdict
 from moorage.model.tasks import Task
-from moorage.model.words import counted
+from moorage.model.words import counted, some_of
 from moorage.resources import NANO, Resources
 from moorage.resources.names import CPU, PODS
 

@@ -92,7 +92,7 @@ class Teller:
         if line.awake or not len(line):
             return
         verdicts = self.waits.diagnose(line)
-        job = line.head[6]
+        job = line.head.job
         if not verdicts and job.eligible:
             self._parts.backlog.wake(line)  # it would fit, so a trigger was missed
         elif len(line) <= _SHORT_LINE or self._is_news(line, verdicts):

@@ -32,7 +32,7 @@ class Waits:
 
     def diagnose(self, line: Line) -> Verdicts:
         line.verdicts_stale = False
-        return self._diagnosis.of(line.head[6])
+        return self._diagnosis.of(line.head.job)
 
     def afresh(self, job: Job) -> dict[Member, Verdict]:
         """For one job, whether or not its line was diagnosed."""
@@ -52,7 +52,7 @@ class Waits:
         count = estimator.affordable() if lines else 0
         first = nsmallest(count, lines, key=lambda line: line.head)
         entries = nsmallest(count, (line.entry_of(job) for line in first for job in line.first(count)))
-        jobs = [entry[6] for entry in entries]
+        jobs = [entry.job for entry in entries]
         self._estimates = estimator.estimate(jobs)
         if also is not None and also.line in lines and also not in jobs:
             # Without the jobs in between, a time would be a guess; that it never fits is not.
@@ -66,7 +66,7 @@ class Waits:
         if job in parts.faults:
             obstacle = Verdict(Reason.UNSUPPORTED, describe_fault(parts.faults[job]))
         verdicts = job.line.verdicts if job.line else {}
-        if parts.cluster.settings.strict_order and job.line and (first := job.line.head[6]) is not job:
+        if parts.cluster.settings.strict_order and job.line and (first := job.line.head.job) is not job:
             verdicts = {None: Verdict(Reason.RESERVED, f"in strict order it waits behind {first.key}")}
         if job.line is None and job.pending and obstacle is None:
             verdicts = self._diagnosis.of(job) or IN_TURN
