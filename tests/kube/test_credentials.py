@@ -116,6 +116,15 @@ CLUSTER = "clusters: [{name: k, cluster: {server: 'https://127.0.0.1:1'}}]\n"
         ("current-context: c", "Context 'c' not found"),
         (CONTEXT, "'k' is missing"),
         (CONTEXT + "clusters: [{name: k}]\nusers: [{name: u}]", "has no server"),
+        (
+            CONTEXT + "clusters: [{name: k, cluster: {server: 'a:b'}}]\nusers: [{name: u}]",
+            "the server is not an http",
+        ),
+        (
+            CONTEXT
+            + "clusters: [{name: k, cluster: {server: a, proxy-url: 'socks5://b'}}]\nusers: [{name: u}]",
+            "the proxy-url is not an http",
+        ),
         (CONTEXT + CLUSTER + "users: [{name: u, user: {as: someone}}]", "'as' is not supported"),
         (
             CONTEXT + CLUSTER + "users: [{name: u, user: {client-certificate: a, client-key: b}}]",

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from lightkube import KubeConfig, SingleConfig
 from lightkube.config.client_adapter import verify_cluster
 from lightkube.config.kubeconfig import SERVICE_ACCOUNT
 from lightkube.config.models import User, UserExec
+from yarl import URL
 
 from moorage.kube.credentials import Credentials, ExecPlugin, FixedToken, TokenFile
 from moorage.kube.errors import ConfigError
@@ -118,11 +120,9 @@ def _anchored(body: dict[str, Any], folder: Path) -> dict[str, Any]:
 def _access(chosen: SingleConfig, cluster: dict[str, Any], raw_user: dict[str, Any]) -> Access:
     """The raw entries supply the fields that the loader's models leave out."""
     user = chosen.user or User()
-    unsupported = {"auth-provider", "username", "as"} & raw_user.keys()
+    unsupported = [field for field in ("as", "auth-provider", "username") if raw_user.get(field)]
     if unsupported:
-        raise ValueError(
-            f"{min(unsupported)!r} is not supported: use a token, a certificate or an exec plugin"
-        )
+        raise ValueError(f"{unsupported[0]!r} is not supported: use a token, a certificate or an exec plugin")
     tls = verify_cluster(chosen.cluster, user, chosen.abs_file)
     credentials: Credentials
     if user.token_file:
@@ -131,15 +131,23 @@ def _access(chosen: SingleConfig, cluster: dict[str, Any], raw_user: dict[str, A
         credentials = _plugin(user.exec, cluster if raw_user["exec"].get("provideClusterInfo") else None, tls)
     else:
         credentials = FixedToken(user.token)
-    server = chosen.cluster.server.rstrip("/")
+    server, proxy = chosen.cluster.server.rstrip("/"), cluster.get("proxy-url")
     return Access(
-        server=server if "://" in server else f"https://{server}",
+        server=_http_url("server", server if "://" in server else f"https://{server}"),
         namespace=chosen.namespace.strip(),
         tls=tls,
         credentials=credentials,
         server_name=cluster.get("tls-server-name"),
-        proxy=cluster.get("proxy-url"),
+        proxy=_http_url("proxy-url", proxy) if proxy else None,
     )
+
+
+def _http_url(field: str, text: str) -> str:
+    with suppress(ValueError):
+        url = URL(text)
+        if url.scheme in ("http", "https") and url.host and url.port:
+            return text
+    raise ValueError(f"the {field} is not an http or https address")  # it may hold a password
 
 
 def _plugin(plugin: UserExec, cluster: dict[str, Any] | None, tls: ssl.SSLContext) -> ExecPlugin:
