@@ -13,8 +13,8 @@ from moorage.sandbox.programs import program
 CHART = Path(__file__).parents[2] / "charts/moorage"
 
 
-def helm_template(*settings):
-    flags = [f"--set={setting}" for setting in ("image.repository=moorage", *settings)]
+def helm_template(*settings, values=""):
+    flags = ["--values=-", *(f"--set={setting}" for setting in ("image.repository=moorage", *settings))]
     command = [
         program("helm"),
         "template",
@@ -25,7 +25,7 @@ def helm_template(*settings):
         "default",
         *flags,
     ]
-    return subprocess.run(command, capture_output=True, text=True)
+    return subprocess.run(command, input=values, capture_output=True, text=True)
 
 
 def rendered(*settings):
@@ -58,6 +58,11 @@ def test_the_webhooks_are_those_that_the_sandbox_registers():
         one["webhooks"] for one in expected
     ]
     assert "Secret" not in {one["kind"] for one in manifests}
+
+
+@pytest.mark.parametrize("tag", ["20250101", "v1.2"])
+def test_the_image_has_the_tag_of_the_values_file(tag):
+    assert f'image: "moorage:{tag}"' in helm_template(values=f"image: {{tag: {tag}}}").stdout
 
 
 def test_each_shard_has_its_own_deployment():

@@ -3,7 +3,9 @@
 {{- end }}
 
 {{- define "moorage.image" -}}
-{{ required "Set image.repository to an image built from Moorage's Dockerfile" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+{{- /* Helm reads a number in a values file as a float, and would print 20250101 with an exponent. */ -}}
+{{ required "Set image.repository to an image built from Moorage's Dockerfile" .Values.image.repository }}:{{ ternary (int64 $tag) $tag (kindIs "float64" $tag) }}
 {{- end }}
 
 {{- define "moorage.priorityClass" -}}
