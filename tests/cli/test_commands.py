@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -95,9 +96,9 @@ def test_names_stay_text_in_the_terminal(moorage, tmp_path, command):
 @pytest.mark.parametrize(
     "name, phrases",
     [
-        ("research/pretrain", ["waits: InsufficientResources", "2026-01-01T13:00:00Z"]),
+        ("research/pretrain", ["waits: InsufficientResources", "2026-01-01T13:00:00Z, in 60m"]),
         ("research/pretrain-worker-1", ["waits: InsufficientResources"]),
-        ("notebooks/notebook", ["waits: QueueLimit", "1 of its 5 pods"]),
+        ("notebooks/notebook", ["waits: QueueLimit", "1 of its 5 pods", "No start time is known"]),
         ("serving/chat", ["can start now on a100-2", "evicts research/sweep-1"]),
         ("research/finetune", ["does not wait", "h100-1, h100-2"]),
     ],
@@ -130,6 +131,33 @@ def test_queues_shows_the_present_state_as_a_tree(moorage):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_an_example(moorage, command):
     assert "Example" in moorage(command, "--help").out
+
+
+def test_no_summary_of_a_command_is_cut_short(moorage):
+    assert [line for line in moorage("--help").out.splitlines()[1:] if line.endswith("...")] == []
+
+
+def test_files_beside_a_kubeconfig_are_not_taken_for_the_cluster(moorage):
+    assert "the cluster is not read" in moorage("queues", *EXAMPLE, "--context", "production").err
+
+
+def test_a_command_that_fails_leaves_its_output_file_as_it_was(moorage, tmp_path):
+    page = tmp_path / "page.html"
+    failing = "plan", *EXAMPLE, "--without-node", "absent", "--html", page
+    moorage(*failing, status=2)
+    assert not page.exists()
+    page.write_text("earlier")
+    moorage(*failing, status=2)
+    assert page.read_text() == "earlier"
+
+
+def test_a_reader_that_has_left_gets_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-E", "-m", "moorage", "queues", *EXAMPLE]  # -E: buffered as usual
+    ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ended.returncode, ended.stderr) == (1, b"")
 
 
 def test_the_kubectl_plugin_completes_commands():

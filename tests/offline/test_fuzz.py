@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from moorage.errors import InputError
 from moorage.objects.settings import parse_settings
 from moorage.objects.text.stream import documents
-from moorage.views.plan_json import json_text
+from moorage.views.text import json_text
 from tests.support.manifests import plan
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

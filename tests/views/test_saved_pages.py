@@ -1,5 +1,6 @@
 """The pages of `plan` and `simulate`, in real Chromium."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,7 @@ def test_the_example_shows_every_part(saved):
     expect(page.locator("#totals")).to_contain_text("117 of 148 · 16 more reserved")
     expect(page.locator("#waiting tbody tr").first).to_contain_text("research/pretrain4 pods")
     expect(page.locator("#waiting tbody tr").first).to_contain_text("13:00in 60 min")
+    expect(page.locator("#waiting tbody tr").last).to_contain_text("shared gpu 0.5, cpu 4")
     expect(page.locator("#queues li", has_text="serving")).to_contain_text("6 / 6")
     expect(page.locator("#moves li").first).to_contain_text("research/sweep-1evictfrom a100-2 · Reclaimed")
     expect(page.locator("#calendar li")).to_contain_text(
@@ -106,6 +108,16 @@ def test_hostile_names_stay_text(saved, tmp_path):
         expect(page.locator(f"#{part}")).to_contain_text(SHOWN)
     expect(page.locator("#details")).to_contain_text(ENDS_SCRIPT)
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+
+
+def test_a_narrow_window_cuts_off_no_reason_and_no_time(saved, page):
+    page.set_viewport_size({"width": 380, "height": 700})
+    saved(*CLUSTER)
+    for part in ("html", "#waiting"):
+        assert page.locator(part).evaluate("(part) => part.scrollWidth - part.clientWidth") == 0
+    labels = [tick.bounding_box() for tick in page.locator("#calendar > .lane .tick").all()]
+    assert len(labels) >= 2
+    assert all(left["x"] + left["width"] <= right["x"] for left, right in pairwise(labels))
 
 
 def test_odd_clusters_draw(saved, tmp_path):

@@ -17,7 +17,9 @@ expect.set_options(timeout=60_000)
 @pytest.fixture
 def ui(proxy):
     command = [sys.executable, "-m", "moorage", "ui", "--kubeconfig", proxy.kubeconfig, "--interval", "0.1"]
-    with subprocess.Popen([*command, "--port", "0"], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [*command, "--port", "0"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
         process.url = process.stdout.readline().strip()
         yield process
         process.kill()
@@ -52,6 +54,7 @@ def test_the_page_follows_the_cluster_and_keeps_the_readers_place(api, proxy, ui
 
     ui.terminate()
     assert ui.wait(30) == 0
+    assert "the cluster cannot be read: the API server answered 403" in ui.stderr.read()
     expect(page.get_by_role("alert")).to_contain_text("moorage ui does not answer")
     assert {seen.method for seen in proxy.seen} == {"GET"}
     assert all(url.startswith(ui.url) for url in page.asked)

@@ -1,12 +1,10 @@
 """A live cluster as input for the offline driver."""
 
-from moorage.cli.inputs import notice
 from moorage.kube.config import Access
 from moorage.live.snapshot import Snapshot, namespace_snapshot, take_snapshot
 from moorage.objects.kinds import POD
-from moorage.objects.wire.pod import Pod
 from moorage.offline.inventory import Inventory
-from moorage.offline.manifests import Found
+from moorage.views.text import notice
 
 
 def read_cluster(access: Access) -> Inventory:
@@ -32,13 +30,4 @@ def checked(snapshot: Snapshot) -> Snapshot:
 
 
 def inventory_of(snapshot: Snapshot) -> Inventory:
-    inventory = Inventory()
-    for manifest in snapshot.manifests:
-        inventory.add(Found(manifest, "the cluster"))
-    return inventory
-
-
-def likely_scheduler_names(inventory: Inventory) -> set[str]:
-    """A live cluster's pods do not say which names Moorage answers to; kube-scheduler's is seldom one."""
-    named = {pod.spec.scheduler_name for pod in inventory.each(POD, Pod)}
-    return (named | {"moorage"}) - {"default-scheduler"}
+    return Inventory.of(snapshot.manifests, "the cluster")

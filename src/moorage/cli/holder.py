@@ -3,8 +3,8 @@
 import os
 
 from moorage.cli.options import Kubeconfig
-from moorage.cli.serving import log_to_standard_error
 from moorage.errors import InputError
+from moorage.views.logs import log_to_standard_error
 
 
 def holder(kubeconfig: Kubeconfig = None) -> None:

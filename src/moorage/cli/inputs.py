@@ -1,17 +1,16 @@
-"""From the shared options to the values that drivers take."""
+"""The files that a command reads and writes."""
 
-import sys
-import time
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from moorage.errors import InputError
 from moorage.model.reasons import Problem
 from moorage.model.settings import Settings
-from moorage.objects.scalars import parse_time
+from moorage.model.words import counted
 from moorage.offline.inventory import Inventory
 from moorage.offline.sources import MANIFEST_SUFFIXES, read_bytes
-from moorage.views.text import counted, printable
+from moorage.views.text import notice
 
 
 def load_settings(path: Path | None) -> tuple[Settings, list[Problem]]:
@@ -20,13 +19,6 @@ def load_settings(path: Path | None) -> tuple[Settings, list[Problem]]:
     from moorage.objects.settings import parse_settings
 
     return parse_settings(read_bytes(path), str(path))
-
-
-def present_time(text: str | None) -> float:
-    try:
-        return float(int(time.time())) if text is None else parse_time(text)
-    except ValueError as error:
-        raise InputError(f"--now: {error}") from None
 
 
 def read_files(paths: Sequence[str]) -> Inventory:
@@ -42,12 +34,20 @@ def read_files(paths: Sequence[str]) -> Inventory:
     return inventory
 
 
+def note_unread_cluster(kubeconfig: Path | None, context: str | None) -> None:
+    if kubeconfig or context:
+        notice("with -f the cluster is not read; to add it, pipe `moorage snapshot` into `-f -`")
+
+
 def check_output(flag: str, path: Path, inputs: Sequence[str | Path | None]) -> None:
     """Before the work, which may be long, rather than after it."""
     if path.is_file() and any(_is_read(path, Path(each)) for each in inputs if each):
         raise InputError(f"{flag}: {path} is one of the input files")
+    is_new = not os.path.lexists(path)
     try:
         path.open("a").close()
+        if is_new:
+            path.unlink()  # work that fails or is interrupted leaves nothing behind
     except OSError as error:
         raise InputError(f"{flag}: {path} cannot be written: {error.strerror}") from None
 
@@ -56,8 +56,3 @@ def _is_read(path: Path, source: Path) -> bool:
     if source.is_dir():
         return path.suffix.lower() in MANIFEST_SUFFIXES and path.resolve().is_relative_to(source.resolve())
     return source.exists() and path.samefile(source)
-
-
-def notice(message: str) -> None:
-    """Standard output holds only the result."""
-    print(f"moorage: {printable(message)}", file=sys.stderr)

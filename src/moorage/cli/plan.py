@@ -33,13 +33,17 @@ def plan(
       moorage plan -f examples/cluster --html cluster.html
       moorage snapshot | moorage plan -f - -f new-job.yaml
     """
-    from moorage.cli.inputs import check_output, load_settings, present_time, read_files
+    from moorage.cli.flag_values import present_time
+    from moorage.cli.inputs import check_output, load_settings, read_files
     from moorage.offline.planner import Planner
-    from moorage.views.plan_json import json_text, plan_document
+    from moorage.views.plan_json import plan_document
     from moorage.views.plan_table import plan_table
+    from moorage.views.text import json_text
 
     settings, warnings = load_settings(config)
     moment = present_time(now)
+    if html:
+        check_output("--html", html, [*(files or ()), config])
     planner = Planner(
         read_files(files or ()),
         settings,
@@ -51,7 +55,6 @@ def plan(
     if html:
         from moorage.views.html.pages import plan_page
 
-        check_output("--html", html, [*(files or ()), config])
         picture = planner.picture()
         html.write_text(plan_page(picture), "utf-8")
     result = picture.plan if html else planner.plan()

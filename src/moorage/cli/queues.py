@@ -12,7 +12,7 @@ def queues(
     scheduler_names: SchedulerNames = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Show the queue tree with each queue's present usage, share and demand.
+    """Show each queue's usage, share and demand, as a tree.
 
     It reads the live cluster unless files are given.
 
@@ -20,17 +20,20 @@ def queues(
       moorage queues
       moorage queues -f examples/cluster -o json
     """
-    from moorage.cli.inputs import load_settings, notice, present_time, read_files
+    from moorage.cli.flag_values import present_time
+    from moorage.cli.inputs import load_settings, note_unread_cluster, read_files
+    from moorage.offline.extracts import likely_scheduler_names
     from moorage.offline.planner import Planner
-    from moorage.views.plan_json import json_text
     from moorage.views.queues import queue_table, queues_document
+    from moorage.views.text import json_text, notice
 
     settings, _ = load_settings(config)
     moment = present_time(now)
     if files:
+        note_unread_cluster(kubeconfig, context)
         inventory = read_files(files)
     else:
-        from moorage.cli.cluster_input import likely_scheduler_names, read_cluster
+        from moorage.cli.cluster_input import read_cluster
         from moorage.kube.config import load_access
 
         inventory = read_cluster(load_access(kubeconfig, context))

@@ -1,17 +1,19 @@
 """The flags that make one `moorage run` a replica or a shard among others."""
 
+import math
 import os
-import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from moorage.cli.flag_values import check_label_key, check_name, positive_duration
 from moorage.errors import InputError
 from moorage.live.ring import MOST_SHARDS, Shard
 from moorage.objects.scalars import parse_int, quoted
 
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
-_LABEL_KEY = re.compile(r"([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+if TYPE_CHECKING:
+    from moorage.live.election import Candidacy
+
 
 LeaderElect = Annotated[
     bool, typer.Option("--leader-elect", help="Stand by until this process holds a Lease. Shards always do.")
@@ -76,14 +78,28 @@ def chosen_shard(count: str | None, name: str | None, label: str) -> Shard | Non
     return shard if shards > 1 else None
 
 
-def check_label_key(key: str, flag: str) -> None:
-    if not _LABEL_KEY.fullmatch(key):
-        raise InputError(f"{flag}: {quoted(key)} is not a label key")
+def lease_timing(duration: str, deadline: str, period: str) -> tuple[int, float, float]:
+    lease = positive_duration(duration, "--leader-elect-lease-duration")
+    renew = positive_duration(deadline, "--leader-elect-renew-deadline")
+    retry = positive_duration(period, "--leader-elect-retry-period")
+    if not retry < renew < lease < 2**31 - 1:
+        raise InputError(
+            f"the retry period ({period}) must be shorter than the renew deadline ({deadline}), "
+            f"and that shorter than the lease duration ({duration})"
+        )
+    return math.ceil(lease), renew, retry  # a Lease counts whole seconds
 
 
-def check_name(name: str, flag: str) -> None:
-    if not _NAME.fullmatch(name):
-        raise InputError(f"{flag}: {quoted(name)} is not up to 63 lower-case letters, digits, '-' and '.'")
+def candidacy(
+    name: str, namespace: str, shard: Shard | None, timing: tuple[int, float, float]
+) -> "Candidacy":
+    from moorage.live.election import Candidacy
+
+    check_name(name, "--leader-elect-resource-name")
+    check_name(namespace, "--leader-elect-resource-namespace")
+    if shard is None:
+        return Candidacy(name, name, namespace, "", *timing)
+    return Candidacy(name, f"{name}-{shard.index}", namespace, shard.layout, *timing)
 
 
 def _setting(flag: str, given: str | None, variable: str) -> tuple[str, str]:

@@ -1,21 +1,15 @@
 """`moorage run`."""
 
-import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from moorage.cli import replicas
+from moorage.cli.flag_values import listen_address, node_label, positive_duration
 from moorage.cli.options import Context, Kubeconfig, SchedulerNames
-from moorage.cli.serving import LogFormat, LogLevel, listen_address, log_to_standard_error
-from moorage.errors import InputError
-from moorage.live.ring import Shard
 from moorage.objects.keys import HOLDER_APP
-from moorage.objects.scalars import parse_duration, quoted
-
-if TYPE_CHECKING:
-    from moorage.live.election import Candidacy
+from moorage.views.logs import LogFormat, LogLevel, log_to_standard_error
 
 DEFAULT_NAME = "moorage"
 
@@ -53,12 +47,12 @@ def run(
         ),
     ] = "",
     holder_service_account: Annotated[
-        str, typer.Option(metavar="NAME", help="Theirs, in the namespace kai-resource-reservation.")
+        str, typer.Option(metavar="NAME", help="For holder pods, in kai-resource-reservation.")
     ] = HOLDER_APP,
     holder_runtime_class: Annotated[
-        str, typer.Option(metavar="NAME", help="Theirs, where NVIDIA's runtime is not the default.")
+        str, typer.Option(metavar="NAME", help="For holder pods, where NVIDIA's runtime is not the default.")
     ] = "",
-    holder_priority_class: Annotated[str, typer.Option(metavar="NAME", help="Theirs.")] = "",
+    holder_priority_class: Annotated[str, typer.Option(metavar="NAME", help="For holder pods.")] = "",
     holder_timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a new holder has to report its GPU.")
     ] = "40s",
@@ -92,9 +86,11 @@ def run(
     ] = LogFormat.TEXT,
     log_level: Annotated[LogLevel, typer.Option(help="debug adds each bind and wait.")] = LogLevel.INFO,
 ) -> None:
-    """Schedule the pods of a cluster that name this scheduler, by default `moorage`.
+    """Run the scheduler on a cluster.
 
-    Example:
+    It places the pods whose schedulerName is `moorage`, or one of the names given.
+
+    Examples:
       moorage run --kubeconfig ~/.kube/config --dry-run
       moorage run --leader-elect --shards 3 --shard-name moorage-0 --shard-by rack
     """
@@ -112,8 +108,8 @@ def run(
     log_to_standard_error(log_format, log_level)
     names = scheduler_names or [DEFAULT_NAME]
     shard = replicas.chosen_shard(shards, shard_name, shard_by)
-    timing = _lease_timing(lease_duration, renew_deadline, retry_period)
-    stuck_seconds = _positive_duration(stuck_after, "--stuck-after")
+    timing = replicas.lease_timing(lease_duration, renew_deadline, retry_period)
+    stuck_seconds = positive_duration(stuck_after, "--stuck-after")
     host, port = listen_address(listen)
     image = holder_image or f"moorage:{version('moorage')}"
     holder = HolderDesign(image, holder_service_account, holder_runtime_class, holder_priority_class)
@@ -121,57 +117,17 @@ def run(
         scheduler_names=frozenset(names),
         settings_file=SettingsFile(config) if config else None,
         dry_run=dry_run,
-        sharing=Sharing(holder, _positive_duration(holder_timeout, "--holder-timeout"), cdi),
-        gang_patience=_positive_duration(gang_timeout, "--gang-timeout"),
+        sharing=Sharing(holder, positive_duration(holder_timeout, "--holder-timeout"), cdi),
+        gang_patience=positive_duration(gang_timeout, "--gang-timeout"),
         default_queue=default_queue,
-        node_labels=tuple(_label(pair) for text in node_selector or () for pair in text.split(",")),
+        node_labels=tuple(node_label(pair) for text in node_selector or () for pair in text.split(",")),
         shard=shard,
     )
     access = load_access(kubeconfig, context)
     candidacy = None
     if (leader_elect or shard) and not dry_run:
-        candidacy = _candidacy(lease_name or names[0], lease_namespace or access.namespace, shard, timing)
+        candidacy = replicas.candidacy(
+            lease_name or names[0], lease_namespace or access.namespace, shard, timing
+        )
     hosting = Hosting(host, port, candidacy, kube_api_qps or None, kube_api_burst, stuck_seconds)
     uvloop.run(serve(access, options, hosting))
-
-
-def _label(text: str) -> tuple[str, str]:
-    key, separator, value = text.replace("=", ":").partition(":")
-    if not separator:
-        raise InputError(f"--node-selector: {quoted(text)} is not KEY:VALUE")
-    replicas.check_label_key(key.strip(), "--node-selector")
-    return key.strip(), value.strip()
-
-
-def _lease_timing(duration: str, deadline: str, period: str) -> tuple[int, float, float]:
-    lease = _positive_duration(duration, "--leader-elect-lease-duration")
-    renew = _positive_duration(deadline, "--leader-elect-renew-deadline")
-    retry = _positive_duration(period, "--leader-elect-retry-period")
-    if not retry < renew < lease < 2**31 - 1:
-        raise InputError(
-            f"the retry period ({period}) must be shorter than the renew deadline ({deadline}), "
-            f"and that shorter than the lease duration ({duration})"
-        )
-    return math.ceil(lease), renew, retry  # a Lease counts whole seconds
-
-
-def _candidacy(
-    name: str, namespace: str, shard: Shard | None, timing: tuple[int, float, float]
-) -> "Candidacy":
-    from moorage.live.election import Candidacy
-
-    replicas.check_name(name, "--leader-elect-resource-name")
-    replicas.check_name(namespace, "--leader-elect-resource-namespace")
-    if shard is None:
-        return Candidacy(name, name, namespace, "", *timing)
-    return Candidacy(name, f"{name}-{shard.index}", namespace, shard.layout, *timing)
-
-
-def _positive_duration(text: str, flag: str) -> float:
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise InputError(f"{flag}: {error}") from None
-    if seconds <= 0:
-        raise InputError(f"{flag}: {text!r} is not above zero")
-    return seconds

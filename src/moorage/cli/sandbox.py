@@ -32,14 +32,15 @@ def sandbox(
       moorage sandbox
       moorage sandbox --nodes 16 --numa single-numa-node
     """
-    from moorage.cli.inputs import load_settings, notice
+    from moorage.cli.inputs import load_settings
     from moorage.sandbox.trial import Design, start_trial
+    from moorage.views.text import notice
 
     load_settings(config)  # bad settings are refused before anything starts
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # nohup is honoured
             signal.signal(ending, signal.default_int_handler)
-    notice("starting a local cluster")
+    notice("starting a local cluster; after an install that takes about a minute, to compile the scheduler")
     design = Design(nodes, gpus, numa, scheduler_names or USUAL_NAMES, config, scheduler)
     with suppress(KeyboardInterrupt), start_trial(design) as trial:
         print(trial.instructions(), flush=True)

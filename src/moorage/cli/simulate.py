@@ -1,9 +1,6 @@
 """`moorage simulate`."""
 
 import math
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +9,7 @@ import typer
 from moorage.cli.options import Config, Format, Html, Output
 from moorage.errors import InputError
 from moorage.model.settings import Policy
+from moorage.views.text import json_text, notice
 
 if TYPE_CHECKING:
     from moorage.model.queues import Queue
@@ -63,7 +61,9 @@ def simulate(
     output: Output = Format.TABLE,
     html: Html = None,
 ) -> None:
-    """Replay a trace through the scheduler, and report allocation, waits and refusals.
+    """Replay a trace through the scheduler.
+
+    It reports allocation, waits and refusals for each policy.
 
     Examples:
       moorage simulate --nodes examples/trace/nodes.csv --pods examples/trace/pods.csv
@@ -71,10 +71,10 @@ def simulate(
     """
     from msgspec.structs import replace
 
-    from moorage.cli.inputs import check_output, load_settings, notice
+    from moorage.cli.inputs import check_output, load_settings
     from moorage.simulate.files import placements_csv
     from moorage.simulate.replay import replay
-    from moorage.views.plan_json import json_text
+    from moorage.views.progress import progress_bar
     from moorage.views.replay import replay_document, replay_table
 
     settings, warnings = load_settings(config)
@@ -91,11 +91,11 @@ def simulate(
             notice(f"{placements} gets the placements of the first policy, {policies[0]}")
     if html:
         check_output("--html", html, [nodes, pods, queues, config])
-        if placements and html.samefile(placements):
+        if placements and html.resolve() == placements.resolve():
             raise InputError(f"--html and --placements both name {html}")
     replays = []
     for each in policies:
-        with _progress_bar(each, len(trace.pods)) as progress:
+        with progress_bar(each, len(trace.pods)) as progress:
             replays.append(
                 replay(trace, replace(settings, policy=each), departures=departures, progress=progress)
             )
@@ -109,7 +109,6 @@ def simulate(
 
 
 def _read_trace(nodes: str, pods: str, queues: str | None, ratio: float | None, seed: int) -> "Trace":
-    from moorage.cli.inputs import notice
     from moorage.offline.sources import read_bytes
     from moorage.simulate.files import read_nodes, read_pods
     from moorage.simulate.trace import Trace, inflate
@@ -125,34 +124,12 @@ def _read_trace(nodes: str, pods: str, queues: str | None, ratio: float | None, 
 
 
 def _read_queues(path: str) -> list["Queue"]:
-    from moorage.cli.inputs import notice, read_files
-    from moorage.model.queues import Queue
-    from moorage.objects.catalog import Catalog
-    from moorage.objects.kinds import KAI_QUEUE, VOLCANO_QUEUE
+    from moorage.cli.inputs import read_files
+    from moorage.offline.extracts import queues_of
 
-    inventory, catalog = read_files([path]), Catalog(None)
-    queues = {
-        event.key: event
-        for kind in (VOLCANO_QUEUE, KAI_QUEUE)
-        for wire in inventory.objects[kind].values()
-        for event in catalog.put(kind, wire)
-        if isinstance(event, Queue)
-    }
-    for problem in (*inventory.problems(), *catalog.problems()):
+    queues, problems = queues_of(read_files([path]))
+    for problem in problems:
         notice(f"{problem.object}: {problem.message}")
     if not queues:
         raise InputError(f"{path}: there is no Queue in it")
-    return list(queues.values())
-
-
-@contextmanager
-def _progress_bar(label: str, pods: int) -> Iterator[Callable[[int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(label, total=pods)
-        yield lambda arrived: bar.update(task, completed=arrived)
+    return queues

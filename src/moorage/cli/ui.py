@@ -22,24 +22,27 @@ def ui(
     port: Port = 8070,
     interval: Interval = 3.0,
 ) -> None:
-    """Serve a live, read-only page of the cluster to this machine, until Ctrl-C.
+    """Serve a live, read-only page of the cluster, until Ctrl-C.
 
-    It reads the cluster with your own credentials, and only while a page is open. Give it the scheduler's
-    settings and names, so that what it expects next is what the scheduler does.
+    It listens only on this machine, and reads the cluster with your own credentials while a page is open.
+    Give it the scheduler's settings and names, so that what it expects next is what the scheduler does.
 
     Examples:
       moorage ui
       moorage ui --context production --port 9000
     """
-    from moorage.cli.cluster_input import inventory_of, likely_scheduler_names
-    from moorage.cli.inputs import load_settings, present_time
+    from moorage.cli.cluster_input import inventory_of
+    from moorage.cli.flag_values import present_time
+    from moorage.cli.inputs import load_settings
     from moorage.kube.config import load_access
     from moorage.live.snapshot import take_snapshot
     from moorage.model.plan import Picture
     from moorage.model.reasons import Problem
+    from moorage.offline.extracts import likely_scheduler_names
     from moorage.offline.planner import Planner
     from moorage.views.html.feed import Feed
     from moorage.views.html.server import serve
+    from moorage.views.text import notice
 
     settings, warnings = load_settings(config)
     access = load_access(kubeconfig, context)
@@ -52,4 +55,8 @@ def ui(
         now = present_time(None)
         return Planner(inventory, settings, now, scheduler_names=names, warnings=warnings + gaps).picture()
 
-    serve(Feed(read, access.server, interval), port, lambda url: print(url, flush=True))
+    def announce(url: str) -> None:
+        notice(f"showing {access.server} until Ctrl-C; open this address in a browser")
+        print(url, flush=True)
+
+    serve(Feed(read, access.server, interval), port, announce)

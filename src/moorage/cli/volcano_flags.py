@@ -1,10 +1,10 @@
 """Lets `moorage run` take the command line of Volcano's scheduler."""
 
-import sys
 from collections.abc import Sequence
 
 from moorage.errors import InputError
 from moorage.objects.scalars import parse_bool
+from moorage.views.text import notice
 
 _SWITCHES = ("--leader-elect", "--dry-run", "--cdi")
 # They tune machinery that Moorage does not have, or turn on what is always on.
@@ -22,7 +22,7 @@ def translated(arguments: Sequence[str]) -> list[str]:
     for word in words:
         flag, equals, value = word.partition("=")
         if flag in _IDLE_SWITCHES or flag in _IDLE_OPTIONS:
-            print(f"moorage: warning: {flag} has no effect", file=sys.stderr)
+            notice(f"warning: {flag} has no effect")
             if flag in _IDLE_OPTIONS and not equals:
                 next(words, None)
         elif flag in _SWITCHES and equals:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from moorage.cli.serving import listen_address, log_to_standard_error
+from moorage.cli.flag_values import listen_address
+from moorage.views.logs import log_to_standard_error
 
 
 def webhook(

@@ -32,19 +32,22 @@ def why(
       kubectl moorage why train-worker-0 -n research
       moorage why pretrain -n research -f examples/cluster
     """
-    from moorage.cli import inputs
+    from moorage.cli.flag_values import present_time
+    from moorage.cli.inputs import load_settings, note_unread_cluster, read_files
     from moorage.offline.answers import planned_answer, recorded_answer
+    from moorage.offline.extracts import likely_scheduler_names
     from moorage.offline.planner import Planner
     from moorage.offline.subjects import Name, find_subject
     from moorage.views.answer import answer_document, answer_text
-    from moorage.views.plan_json import json_text
+    from moorage.views.text import json_text
 
-    settings, _ = inputs.load_settings(config)
-    moment = inputs.present_time(now)
+    settings, _ = load_settings(config)
+    moment = present_time(now)
     if files:
-        wanted, inventory, is_whole = Name.parse(name, namespace or "default"), inputs.read_files(files), True
+        note_unread_cluster(kubeconfig, context)
+        wanted, inventory, is_whole = Name.parse(name, namespace or "default"), read_files(files), True
     else:
-        from moorage.cli.cluster_input import likely_scheduler_names, read_cluster_or_namespace
+        from moorage.cli.cluster_input import read_cluster_or_namespace
         from moorage.kube.config import load_access
 
         access = load_access(kubeconfig, context)
@@ -57,4 +60,4 @@ def why(
         answer = planned_answer(planner, find_subject(inventory, wanted))
     else:
         answer = recorded_answer(find_subject(inventory, wanted))
-    print(json_text(answer_document(answer)) if output is Format.JSON else answer_text(answer))
+    print(json_text(answer_document(answer)) if output is Format.JSON else answer_text(answer, moment))

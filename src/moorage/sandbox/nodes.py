@@ -29,7 +29,8 @@ def _node(index: int, gpus: int, numa_policy: Policy | None) -> Json:
     name, rack = f"gpu-{index}", index // NODES_PER_RACK
     capacity = {"cpu": str(CPUS), "memory": MEMORY, "ephemeral-storage": "2Ti", "pods": "110", GPU: str(gpus)}
     ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
-    node = _object("v1", "Node", name, status={"capacity": capacity, "conditions": [ready]})
+    status = {"capacity": capacity, "conditions": [ready], "nodeInfo": {"kubeletVersion": "simulated"}}
+    node = _object("v1", "Node", name, status=status)
     node["metadata"]["labels"] = {
         HOSTNAME: name,
         "kubernetes.io/os": "linux",

@@ -1,12 +1,14 @@
-"""Amounts rounded for reading. The JSON forms are exact."""
+"""Amounts and times rounded for reading. The JSON forms are exact."""
 
 from fractions import Fraction
 
 from moorage.model.gpus import GPU
+from moorage.model.words import format_time
 from moorage.resources import Resources
 from moorage.resources.names import MEMORY, PODS
 
 _BYTE_UNITS = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+_TIME_UNITS = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "m"))  # from, length, name
 
 
 def amount_text(name: str, amount: Fraction) -> str:
@@ -33,3 +35,16 @@ def resources_text(resources: Resources) -> str:
         f"{resource_label(name)} {amount_text(name, resources[name].fraction)}"
         for name in in_reading_order(frozenset(resources.nonzero()))
     )
+
+
+def duration_text(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    for least, length, unit in _TIME_UNITS:
+        if seconds >= least:
+            return f"{round(seconds / length, 1):,.10g}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def optional_time(seconds: float | None) -> str | None:
+    return None if seconds is None else format_time(seconds)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from moorage.model.plan import Answer, Standing
-from moorage.views.plan_json import optional_time
+from moorage.model.words import format_time
+from moorage.views.amounts import duration_text, optional_time
 from moorage.views.text import printable
 
 _HEADLINES = {
@@ -14,7 +15,7 @@ _HEADLINES = {
 }
 
 
-def answer_text(answer: Answer) -> str:
+def answer_text(answer: Answer, now: float) -> str:
     headline = f"{answer.key} {_HEADLINES[answer.standing]}"
     if answer.standing is not Standing.WAITING:
         lines = [f"{headline}{':' if answer.standing is Standing.ENDED else ''} {answer.message}"]
@@ -23,8 +24,11 @@ def answer_text(answer: Answer) -> str:
     lines += [f"  {fact}" for fact in answer.facts]
     if answer.remedies:
         lines += ["", "What would let it start:", *(f"  - {remedy}" for remedy in answer.remedies)]
-    if start := optional_time(answer.estimated_start):
-        lines += ["", f"Expected to start at {start}"]
+    if (start := answer.estimated_start) is not None:
+        ahead = f", in {duration_text(start - now)}" if start > now else ""
+        lines += ["", f"Expected to start at {format_time(start)}{ahead}"]
+    elif answer.standing is Standing.WAITING:
+        lines += ["", "No start time is known"]
     return "\n".join(map(printable, lines))
 
 

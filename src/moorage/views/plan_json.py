@@ -1,13 +1,10 @@
 """A plan as the JSON that scripts depend on."""
 
-import json
 from typing import Any
-
-import msgspec
 
 from moorage.model.plan import Plan
 from moorage.model.statuses import ReservationStatus
-from moorage.model.words import format_time
+from moorage.views.amounts import optional_time
 
 
 def plan_document(plan: Plan) -> dict[str, list[dict[str, Any]]]:
@@ -73,12 +70,3 @@ def plan_document(plan: Plan) -> dict[str, list[dict[str, Any]]]:
 def reserved_nodes(status: ReservationStatus) -> list[str]:
     """One entry for each placeholder that holds room."""
     return sorted(status.nodes.values())
-
-
-def optional_time(seconds: float | None) -> str | None:
-    return None if seconds is None else format_time(seconds)
-
-
-def json_text(document: object) -> str:
-    """Indented, and in ASCII, so that no character of a name can act on a terminal."""
-    return msgspec.json.format(json.dumps(document), indent=2).replace("\x7f", "\\u007f")

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from moorage.model.plan import Plan
-from moorage.model.reasons import Problem, Verdict
+from moorage.model.reasons import Verdict
 from moorage.model.statuses import Wait
-from moorage.views.amounts import resources_text
-from moorage.views.plan_json import optional_time, reserved_nodes
+from moorage.model.words import counted
+from moorage.views.amounts import optional_time, resources_text
+from moorage.views.plan_json import reserved_nodes
 from moorage.views.queues import queue_table
-from moorage.views.text import counted, table
+from moorage.views.text import table
 
 
 def plan_table(plan: Plan) -> str:
@@ -55,17 +56,15 @@ def plan_table(plan: Plan) -> str:
                 for each in report.reservations
             ),
         ),
-        "Warnings": warning_table(report.problems),
+        "Warnings": _section(
+            ("OBJECT", "MESSAGE"), ((each.object, each.message) for each in report.problems)
+        ),
     }
     totals = (
         f"{counted(len(plan.placements), 'pod')} placed, {len(plan.evictions):,} evicted, "
         f"{len(report.pending):,} pending"
     )
     return "\n\n".join([*(f"{title}\n{text}" for title, text in sections.items() if text), totals])
-
-
-def warning_table(problems: Iterable[Problem]) -> str:
-    return _section(("OBJECT", "MESSAGE"), ((each.object, each.message) for each in problems))
 
 
 def _section(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

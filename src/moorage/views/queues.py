@@ -30,7 +30,7 @@ def queue_table(queues: Sequence[QueueStatus]) -> str:
     for depth, status in in_tree_order(queues):
         queue = status.queue
         columns = (status.allocated, status.fair_share, status.demand, queue.quota, queue.limit)
-        names = in_reading_order({*status.demand.nonzero(), *queue.quota.nonzero(), *queue.limit})
+        names = queue_resources(status)
         title, state = "  " * min(depth, _DEEPEST_INDENT) + queue.key, queue_state(status)
         for name in names or [""]:
             used, share, demand, quota, limit = (_cell(name, column) for column in columns)
@@ -62,9 +62,14 @@ def queues_document(queues: Sequence[QueueStatus]) -> list[dict[str, Any]]:
     ]
 
 
-def _cell(name: str, amounts: Resources) -> str:
-    return amount_text(name, amounts[name].fraction) if name in amounts else ""
+def queue_resources(status: QueueStatus) -> list[str]:
+    """Those that it wants, is given or is limited in."""
+    return in_reading_order({*status.demand.nonzero(), *status.queue.quota.nonzero(), *status.queue.limit})
 
 
 def queue_state(status: QueueStatus) -> str:
     return f"Broken: {status.flaw}" if status.flaw else "Open" if status.queue.open else "Closed"
+
+
+def _cell(name: str, amounts: Resources) -> str:
+    return amount_text(name, amounts[name].fraction) if name in amounts else ""

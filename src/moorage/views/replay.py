@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from moorage.model.replay import Replay, Tally
-from moorage.views.text import counted, table
+from moorage.model.words import counted
+from moorage.views.amounts import duration_text
+from moorage.views.text import table
 
 _Columns = Mapping[str, Callable[[Tally], object]]
 _Table = tuple[list[str], list[list[object]]]  # headers and rows
-_TIME_UNITS = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "m"))
 
 
 def replay_table(replays: Sequence[Replay]) -> str:
@@ -54,8 +55,8 @@ def replay_document(replays: Sequence[Replay]) -> dict[str, object]:
 def _over_time() -> _Columns:
     return {
         "REFUSED": lambda tally: f"{tally.refused:,}",
-        "MEDIAN WAIT": lambda tally: _time_text(tally.median_wait),
-        "P95 WAIT": lambda tally: _time_text(tally.p95_wait),
+        "MEDIAN WAIT": lambda tally: duration_text(tally.median_wait),
+        "P95 WAIT": lambda tally: duration_text(tally.p95_wait),
         "GPU-HOURS": lambda tally: f"{tally.gpu_hours:,.1f}",
         "EVICTIONS": lambda tally: f"{tally.evictions:,}",
         "LOST GPU-HOURS": lambda tally: f"{tally.lost_gpu_hours:,.1f}",
@@ -83,15 +84,6 @@ def _breakdown(
 
 def _cells(tally: Tally, columns: _Columns) -> list[object]:
     return [cell(tally) for cell in columns.values()]
-
-
-def _time_text(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    for least, length, unit in _TIME_UNITS:
-        if seconds >= least:
-            return f"{seconds / length:.1f}{unit}"
-    return f"{seconds:.0f}s"
 
 
 def _policy_document(replay: Replay) -> dict[str, object]:

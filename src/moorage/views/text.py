@@ -1,7 +1,11 @@
 """Plain text for the terminal. Names and messages come from users, so they never reach it as controls."""
 
+import json
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
+
+import msgspec
 
 
 def printable(text: str) -> str:
@@ -9,6 +13,16 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def notice(message: str) -> None:
+    """Standard output holds only the result."""
+    print(f"moorage: {printable(message)}", file=sys.stderr)
+
+
+def json_text(document: object) -> str:
+    """Indented, and in ASCII, so that no character of a name can act on a terminal."""
+    return msgspec.json.format(json.dumps(document), indent=2).replace("\x7f", "\\u007f")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -21,10 +35,6 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         ).rstrip()
         for row in cells
     )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _width(text: str) -> int:

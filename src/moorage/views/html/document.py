@@ -9,11 +9,11 @@ from moorage.model.plan import Picture
 from moorage.model.statuses import QueueStatus
 from moorage.resources import NANO, Resources
 from moorage.resources.names import CPU, MEMORY
-from moorage.views.amounts import amount_text, in_reading_order, resource_label
+from moorage.views.amounts import amount_text, resource_label
 from moorage.views.html.lists import Row, calendar_rows, move_rows, waiting_rows
 from moorage.views.html.racks import by_rack, product
 from moorage.views.html.scene import Host, Scene, Stay, planned_scene, present_scene
-from moorage.views.queues import in_tree_order, queue_state
+from moorage.views.queues import in_tree_order, queue_resources, queue_state
 
 
 def cluster_document(picture: Picture, *, live: bool) -> Row:
@@ -52,7 +52,6 @@ def _queue(depth: int, status: QueueStatus) -> Row:
     queue = status.queue
     columns = {"used": status.allocated, "share": status.fair_share, "demand": status.demand}
     columns |= {"quota": queue.quota, "limit": queue.limit}
-    names = in_reading_order({*status.demand.nonzero(), *queue.quota.nonzero(), *queue.limit})
     return {
         "name": queue.key,
         "depth": depth,
@@ -64,7 +63,7 @@ def _queue(depth: int, status: QueueStatus) -> Row:
                 for column, amounts in columns.items()
                 if name in amounts
             }
-            for name in names
+            for name in queue_resources(status)
         },
     }
 

@@ -9,6 +9,7 @@ from typing import Any
 from moorage.errors import Failure, InputError
 from moorage.model.plan import Picture
 from moorage.views.html.document import cluster_document
+from moorage.views.text import notice
 
 _REST_FACTOR = 4  # a reading lists the whole cluster, so a slow one is followed by a longer pause
 
@@ -35,6 +36,12 @@ class Feed:
         while self._wanted.wait():
             began = time.monotonic()
             news = self._reading()
+            if news["error"] != self.state["error"]:
+                notice(
+                    f"the cluster cannot be read: {news['error']}"
+                    if news["error"]
+                    else "the cluster is read again"
+                )
             self.state = self.state | news | {"serial": str(time.time_ns())}
             gc.collect()  # each reading leaves a whole engine behind, and it has cycles
             rest = 0 if news["error"] else _REST_FACTOR * (time.monotonic() - began)

@@ -3,14 +3,15 @@
 from collections import defaultdict
 from typing import Any
 
+from moorage.model.gpus import GPU
 from moorage.model.plan import Picture
 from moorage.model.reasons import Verdict
 from moorage.model.statuses import HoldStatus, ReservationStatus
 from moorage.model.tasks import Task
 from moorage.resources import Resources
-from moorage.views.amounts import resources_text
+from moorage.resources.names import MEMORY
+from moorage.views.amounts import amount_text, resources_text
 from moorage.views.html.scene import Scene
-from moorage.views.text import counted
 
 Row = dict[str, Any]
 
@@ -111,8 +112,14 @@ def _reservation(status: ReservationStatus, room: HoldStatus | None) -> Row:
 
 def _asks(tasks: list[Task]) -> str:
     shares = [task.needs.share for task in tasks if task.needs.share]
-    parts = [counted(sum(share.devices for share in shares), "card share")] if shares else []
-    return ", ".join(filter(None, [*parts, resources_text(Resources.total(t.needs.request for t in tasks))]))
+    cards = sum(share.fraction * share.devices for share in shares if share.fraction)
+    mebibytes = sum(share.memory * share.devices for share in shares if share.memory)
+    parts = (
+        cards and f"shared gpu {amount_text(GPU, cards)}",
+        mebibytes and f"gpu memory {amount_text(MEMORY, mebibytes * 2**20)}",
+        resources_text(Resources.total(task.needs.request for task in tasks)),
+    )
+    return ", ".join(part for part in parts if part)
 
 
 def _queues_of_pods(picture: Picture) -> dict[str, str | None]:

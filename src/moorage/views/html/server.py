@@ -1,15 +1,14 @@
 """Serves the live page, to this machine alone."""
 
 import asyncio
-import os
 import re
-import signal
 from collections.abc import Callable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from moorage.errors import Failure
+from moorage.serving import listening, stop_signal
 from moorage.views.html.feed import Feed
 from moorage.views.html.pages import cluster_page, data_text
 
@@ -30,22 +29,14 @@ def serve(feed: Feed, port: int, announce: Callable[[str], None]) -> None:
 
 
 async def _serve(feed: Feed, port: int, announce: Callable[[str], None]) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(_app(feed), access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
+    stop = stop_signal()
     try:
-        try:
-            await web.TCPSite(runner, _LOOPBACK, port).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
-            raise Failure(f"cannot listen on {_LOOPBACK}:{port}: {cause}; choose another --port") from error
-        feed.start()
-        announce(f"http://{_LOOPBACK}:{runner.addresses[0][1]}/")
-        await stop.wait()
-    finally:
-        await runner.cleanup()
+        async with listening(_app(feed), _LOOPBACK, port) as chosen:
+            announce(f"http://{_LOOPBACK}:{chosen}/")
+            feed.start()
+            await stop.wait()
+    except Failure as error:
+        raise Failure(f"{error}; choose another --port") from error
 
 
 def _app(feed: Feed) -> web.Application:

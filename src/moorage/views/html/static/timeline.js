@@ -1,7 +1,8 @@
 // Reservations and holds against time.
 
 const HOUR = 3600;
-const TICK_STEPS = [HOUR / 4, HOUR / 2, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, 24 * HOUR, 48 * HOUR, 168 * HOUR];
+const TICK_STEPS = [HOUR / 4, HOUR / 2, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, 24 * HOUR, 48 * HOUR, 168 * HOUR, 336 * HOUR];
+const TICK_PIXELS = 90; // of the panel, for each label
 const LONGEST_VIEW = 42 * 24 * HOUR;
 
 function timeAxis(rows) {
@@ -9,10 +10,11 @@ function timeAxis(rows) {
   const last = rows.reduce((latest, row) => Math.max(latest, row.start ?? 0, row.end ?? 0), now + HOUR);
   const ahead = Math.min(1.12 * (last - now), LONGEST_VIEW);
   const [first, length] = [now - ahead / 12, (ahead * 13) / 12];
-  const step = TICK_STEPS.find((each) => ahead / each <= 9) ?? TICK_STEPS.at(-1);
+  const most = Math.min(Math.max(byId("calendar").clientWidth / TICK_PIXELS, 3), 9);
+  const step = TICK_STEPS.find((each) => ahead / each <= most) ?? TICK_STEPS.at(-1);
   const offset = -60 * new Date(now * 1000).getTimezoneOffset();
   const ticks = [];
-  for (let at = Math.ceil((now + ahead / 20 + offset) / step) * step - offset; at < now + ahead * 0.95; at += step) {
+  for (let at = Math.ceil((now + ahead / (2 * most) + offset) / step) * step - offset; at < now + ahead - ahead / (2 * most); at += step) {
     ticks.push({ at, label: timeText(at, (at + offset) % (24 * HOUR) ? "clock" : "day") });
   }
   return { now, ticks, percent: (time) => Math.min(Math.max((100 * (time - first)) / length, 0), 100) };

@@ -1,19 +1,11 @@
-"""What the commands that keep running share."""
+"""The log of a command that keeps running: one line, or one JSON object, for each entry."""
 
 import json
 import logging
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from moorage.errors import InputError
 from moorage.views.text import printable
-
-
-def listen_address(text: str) -> tuple[str, int]:
-    host, colon, port = text.rpartition(":")
-    if not (colon and port.isascii() and port.isdigit() and int(port) < 65536):
-        raise InputError(f"--listen: {text!r} is not HOST:PORT")
-    return host.strip("[]"), int(port)
 
 
 class LogFormat(StrEnum):

@@ -1,0 +1,52 @@
+"""From a flag's text to its value. A refusal names the flag."""
+
+import re
+import time
+
+from moorage.errors import InputError
+from moorage.objects.scalars import parse_duration, parse_time, quoted
+
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
+_LABEL_KEY = re.compile(r"([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+def present_time(text: str | None) -> float:
+    try:
+        return float(int(time.time())) if text is None else parse_time(text)
+    except ValueError as error:
+        raise InputError(f"--now: {error}") from None
+
+
+def positive_duration(text: str, flag: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None
+    if seconds <= 0:
+        raise InputError(f"{flag}: {text!r} is not above zero")
+    return seconds
+
+
+def listen_address(text: str) -> tuple[str, int]:
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and int(port) < 65536):
+        raise InputError(f"--listen: {text!r} is not HOST:PORT")
+    return host.strip("[]"), int(port)
+
+
+def node_label(text: str) -> tuple[str, str]:
+    key, separator, value = text.replace("=", ":").partition(":")
+    if not separator:
+        raise InputError(f"--node-selector: {quoted(text)} is not KEY:VALUE")
+    check_label_key(key.strip(), "--node-selector")
+    return key.strip(), value.strip()
+
+
+def check_label_key(key: str, flag: str) -> None:
+    if not _LABEL_KEY.fullmatch(key):
+        raise InputError(f"{flag}: {quoted(key)} is not a label key")
+
+
+def check_name(name: str, flag: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{flag}: {quoted(name)} is not up to 63 lower-case letters, digits, '-' and '.'")
