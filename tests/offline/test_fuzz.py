@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from moorage.errors import InputError
@@ -73,6 +73,7 @@ def test_damaged_text_is_read_or_refused_by_name(text):
 
 @fuzz
 @given(st.dictionaries(st.text("abc-.", min_size=1), values, min_size=1))
+@example({"a": {"<<": 1}})
 def test_yaml_and_json_give_back_what_was_written(value):
     value = json.loads(json.dumps(value).replace(str(2**70), "7"))
     for text in (yaml.safe_dump(value), json.dumps(value)):

@@ -21,7 +21,7 @@ _CHARACTERS_PER_VALUE = 100  # a long string counts as several values
 
 _WORDS = {"true": True, "false": False, "null": None, "Null": None, "NULL": None, "~": None, "": None}
 _is_integer = re.compile(r"0|-?[1-9][0-9]{0,17}").fullmatch
-_NO_KEY = object()
+_NO_KEY, _MERGE = object(), object()
 _HINTS = (
     (rb"^ *\t", "indent with spaces, not tabs"),
     (rb"^\s*```", "remove the Markdown fence"),
@@ -87,7 +87,7 @@ class _Builder:
             if type(parent.value) is list:
                 parent.value.append(value)
             elif parent.key is _NO_KEY:
-                parent.key = self.key(event.value if kind is yaml.ScalarEvent else value, line)
+                parent.key = self.key(event, value, line)
             else:
                 self.assign(parent, value, line, len(stack) == 1)
 
@@ -99,14 +99,16 @@ class _Builder:
             self.anchors[event.anchor] = (value, 1 + len(event.value) // _CHARACTERS_PER_VALUE, 0)
         return value
 
-    def key(self, value: Any, line: int) -> str:
+    def key(self, event: Any, value: Any, line: int) -> object:
+        if type(event) is yaml.ScalarEvent:
+            return _MERGE if value == "<<" and not event.style else sys.intern(event.value)
         if isinstance(value, dict | list):
             raise self.error(line, "a key must be text; is this a template that was not rendered?")
         return sys.intern(str(value))
 
     def assign(self, parent: _Open, value: Any, line: int, at_top: bool) -> None:
         key, parent.key = parent.key, _NO_KEY
-        if key == "<<":
+        if key is _MERGE:
             parent.merges += tuple(value) if isinstance(value, list) else (value,)
             return
         if key in parent.value:
