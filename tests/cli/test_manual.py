@@ -1,0 +1,41 @@
+"""The commands that the manual shows are real: all have their flags, and those on examples/ are run."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+TEXT = "\n".join(page.read_text() for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))))
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", TEXT.replace("\\\n", ""), re.DOTALL | re.MULTILINE)
+
+
+def commands():
+    for block in blocks("sh"):
+        for line in re.findall(r"^(?:\w+=\S+ )*moorage (.*)", block, re.MULTILINE):
+            yield shlex.join(shlex.split(line.partition(">")[0], comments=True))
+
+
+@pytest.fixture(autouse=True)
+def beside_the_examples(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("command", sorted(set(commands())))
+def test_a_command_works_as_shown(moorage, command):
+    words = shlex.split(command)
+    if "examples/" in command and words[0] != "simulate":  # which is slow, and test_simulate.py runs it
+        assert moorage(*words).out
+    else:
+        assert "Usage:" in moorage(*words, "--help").out  # an unknown flag is refused even beside --help
+
+
+@pytest.mark.parametrize("block", blocks("console"), ids=lambda block: block.split("\n")[0])
+def test_a_command_prints_what_is_shown(moorage, block):
+    command, _, shown = block.partition("\n")
+    assert moorage(*shlex.split(command.removeprefix("$ moorage "))).out == shown
