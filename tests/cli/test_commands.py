@@ -117,6 +117,19 @@ def test_why_takes_kubectls_names_and_gives_json(moorage):
     )
 
 
+@pytest.mark.parametrize(
+    "words",
+    ["train -f a.yaml more", "-f a.yaml more train", "-f a.yaml more -o table train", "-f a.yaml p more"],
+)
+def test_why_tells_its_name_from_the_files(moorage, tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("train", "more"):
+        Path(folder).mkdir()
+    write(Path("a.yaml"), pod("train"), pod("p"))
+    write(Path("more/nodes.yaml"), node("n"))
+    assert "can start now on n" in moorage("why", *words.split()).out
+
+
 def test_queues_shows_the_present_state_as_a_tree(moorage):
     rows = {
         each["queue"]: each for each in json.loads(moorage("queues", *EXAMPLE, "-o", "json").out)["queues"]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -59,11 +60,25 @@ Context = Annotated[
 
 def spread_files(arguments: Sequence[str]) -> list[str]:
     """Turns `-f a b`, which a shell's `*.yaml` gives, into `-f a -f b`."""
+    subject = _subject_of_why(arguments) if arguments and arguments[0] == "why" else None
     spread: list[str] = []
-    for word in arguments:
-        follows_file = len(spread) > 1 and spread[-2] in _FILE_FLAGS and (word == "-" or word[:1] != "-")
-        is_pod_name = arguments[0] == "why" and word != "-" and not os.path.exists(word)
-        if follows_file and not is_pod_name:
+    for index, word in enumerate(arguments):
+        if len(spread) > 1 and spread[-2] in _FILE_FLAGS and not _is_flag(word) and index != subject:
             spread.append("-f")
         spread.append(word)
     return spread
+
+
+def _subject_of_why(arguments: Sequence[str]) -> int | None:
+    """Where NAME is, among words that may be files: a job can have the name of a folder."""
+    loose = [
+        index
+        for index, (before, word) in enumerate(pairwise(arguments), 1)
+        if word[:1] != "-" and (not _is_flag(before) or "=" in before)
+    ]
+    no_files = [index for index in loose if index == 1 or not os.path.exists(arguments[index])]
+    return next(iter(no_files or loose[-1:]), None)
+
+
+def _is_flag(word: str) -> bool:
+    return word.startswith("-") and word != "-"
