@@ -23,6 +23,7 @@ from moorage.sandbox.scheduler import Scheduler
 
 QUEUES = Resource("scheduling.volcano.sh/v1beta1", "queues")
 QUEUE_COUNT = 200
+PODS_A_ROUND = 5
 SETTLED, PATIENCE, IDLE_SECONDS = 0.1, 300.0, 20.0
 
 
@@ -48,14 +49,15 @@ async def _measure(plane: ControlPlane, nodes: int) -> list[Figure]:
             busy = await lone_pod_seconds(client, binds, islice(fitting, LONE_PODS))
             began = time.monotonic()
             while await _load(scheduler, 3) > SETTLED and time.monotonic() - began < PATIENCE:
-                pass
+                busy += await lone_pod_seconds(client, binds, islice(fitting, PODS_A_ROUND))
             telling = time.monotonic() - began
             idle = await _load(scheduler, IDLE_SECONDS)
             quiet = await lone_pod_seconds(client, binds, islice(fitting, LONE_PODS))
     return [
         Figure("writing why the others wait", telling, "s"),
+        Figure("pods that fit, meanwhile", len(busy)),
         Figure("a pod that fits, meanwhile, median", 1000 * statistics.median(busy), "ms", at_most=100),
-        Figure("a pod that fits, meanwhile, worst", 1000 * max(busy), "ms"),
+        Figure("a pod that fits, meanwhile, worst", 1000 * max(busy), "ms", at_most=100),
         Figure("a pod that fits, afterwards, median", 1000 * statistics.median(quiet), "ms"),
         Figure("a pod that fits, afterwards, worst", 1000 * max(quiet), "ms", at_most=100),
         Figure("idle", 100 * idle, "% of a core", at_most=2),

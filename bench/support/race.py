@@ -40,6 +40,7 @@ class Result:
     cpu_seconds: float = 0
     """The contender's, from its start until its Events have arrived."""
     server_cpu_seconds: float = 0
+    """Of the API server and etcd, until the last bind. It is printed for profiling."""
     peak_mebibytes: float = 0
     events: int = 0
     events_seconds: float = 0

@@ -1,7 +1,6 @@
 """The loop between the cluster and the engine."""
 
 import asyncio
-import gc
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 
 from moorage.engine.engine import Engine
 from moorage.engine.warmup import warm_up
+from moorage.garbage import collect_briefly
 from moorage.kube.client import Client
 from moorage.kube.errors import NotSent
 from moorage.live.binder import IN_FLIGHT, Binder
@@ -117,8 +117,7 @@ class Driver:
             if self.options.settings_file:
                 tasks.create_task(self.options.settings_file.follow(self.configure))
             await self.mirror.synced.wait()
-            # What is loaded now is mostly here to stay, so the collector need not walk it again.
-            gc.freeze()
+            collect_briefly()
             log.info("synced with %s", self.client.access.server)
 
     async def lead(self) -> None:
@@ -149,8 +148,8 @@ class Driver:
     def configure(self, settings: Settings) -> None:
         self.settings = settings = self._with_flags(settings)
         self.tell_engine([settings])
+        # Even with no events, this has those who wait on the mirror look at the settings again.
         self.mirror.publish(self.mirror.catalog.ignore(settings.ignored_resources))
-        self.mirror.publish([])  # those who wait for a state of things look again
         self._writer.review_all()
 
     def _with_flags(self, settings: Settings) -> Settings:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
 
 from moorage.kube.client import Client
 from moorage.kube.config import Access
@@ -83,8 +85,19 @@ class _Routes:
         return _verdict(self.probes.unready() if self.probes else ["starting"])
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        text = generate_latest(self._registry)
-        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
+        texts = []
+        for family in self._registry.collect():
+            texts.append(generate_latest(_Family(family)))
+            await asyncio.sleep(0)  # hundreds of queues are too much to print while a pod waits
+        return web.Response(body=b"".join(texts), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+@dataclass(frozen=True, slots=True)
+class _Family(Collector):
+    family: Metric
+
+    def collect(self) -> list[Metric]:
+        return [self.family]
 
 
 def _verdict(faults: list[str]) -> web.Response:

@@ -24,6 +24,8 @@ from moorage.objects.writes.patches import Json, at_version
 log = logging.getLogger(__name__)
 
 WRITE_TIMEOUT = 5.0
+# A status patch is dear to the API server. More at once finish little sooner, and new pods queue behind them.
+ROUTINE_IN_FLIGHT = 2
 SPACING, LONGEST_SPACING = 0.5, 60.0
 
 
@@ -70,8 +72,8 @@ class StatusWriter:
         self._targets: dict[tuple[Kind, str], _Target] = {}
         self._by_urgency = {
             Urgency.NOW: Outbox("status", 16, lull, patience=0.0),
-            Urgency.SOON: Outbox("status", 16, lull, patience=5.0),
-            Urgency.REWORDING: Outbox("status", 2, lull, patience=30.0, per_second=20),
+            Urgency.SOON: Outbox("status", ROUTINE_IN_FLIGHT, lull, patience=5.0),
+            Urgency.REWORDING: Outbox("status", ROUTINE_IN_FLIGHT, lull, patience=30.0, per_second=20),
         }
         self.outboxes: Sequence[Outbox] = tuple(self._by_urgency.values())
         mirror.on_wire.append(self._stored_changed)

@@ -1,4 +1,4 @@
-"""Gauges of how things stand. They are worked out when they are scraped."""
+"""Gauges of how things stand. They are worked out when they are scraped, with other work in between."""
 
 import time
 from collections import Counter
@@ -82,7 +82,7 @@ class State(Observer, Collector):
             "moorage_gpus_fragmented", "Free, on nodes with some GPU in use.", float(gpus.fragmented)
         )
         offered = {name for node in self._driver.mirror.all(Node).values() for name in node.allocatable}
-        yield from queue_metrics(self._queues.values(), offered, Counter(self._groups.values()))
+        yield from queue_metrics(list(self._queues.values()), offered, Counter(self._groups.values()))
 
 
 def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
