@@ -61,9 +61,11 @@ Context = Annotated[
 def spread_files(arguments: Sequence[str]) -> list[str]:
     """Turns `-f a b`, which a shell's `*.yaml` gives, into `-f a -f b`."""
     subject = _subject_of_why(arguments) if arguments and arguments[0] == "why" else None
-    spread: list[str] = []
-    for index, word in enumerate(arguments):
-        if len(spread) > 1 and spread[-2] in _FILE_FLAGS and not _is_flag(word) and index != subject:
+    spread, flag = list(arguments[:1]), ""
+    for index, (before, word) in enumerate(pairwise(arguments), 1):
+        if _is_flag(word):
+            flag = word
+        elif flag in _FILE_FLAGS and before != flag and index != subject:
             spread.append("-f")
         spread.append(word)
     return spread
