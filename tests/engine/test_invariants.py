@@ -90,12 +90,12 @@ def test_invariants(seed):
 
 
 def test_a_bug_that_one_job_sets_off_stops_no_other(monkeypatch):
-    find = Placer._find
+    place = Placer.place
 
-    def faulty(placer, member, within):
-        return 1 / 0 if member.task.name == "g-1" else find(placer, member, within)
+    def faulty(placer, member, within=None):
+        return 1 / 0 if member.task.name == "g-1" else place(placer, member, within)
 
-    monkeypatch.setattr(Placer, "_find", faulty)
+    monkeypatch.setattr(Placer, "place", faulty)
     plan = manifests.planner(
         manifests.node("a", gpu=2), manifests.gang("g", 2, gpu=1), manifests.pod("p", gpu=2)
     ).plan()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from moorage.engine.columns import Mask
 from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Job, Member, Seat
@@ -17,7 +19,7 @@ class Failure(NamedTuple):
     breach: Breach | None = None  # None: it found no room
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct):
     seats: Sequence[Seat]  # occupied; none if it failed
     failures: Sequence[Failure] = ()  # each set of pods that was tried, the largest first
 

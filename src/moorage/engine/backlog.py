@@ -40,7 +40,7 @@ class Backlog:
         line = self._lines.get(key)
         if line is None:
             line = self._lines[key] = Line(key, account)
-        entry = -job.priority, stage, job.created, job.key, job.is_gang, next(self._serials), job, line
+        entry = Entry(-job.priority, stage, job.created, job.key, job.is_gang, next(self._serials), job, line)
         line.add(entry)
         job.line = line
         if line.head is entry:
@@ -52,9 +52,8 @@ class Backlog:
         if line is None:
             return
         job.line = None
-        was_head = line.head[6] is job
-        line.remove(job)
-        if not len(line):
+        was_head = line.head.job is job
+        if not line.remove(job):
             del self._lines[line.key]
             self.asleep.pop(line, None)
             line.awake = False
@@ -68,8 +67,8 @@ class Backlog:
             heap = heads[account]
             while heap:
                 entry = heap[0]
-                if entry[7].head is entry and entry[7].awake:
-                    return entry[6]
+                if entry.line.head is entry and entry.line.awake:
+                    return entry.job
                 heappop(heap)
             del heads[account]
         return None
@@ -108,11 +107,11 @@ class Backlog:
         heap = self._heads.get(line.account)
         if heap is None:
             self._heads[line.account] = [line.head]
+        elif heap and heap[0].line is line and heap[0] is not line.head:  # most often: its last head has gone
+            heapreplace(heap, line.head)
         elif len(heap) > 4 * len(self._lines) + 64:
             heap[:] = sorted(
                 each.head for each in self.lines() if each.awake and each.account is line.account
             )
-        elif heap and heap[0][7] is line and heap[0] is not line.head:  # most often: its last head has gone
-            heapreplace(heap, line.head)
         else:
             heappush(heap, line.head)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import filterfalse, islice
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.engine.card_kinds import NO_CARDS, CardKind, amount_of, card_names, kind_of
@@ -18,26 +19,27 @@ from moorage.model.reasons import Problem
 from moorage.resources import NANO
 
 
-class _Card:
-    __slots__ = ("holders", "sharers", "used")
-
-    def __init__(self) -> None:
-        self.used = 0  # in its kind's units
-        self.sharers = 0
-        self.holders: list[Seat] = []
+class _Card(Struct):
+    used: int = 0  # in its kind's units
+    sharers: int = 0
+    holders: tuple[Seat, ...] = ()
 
 
 class _Deck:
     """The cards in use on one row."""
 
-    __slots__ = ("cards", "joinable", "seats", "taken", "unknown")
+    __slots__ = ("cards", "joinable", "kind", "seats", "taken", "unknown")
 
-    def __init__(self) -> None:
+    def __init__(self, kind: CardKind) -> None:
+        self.kind = kind  # a row that changes kind gets a new deck
         self.seats: set[Seat] = set()
         self.cards: dict[str, _Card] = {}
         self.joinable: list[tuple[int, str]] = []  # what is left on each card with room, least first
         self.unknown = 0  # cards of sharers that name none: each counts as a card that nobody may join
         self.taken = 0  # from the columns, as whole GPUs
+
+
+_UNUSED = _Deck(NO_CARDS)
 
 
 class Cards:
@@ -75,7 +77,7 @@ class Cards:
             self.add(seat)
 
     def add(self, seat: Seat) -> None:
-        deck = self._decks.get(seat.row) or self._decks.setdefault(seat.row, _Deck())
+        deck = self._decks.get(seat.row) or self._decks.setdefault(seat.row, _Deck(self.kind_on(seat.row)))
         deck.seats.add(seat)
         self._count(deck, seat, 1)
 
@@ -101,7 +103,9 @@ class Cards:
 
     def names(self, row: int, first: int, count: int) -> tuple[str, ...]:
         """Names `count` cards from place `first` in `left`. Past the cards in use come fresh ones."""
-        deck = self._decks.get(row) or _Deck()
+        deck = self._decks.get(row, _UNUSED)
+        if count == 1 and first < len(deck.joinable):
+            return (deck.joinable[first][1],)
         names = [name for _, name in deck.joinable[first : first + count]]
         if len(names) < count:
             fresh = filterfalse(deck.cards.__contains__, self._possible_names(row))
@@ -159,12 +163,12 @@ class Cards:
             kind = self.kind_on(seat.row)
             taken[seat.row] += dict(seat.member.shape.amounts).get(kind.resource, 0)
             if seat.member.shape.share or seat.member.task.holds_card:
-                decks.setdefault(seat.row, _Deck()).seats.add(seat)
-                _enter(decks[seat.row], seat, kind, 1)
+                decks.setdefault(seat.row, _Deck(kind)).seats.add(seat)
+                _enter(decks[seat.row], seat, 1)
         assert decks.keys() == self._decks.keys(), "the rows with shared cards differ from a recount"
         for row, node in enumerate(self._columns.nodes[: len(self.kind)]):
-            kind, kept, deck = kind_of(node), self._decks.get(row) or _Deck(), decks.get(row) or _Deck()
-            joinable, in_use = _survey(deck, kind)
+            kind, kept, deck = kind_of(node), self._decks.get(row, _UNUSED), decks.get(row, _UNUSED)
+            joinable, in_use = _survey(deck)
             whole = (
                 (dict(in_units(node.allocatable)).get(kind.resource, 0) if node else 0) - taken[row] - in_use
             )
@@ -176,9 +180,8 @@ class Cards:
 
     def _count(self, deck: _Deck, seat: Seat, times: int) -> None:
         row = seat.row
-        kind = self.kind_on(row)
-        _enter(deck, seat, kind, times)
-        joinable, taken = _survey(deck, kind)
+        _enter(deck, seat, times)
+        joinable, taken = _survey(deck)
         if row >= len(self.kind) or len(joinable) > self.left.shape[1]:
             self.grow(len(joinable))
         self._opened_view[row] = len(joinable)
@@ -187,7 +190,7 @@ class Cards:
         if taken == deck.taken:
             self._columns.touch(row)
         else:
-            self._columns.take(row, ((kind.resource, taken - deck.taken),))
+            self._columns.take(row, ((deck.kind.resource, taken - deck.taken),))
         deck.joinable, deck.taken = joinable, taken
 
     def _possible_names(self, row: int) -> Iterable[str]:
@@ -197,8 +200,9 @@ class Cards:
         return card_names(self._columns.names[row])
 
 
-def _survey(deck: _Deck, kind: CardKind) -> tuple[list[tuple[int, str]], int]:
+def _survey(deck: _Deck) -> tuple[list[tuple[int, str]], int]:
     """The cards that can be joined, and how many whole GPUs to take from the columns."""
+    kind = deck.kind
     units, healthy = kind.units, kind.healthy
     joinable, taken = [], deck.unknown
     for name, card in deck.cards.items():
@@ -218,21 +222,29 @@ def _is_leaving(seat: Seat) -> bool:
     return seat.tenancy is Tenancy.LEAVING
 
 
-def _enter(deck: _Deck, seat: Seat, kind: CardKind, times: int) -> None:
-    share, held = seat.member.shape.share, seat.member.task.holds_card
-    names = _known_cards(seat, share, kind) if share else ()
-    if share:
-        deck.unknown += times * max(share.devices - len(names), 0)
-        amount = amount_of(share, kind) or kind.units
-    for name in {*names, held} if held else names:
-        card = deck.cards.get(name) or deck.cards.setdefault(name, _Card())
-        if name in names:
-            card.used += times * amount
+def _enter(deck: _Deck, seat: Seat, times: int) -> None:
+    shape, held = seat.member.shape, seat.member.task.holds_card
+    if share := shape.share:
+        names = _known_cards(seat, share, deck.kind)
+        if len(names) < share.devices:
+            deck.unknown += times * (share.devices - len(names))
+        for name in names:
+            card = deck.cards.pop(name) if name in deck.cards else _Card()
+            card.used += times * _units_taken(shape, deck.kind)
             card.sharers += times
-        if name == held:
-            (card.holders.append if times > 0 else card.holders.remove)(seat)
-        if not card.sharers and not card.holders:
-            del deck.cards[name]
+            if card.sharers or card.holders:
+                deck.cards[name] = card
+    if held:
+        card = deck.cards.pop(held) if held in deck.cards else _Card()
+        card.holders = (*card.holders, seat) if times > 0 else tuple(h for h in card.holders if h is not seat)
+        if card.sharers or card.holders:
+            deck.cards[held] = card
+
+
+@lru_cache(maxsize=1024)
+def _units_taken(shape: Shape, kind: CardKind) -> int:
+    """Of each card: all of it, where its size is unknown. A shape is a quicker key than a share."""
+    return (shape.share and amount_of(shape.share, kind)) or kind.units
 
 
 def _known_cards(seat: Seat, share: Share, kind: CardKind) -> tuple[str, ...]:

@@ -59,7 +59,8 @@ class Columns:
         self.clock = 0  # moves when a row does
         self.version: Ints = np.zeros(0, np.int64)  # the clock just after each row's last change
         self.log: Ints = np.zeros(LOG_SIZE, np.int64)  # the row changed at clock c is at c % LOG_SIZE
-        self._exact_free: list[dict[str, int]] = []
+        self.present: Mask = np.zeros(0, np.bool_)  # the rows that have a node
+        self._clipped: dict[int, dict[str, int]] = {}  # by row, the exact amounts that `free` cannot hold
         self._unused_rows: list[int] = []
         self._rank: Ints | None = None
         self._resize(8)
@@ -80,7 +81,7 @@ class Columns:
         if new_names := sorted(after.keys() - self.index.keys()):
             self.index.update({name: len(self.index) + i for i, name in enumerate(new_names)})
             self._resize(self.size)
-        self.nodes[row] = node
+        self.nodes[row], self.present[row] = node, node is not None
         self.layout += 1
         self.capacity[row] = 0
         for name, amount in after.items():
@@ -91,17 +92,17 @@ class Columns:
     def recycle(self, row: int) -> None:
         """Gives up a row that has neither node nor pods."""
         del self.rows[self.names[row]]
-        self._exact_free[row].clear()
         self._unused_rows.append(row)
 
     def take(self, row: int, amounts: Iterable[tuple[str, int]], times: int = 1) -> None:
         """Takes room from a row, or with `times` of -1 gives it back."""
-        exact, index, free = self._exact_free[row], self.index, self._free_view
+        index, free, clipped = self.index, self._free_view, row in self._clipped
         for name, amount in amounts:
-            left = exact[name] = exact.get(name, 0) - amount * times
-            column = index.get(name)
-            if column is not None:
-                free[row, column] = 0 if left < 0 else left if left < CEILING else CEILING
+            column = -1 if clipped else index.get(name, -1)
+            if column >= 0 and 0 <= (left := free[row, column] - amount * times) <= CEILING:
+                free[row, column] = left
+            else:
+                self._set_free(row, name, self.exact_free(row, name) - amount * times)
         self.touch(row)
 
     def touch(self, row: int) -> None:
@@ -112,7 +113,9 @@ class Columns:
 
     def exact_free(self, row: int, resource: str) -> int:
         """In column units; negative where the node is overcommitted."""
-        return self._exact_free[row].get(resource, 0)
+        if row in self._clipped and resource in self._clipped[row]:
+            return self._clipped[row][resource]
+        return self._free_view[row, self.index[resource]] if resource in self.index else 0
 
     def changed_since(self, clock: int) -> Ints:
         return np.flatnonzero(self.version > clock)
@@ -140,14 +143,23 @@ class Columns:
             self._rank[sorted(range(self.size), key=self.names.__getitem__)] = np.arange(self.size)
         return self._rank
 
+    def _set_free(self, row: int, resource: str, amount: int) -> None:
+        cell, clipped = 0, self._clipped.pop(row, {})
+        if resource in self.index:
+            cell = self._free_view[row, self.index[resource]] = min(max(amount, 0), CEILING)
+        clipped.pop(resource, None)
+        if amount != cell:
+            clipped[resource] = amount
+        if clipped:
+            self._clipped[row] = clipped
+
     def _resize(self, size: int) -> None:
         added = size - self.size
         padding = ((0, added), (0, len(self.index) - self.free.shape[1]))
         self.capacity, self.free = np.pad(self.capacity, padding), np.pad(self.free, padding)
-        self.version = np.pad(self.version, (0, added))
+        self.version, self.present = np.pad(self.version, (0, added)), np.pad(self.present, (0, added))
         self.names += [""] * added
         self.nodes += [None] * added
-        self._exact_free += [{} for _ in range(added)]
         self._unused_rows += range(size - 1, self.size - 1, -1)
         self.size, self._rank = size, None
         self.layout += 1

@@ -23,8 +23,7 @@ class Commits:
         self.disturbed_holds = False
 
     def start(self, job: Job, seats: Sequence[Seat], *, claimed: bool = False) -> None:
-        parts, cluster, calendar = self._parts, self._cluster, self._parts.calendar
-        holds, names = calendar.holds, cluster.columns.names
+        parts, calendar = self._parts, self._parts.calendar
         calendar.release(job)
         tenancy = DECIDED if job.reservation is None else Tenancy.RESERVED
         for seat in seats:
@@ -33,20 +32,7 @@ class Commits:
             calendar.reservations.note_nodes(job)
             parts.news.everything = True  # its owners may be waiting
         else:
-            placements = [
-                Placement(
-                    seat.member.task,
-                    names[seat.row],
-                    seat.cards,
-                    seat.zones,
-                    seat.volumes,
-                    holds.promised_end(seat) if holds.by_job else None,
-                    (bool(seat.cards) and seat.member.task.shares_by(Protocol.VOLCANO))
-                    or (cluster.numa.active and cluster.numa.ordered(seat)),
-                )
-                for seat in seats
-            ]
-            self.decisions.append(Start(job.key, tuple(placements)))
+            self.decisions.append(Start(job.key, tuple(map(self._placement, seats))))
             if job.is_gang and not claimed and (entry := calendar.reservations.target_of(job)):
                 calendar.claims.fulfil(job, entry, seats)
         self._after_seating(job, seats)
@@ -81,6 +67,19 @@ class Commits:
     def withdraw(self, tasks: Iterable[Task]) -> None:
         """Their nominations no longer hold."""
         self.decisions += (Nominate(task, None) for task in tasks)
+
+    def _placement(self, seat: Seat) -> Placement:
+        cluster, holds, task = self._cluster, self._parts.calendar.holds, seat.member.task
+        by_volcano = bool(seat.cards) and task.shares_by(Protocol.VOLCANO)
+        return Placement(
+            task,
+            cluster.columns.names[seat.row],
+            seat.cards,
+            seat.zones,
+            seat.volumes,
+            holds.promised_end(seat) if holds.by_job else None,
+            by_volcano or (cluster.numa.active and cluster.numa.ordered(seat)),
+        )
 
     def _after_seating(self, job: Job, seats: Sequence[Seat]) -> None:
         parts, holds = self._parts, self._parts.calendar.holds

@@ -50,6 +50,7 @@ class Engine:
             self._upkeep.settle_jobs()
             parts.news.everything |= bool(events)
             self._teller.note_change()
+            cluster.table()  # filled now, bit by bit, or the leader's first search would fill it at once
             return []
         active = bool(events) or self.busy or (self.wake_at or math.inf) <= now
         decisions = self._scheduler.run(limit)

@@ -31,7 +31,7 @@ class Intake:
         """Pods go last, so that each is entered once, under the group, queue and node that it will have."""
         pod_events: list[PodEvent] = []
         for event in events:
-            if isinstance(event, Task | BindFailed | EvictionRefused):
+            if isinstance(event, (Task, BindFailed, EvictionRefused)):
                 pod_events.append(event)
             elif not isinstance(event, Gone):
                 self._put(event)

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from moorage.engine.lines import Line
     from moorage.engine.queues.accounts import Account
 
-_NO_NODES: frozenset[str] = frozenset()
-
 
 class Tenancy(Enum):
     DECIDED = auto()  # placed by us, in a trial or for real, and not yet seen bound
@@ -47,37 +45,20 @@ class Seat(Struct, frozen=True, eq=False):
     volumes: tuple[VolumeChoice, ...] = ()
 
 
-class Member:
+class Member(Struct, eq=False):
     """A pod, with what follows for it from its group, its queue and the settings."""
 
-    __slots__ = (
-        "demand",
-        "job",
-        "preemptible",
-        "revocable",
-        "run_time",
-        "seat",
-        "shape",
-        "shunned",
-        "task",
-        "told",
-        "wanted",
-    )
-
-    def __init__(self, task: Task, shape: Shape, job: Job) -> None:
-        self.task = task
-        self.shape = shape
-        self.job = job
-        self.seat: Seat | None = None
-        self.preemptible = False  # it opted in; protections come on top
-        self.revocable = False
-        self.run_time: float | None = None
-        self.demand: Charge = (
-            shape.charge
-        )  # what its queue would pay, estimated where that depends on the card
-        self.wanted = False  # `demand` is counted in its queue's
-        self.shunned = _NO_NODES  # where its bind has just failed
-        self.told: Verdict | None = None  # the last that was given out as a change
+    task: Task
+    shape: Shape
+    job: Job
+    demand: Charge = ()  # what its queue would pay, estimated where that depends on the card
+    seat: Seat | None = None
+    preemptible: bool = False  # it opted in; protections come on top
+    revocable: bool = False
+    run_time: float | None = None
+    wanted: bool = False  # `demand` is counted in its queue's
+    shunned: frozenset[str] = frozenset()  # the nodes where its bind has just failed
+    told: Verdict | None = None  # the last that was given out as a change
 
     def start_time(self, now: float) -> float:
         """When it started or, failing that, was bound; a pod that has done neither is taken to start now."""
@@ -95,49 +76,32 @@ class Member:
         return self.end_time(now) if self.task.from_manifest else math.inf
 
 
-class Job:
+class Job(Struct, eq=False):
     """A gang, or a lone pod."""
 
-    __slots__ = (
-        "account",
-        "created",
-        "eligible",
-        "group",
-        "is_gang",
-        "key",
-        "line",
-        "members",
-        "namespace",
-        "pending",
-        "priority",
-        "queue",
-        "reservation",
-        "revision",
-        "seated",
-        "succeeded",
-        "vacated",
-    )
+    key: str
+    namespace: str
+    is_gang: bool
+    group: Group | None = None  # None for a lone pod, and for a gang whose group is missing
+    priority: int = 0
+    created: float = 0.0
+    queue: str = ""
+    account: Account | None = None  # None if its group is missing, or it is not ours to charge
+    reservation: Reservation | None = None  # set where its members are a reservation's placeholders
+    eligible: bool = False  # nothing but room and limits keeps its pending members waiting
+    line: Line | None = None  # where it waits its turn
+    revision: int = 0  # moves when its group or members change, but not when a pending member is placed
+    vacated: int = 0  # moves when it loses a seat, in a trial too
 
-    def __init__(self, key: str, namespace: str, *, is_gang: bool) -> None:
-        self.key = key
-        self.namespace = namespace
-        self.is_gang = is_gang
-        self.group: Group | None = None  # None for a lone pod, and for a gang whose group is missing
-        self.priority = 0
-        self.created = 0.0
-        self.queue = ""
-        self.account: Account | None = None  # None if its group is missing, or it is not ours to charge
-        self.reservation: Reservation | None = None  # set where its members are a reservation's placeholders
-        self.eligible = False  # nothing but room and limits keeps its pending members waiting
-        self.line: Line | None = None  # where it waits its turn
-        self.revision = 0  # moves when its group or members change, but not when a pending member is placed
-        self.vacated = 0  # moves when it loses a seat, in a trial too
+    # Each by the pod's key.
+    members: dict[str, Member] = {}
+    pending: dict[str, Member] = {}  # ours to place; a member leaves only once a decision is kept
+    seated: dict[str, Seat] = {}  # all but the leaving; this follows trials
+    succeeded: dict[str, Member] = {}
 
-        # Each by the pod's key.
-        self.members: dict[str, Member] = {}
-        self.pending: dict[str, Member] = {}  # ours to place; a member leaves only once a decision is kept
-        self.seated: dict[str, Seat] = {}  # all but the leaving; this follows trials
-        self.succeeded: dict[str, Member] = {}
+    def __repr__(self) -> str:
+        """The fields lead to every other job and pod."""
+        return f"Job({self.key!r})"
 
     @property
     def order(self) -> tuple[int, float, str]:

@@ -8,15 +8,14 @@ from collections.abc import Hashable
 from enum import IntEnum
 from heapq import heapify, heappop, heappush
 
+from msgspec import Struct
+
 from moorage.engine.jobs import Job, Member
 from moorage.engine.queues.accounts import Account
 from moorage.engine.shapes import Shape
 from moorage.model.reasons import Verdict
 
 Verdicts = dict[Shape | None, Verdict]  # under None, the one for every pod of a minimum
-
-# Priority negated, stage, creation time and name set the order; the rest keeps entries distinct.
-Entry = tuple[int, int, float, str, bool, int, Job, "Line"]
 
 _POD_CREATION_LAG = 30.0  # pods made within this many seconds of their group count as being as old
 
@@ -27,6 +26,19 @@ class Stage(IntEnum):
     REPAIR = 0  # it runs below its minimum
     MINIMUM = 1
     EXTRA = 2
+
+
+class Entry(Struct, order=True):
+    """A job's place in a line. The first four fields set the order; the next two keep entries distinct."""
+
+    negated_priority: int
+    stage: Stage
+    created: float
+    key: str
+    is_gang: bool
+    serial: int
+    job: Job
+    line: Line
 
 
 class Line:
@@ -79,35 +91,38 @@ class Line:
         frontier = [(self._heap[0], 0)] if self._heap else []
         while frontier and len(found) < count:
             entry, position = heappop(frontier)
-            if self._entries.get(entry[6]) is entry:
-                found.append(entry[6])
+            if self._entries.get(entry.job) is entry:
+                found.append(entry.job)
             for child in range(2 * position + 1, min(2 * position + 3, len(self._heap))):
                 heappush(frontier, (self._heap[child], child))
         return found
 
     def add(self, entry: Entry) -> None:
-        self._entries[entry[6]] = entry
+        self._entries[entry.job] = entry
         heappush(self._heap, entry)
         self.head = self._heap[0]
 
     def entry_of(self, job: Job) -> Entry:
         return self._entries[job]
 
-    def remove(self, job: Job) -> None:
+    def remove(self, job: Job) -> bool:
+        """Whether any job is left."""
         entries, heap = self._entries, self._heap
-        del entries[job]
-        if len(heap) > 2 * len(entries) + 16:
+        if entries.pop(job) is self.head:
+            heappop(heap)
+            while heap and entries.get(heap[0].job) is not heap[0]:
+                heappop(heap)
+        elif len(heap) > 2 * len(entries) + 16:
             heap[:] = entries.values()
             heapify(heap)
-        while heap and entries.get(heap[0][6]) is not heap[0]:
-            heappop(heap)
         if heap:
             self.head = heap[0]
+        return bool(heap)
 
 
 def turn_of(job: Job) -> tuple[int, int, float, str]:
     """Its place among its queue's jobs. One that is in no line counts as waiting for its minimum."""
-    stage = job.line.entry_of(job)[1] if job.line else Stage.MINIMUM
+    stage = job.line.entry_of(job).stage if job.line else Stage.MINIMUM
     return -job.priority, stage, job.created, job.key
 
 

@@ -29,10 +29,18 @@ class Placer:
 
     def place(self, member: Member, within: Mask | None = None) -> Seat | None:
         """Occupies the best seat, if there is any."""
-        seat = self._find(member, within)
-        if seat is not None:
-            self.cluster.occupy(seat)
-        return seat
+        cluster, within = self.cluster, self._narrowed(member, within)
+        aligns = cluster.numa.active and self._aligns()
+        while (row := self._best_row(member, within, aligns)) >= 0:
+            seat = self._seat(member, row, aligns)
+            if not (
+                (seat.cards and self._joins_a_promised_card(seat)) or (self.gates and self._barred(seat))
+            ):
+                cluster.occupy(seat)
+                return seat
+            others = ~cluster.columns.mask_of((row,))
+            within = others if within is None else within & others
+        return None
 
     def place_on(self, member: Member, row: int) -> Seat | None:
         return self.place(member, self.cluster.columns.mask_of((row,)))
@@ -67,32 +75,19 @@ class Placer:
     def refusals(self, member: Member) -> tuple[Refusal, ...]:
         """How many nodes each rule takes from those that the rules before it left."""
         cluster, shape = self.cluster, member.shape
-        columns = cluster.columns
         bars = [*cluster.rules.nodes.bars(shape.needs.node), *self.bars(member)]
         bars += (Bar(Rule.ROOM, self._has(name, amount), name) for name, amount in reversed(shape.amounts))
         bars.append(Bar(Rule.ROOM, cluster.packer.room(shape), "share of a GPU"))
         bars.sort(key=lambda bar: _RULE_ORDER[bar.rule])
         if self._aligns():
             bars.append(Bar(Rule.NUMA, cluster.numa.admitted(shape, cluster.packer.room(shape))))
-        left = np.fromiter((node is not None for node in columns.nodes), np.bool_, columns.size)
+        left = cluster.columns.present.copy()
         refusals = []
         for bar in bars:
             if count := int(np.count_nonzero(left & ~bar.allowed)):
                 refusals.append(Refusal(bar.rule, count, bar.detail))
                 left &= bar.allowed
         return tuple(refusals)
-
-    def _find(self, member: Member, within: Mask | None) -> Seat | None:
-        within = self._narrowed(member, within)
-        while (row := self._best_row(member, within)) >= 0:
-            seat = self._seat(member, row)
-            if not (seat.cards and self._joins_a_promised_card(seat)) and not (
-                self.gates and self._barred(seat)
-            ):
-                return seat
-            others = ~self.cluster.columns.mask_of((row,))
-            within = others if within is None else within & others
-        return None
 
     def _barred(self, seat: Seat) -> bool:
         return Rule.HELD not in self.waived and not all(gate.admits(seat) for gate in self.gates)
@@ -106,17 +101,16 @@ class Placer:
         staying = (other for other in cluster.seats_on(row) if other.tenancy not in passing)
         return not {card for other in staying for card in other.cards}.issuperset(seat.cards)
 
-    def _best_row(self, member: Member, within: Mask | None) -> int:
+    def _best_row(self, member: Member, within: Mask | None, aligns: bool) -> int:
         cluster, shape = self.cluster, member.shape
-        aligns, prefers = self._aligns(), cluster.rules.has_preferences(member.task)
-        if prefers:
+        if cluster.rules.has_preferences(member.task):
             within = cluster.rules.preferred(member.task, self._with_room(member, within))
         if aligns:
             room = cluster.packer.room(shape)
             within = cluster.numa.preferred(shape, room if within is None else room & within)
         return cluster.packer.best(shape, within)
 
-    def _seat(self, member: Member, row: int) -> Seat:
+    def _seat(self, member: Member, row: int, aligns: bool) -> Seat:
         cluster, shape, task = self.cluster, member.shape, member.task
         return Seat(
             member,
@@ -124,7 +118,7 @@ class Placer:
             cluster.cards.charge(shape, row) if shape.share else shape.charge,
             DECIDED,
             cluster.packer.cards_for(member, row) if shape.share else (),
-            cluster.numa.zones_for(shape, row) if self._aligns() else None,
+            cluster.numa.zones_for(shape, row) if aligns else None,
             cluster.rules.volumes_for(task, row) if task.mounts else (),
         )
 

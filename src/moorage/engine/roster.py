@@ -27,15 +27,15 @@ class Roster:
 
     def add_task(self, task: Task) -> Member:
         if task.group is None:
-            job = Job(task.key, task.namespace, is_gang=False)
-            job.eligible = True
+            job = Job(task.key, task.namespace, is_gang=False, eligible=True)
         else:
             job = self._gang(task.group, task.namespace)
         member = self.members[task.key] = self.enrol(task, job)
         return member
 
     def enrol(self, task: Task, job: Job) -> Member:
-        member = job.members[task.key] = Member(task, self._cluster.shapes.acquire(task.needs), job)
+        shape = self._cluster.shapes.acquire(task.needs)
+        member = job.members[task.key] = Member(task, shape, job, shape.charge)
         if not job.is_gang:
             self._identify_lone(job, task)
         elif len(job.members) == 1:  # later members may change it again; see `follow_members`
@@ -164,7 +164,7 @@ class Roster:
             cluster.vacate(seat)
         cluster.queues.want(member, False)
         if not task.finished:
-            cluster.packer.count(member.shape, -1)
+            cluster.packer.mix.count(member.shape, -1)
         job.pending.pop(task.key, None)
         job.succeeded.pop(task.key, None)
         self._by_card_size.pop(member, None)
@@ -181,7 +181,7 @@ class Roster:
             if task.phase is Phase.SUCCEEDED:
                 job.succeeded[task.key] = member
             return
-        cluster.packer.count(shape, 1)
+        cluster.packer.mix.count(shape, 1)
         if seat := self._seat_of(member, earlier):
             member.demand = seat.charge
             cluster.occupy(seat)
@@ -231,9 +231,8 @@ class Roster:
 
     def _identify_lone(self, job: Job, task: Task) -> None:
         job.priority, job.created = task.priority, task.created
-        self._enter_queue(
-            job, task.queue or self._cluster.settings.default_queue, bool(task.queue) or not task.foreign
-        )
+        charged = bool(task.queue) or not task.foreign
+        self._enter_queue(job, task.queue or self._cluster.settings.default_queue, charged)
 
     def _enter_queue(self, job: Job, queue: str, charged: bool) -> None:
         queues = self._cluster.queues

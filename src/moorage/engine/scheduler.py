@@ -116,7 +116,7 @@ class Scheduler:
         parts = self._parts
         if parts.backlog.queues_awake < 2:
             return []
-        heads = (line.head[6] for line in parts.backlog.lines() if line.awake)
+        heads = (line.head.job for line in parts.backlog.lines() if line.awake)
         waiting = parts.calendar.waiting
         # The most senior goes first, as its hold would displace the others'.
         return sorted(
@@ -149,7 +149,8 @@ class Scheduler:
             seats = calendar.seat_specially(job)
         claimed = bool(seats)
         if not seats:
-            seats, failures = parts.attempts.attempt(job)
+            outcome = parts.attempts.attempt(job)
+            seats, failures = outcome.seats, outcome.failures
         if not seats:
             return self._make_room(job, failures)
         self._spent += len(seats)

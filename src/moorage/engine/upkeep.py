@@ -25,14 +25,14 @@ class Upkeep:
     def settle_jobs(self) -> None:
         changed = self._parts.news.jobs
         while changed:
-            job, _ = changed.popitem()
-            if job.is_gang and job.exists:
-                self._parts.roster.follow_members(job)
-                changed.pop(job, None)
-            if job.exists:
-                self._settle(job)
-            else:
-                self._forget(job)
+            for job in list(changed):  # as they came, which is mostly the order of their lines
+                if job.is_gang and job.exists:
+                    self._parts.roster.follow_members(job)
+                del changed[job]
+                if job.exists:
+                    self._settle(job)
+                else:
+                    self._forget(job)
 
     def refile(self, job: Job, *, personal: bool = False) -> None:
         parts = self._parts

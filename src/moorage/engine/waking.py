@@ -30,7 +30,7 @@ class _Offer:
     def advance(self, backlog: Backlog) -> bool:
         """Wakes the next line, once the last has had its turn. False when no line is left."""
         last = self._woken
-        if last is not None and last[7].awake and last[7].head is last:
+        if last is not None and last.line.awake and last.line.head is last:
             return True
         while self._lines:
             line = self._lines.pop()
@@ -65,7 +65,7 @@ class _Room:
         if hold not in self._beside:
             self._beside[hold] = holds.left_free(hold, self._rows, self._free).max(axis=0).tolist()
         fits = all(map(le, line.least, self._beside[hold])) or not hold.enforced
-        return fits or not holds.never_lends(hold, line.head[6].pending.values())
+        return fits or not holds.never_lends(hold, line.head.job.pending.values())
 
     def _look(self) -> None:
         self._seen_at = self._columns.clock

@@ -2,17 +2,13 @@
 
 import traceback
 from collections.abc import Sequence
-from fractions import Fraction
 from math import ceil
 
 from moorage.engine.shapes import Amount, Shape
 from moorage.model.reasons import Refusal
+from moorage.model.words import counted
 from moorage.resources import NANO, Resources
 from moorage.resources.names import PODS
-
-
-def counted(number: int | Fraction, noun: str) -> str:
-    return f"{float(number):g} {noun}{'' if number == 1 else 's'}"
 
 
 def amount_of(resource: str, nanos: Amount) -> str:

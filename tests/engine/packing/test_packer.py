@@ -29,7 +29,7 @@ class Floor:
 
     def arrive(self, task):
         member = Member(task, self.cluster.shapes.acquire(task.needs), Job(task.key, "ml", is_gang=False))
-        self.packer.count(member.shape, 1)
+        self.packer.mix.count(member.shape, 1)
         return member
 
     def choose(self, member, among=None):
@@ -45,7 +45,7 @@ class Floor:
     def leave(self, member):
         if member.seat:
             self.cluster.vacate(member.seat)
-        self.packer.count(member.shape, -1)
+        self.packer.mix.count(member.shape, -1)
 
     def room(self, member):
         return {self.columns.names[row] for row in np.flatnonzero(self.packer.room(member.shape))}
@@ -176,3 +176,21 @@ def test_more_shapes_than_are_cached(users):
     members = [floor.arrive(pod(f"p{n}", cpu=f"{n + 1}m")) for n in [*range(300)] * users][:300]
     for _ in range(2):
         assert [floor.choose(member)[0] for member in members] == [each.key for each in floor.nodes]
+
+
+@pytest.mark.parametrize("policy", Policy)
+def test_passing_over_rows_for_a_lone_shape_changes_no_choice(policy):
+    compile_kernels()
+    chance = random.Random(3)
+    floor = Floor(random_nodes(chance, 100), policy)
+    asks = [(chance.choice([0, 1, 2, "0.25", "0.5"]), f"{chance.randrange(20_000)}m") for _ in range(500)]
+    members = [floor.arrive(pod(f"p{n}", gpus, cpu=cpu)) for n, (gpus, cpu) in enumerate(asks)]
+    placed = 0
+    for member in members:
+        choice = floor.choose(member)
+        room = floor.room(member)  # scores every row
+        assert (floor.choose(member), bool(room)) == (choice, bool(choice))
+        if choice:
+            floor.seat(member, *choice)
+            placed += 1
+    assert placed > 300

@@ -55,6 +55,7 @@ class Mix:
         self._share_weights: dict[Share, int] | None = None
 
     def count(self, shape: Shape, times: int) -> None:
+        """A pod has come or, with -1, gone."""
         if change := self.unread.pop(shape, 0) + times:
             self.unread[shape] = change
 

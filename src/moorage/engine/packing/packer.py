@@ -1,38 +1,41 @@
 """The rows that have room for a shape, and the best of them."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from moorage.engine.cards import Cards
-from moorage.engine.columns import CEILING, GPU_COLUMN, Columns, Ints, Mask
+from moorage.engine.columns import CEILING, CPU_COLUMN, GPU_COLUMN, MEMORY_COLUMN, Columns, Ints, Mask
 from moorage.engine.jobs import Member
 from moorage.engine.packing import scores
 from moorage.engine.packing.mix import Mix, Picture
 from moorage.engine.packing.outlook import ANYWHERE, Reach, make_outlook
 from moorage.engine.packing.scores import Rows
 from moorage.engine.rules.nodes import NodeRules
-from moorage.engine.rules.recent import Recent
 from moorage.engine.shapes import Shape
 from moorage.model.needs import NodeNeeds
 from moorage.model.settings import Policy, Settings
 
-_CACHE_BYTES = 96 << 20
+_CACHE_BYTES = 128 << 20
 _FEW_CACHED, _MOST_CACHED = 16, 256
 _MOST_BITS = 60
 _MOST_GPUS = 1024
 _NO_PICTURE = Picture({}, 0, {}, 0, 0)
+_NO_FLOORS: Ints = np.zeros(0, np.int64)
 
 
 class _Ranking:
     """One shape's table of scores, as of `clock`."""
 
-    __slots__ = ("allowed", "ask", "best", "clock", "outlook", "table")
+    __slots__ = ("allowed", "ask", "best", "clock", "outlook", "pruned", "table")
 
     def __init__(self, ask: Ints, allowed: Mask) -> None:
         self.ask = ask
         self.allowed = allowed
-        self.table = np.empty((3, len(allowed)), np.int64)
+        self.table = np.empty((4, len(allowed)), np.int64)
         self.outlook: scores.Outlook | None = None
         self.clock = self.best = -1
+        self.pruned = False  # the table is good only for the best row, and only at `clock`
 
 
 class Packer:
@@ -43,7 +46,7 @@ class Packer:
         self._cards = cards
         self._node_rules = node_rules
         self._policy = settings.policy
-        self._mix = Mix()
+        self.mix = Mix()
         self._picture = _NO_PICTURE
         self._layout = -1
         self._reaches: dict[NodeNeeds, Reach] = {}
@@ -53,10 +56,6 @@ class Packer:
         self._policy = settings.policy
         self._layout = -1
 
-    def count(self, shape: Shape, times: int) -> None:
-        """Tells the policy of a pod that has come, or with -1 of one that has gone."""
-        self._mix.count(shape, times)
-
     def room(self, shape: Shape) -> Mask:
         """The rows that the pod's own selectors allow, and that have the resources and cards for it."""
         room: Mask = self._ranking(shape).table[scores.KEYS] != scores.NO_ROOM
@@ -64,7 +63,7 @@ class Packer:
 
     def best(self, shape: Shape, within: Mask | None = None) -> int:
         """The row that the policy likes most among those with room, or -1."""
-        ranking = self._ranking(shape)
+        ranking = self._ranking(shape, best_only=within is None)
         if within is None or ranking.best < 0 or within[ranking.best]:
             return ranking.best
         return scores.choose_within.run(ranking.table, self._rows.rank, within)
@@ -73,41 +72,71 @@ class Packer:
         """The cards that a sharer should take on a row with room for it."""
         shape = member.shape
         assert shape.share is not None
-        first = self._ranking(shape).table.item(scores.FIRSTS, row)
-        return self._cards.names(row, first, shape.share.devices)
+        ranking = self._ranking(shape, best_only=True)
+        if ranking.pruned and row != ranking.best:
+            ranking = self._ranking(shape)
+        return self._cards.names(row, ranking.table.item(scores.FIRSTS, row), shape.share.devices)
 
-    def _ranking(self, shape: Shape) -> _Ranking:
+    def _ranking(self, shape: Shape, *, best_only: bool = False) -> _Ranking:
         columns = self._columns
         if columns.layout != self._layout or self._cards.left is not self._rows.left:
             self._lay_out()
-        elif self._mix.unread and (picture := self._current_picture()) != self._picture:
+        elif self.mix.unread and (picture := self._current_picture()) != self._picture:
             self._look_ahead(picture)
-        ranking = (self._rankings if shape.users > 1 else self._lone_rankings)[shape]
+        ranking = (self._rankings if shape.users > 1 else self._lone_rankings)(shape)
+        floors = _NO_FLOORS
         if ranking.outlook is not self._outlook:
+            if best_only and shape.users == 1 and ranking.outlook is None:
+                floors = self._floors(ranking.ask)
             ranking.outlook, ranking.clock = self._outlook, -1
+        elif ranking.pruned and not (best_only and ranking.clock == columns.clock):
+            ranking.clock = -1
         if ranking.clock != columns.clock:
-            ranking.best = scores.choose.run(
-                self._rows,
-                self._outlook,
-                ranking.ask,
-                ranking.allowed,
-                ranking.table,
-                ranking.clock,
-                columns.clock,
-            )
-            ranking.clock = columns.clock
+            self._update(ranking, floors)
         return ranking
 
+    def _update(self, ranking: _Ranking, floors: Ints) -> None:
+        since, ranking.clock = ranking.clock, self._columns.clock
+        ranking.pruned = floors is not _NO_FLOORS
+        ranking.best = scores.choose.run(
+            self._rows,
+            self._outlook,
+            ranking.ask,
+            ranking.allowed,
+            ranking.table,
+            since,
+            ranking.clock,
+            floors,
+        )
+
+    def _floors(self, ask: Ints) -> Ints:
+        """The keys of a pod like this one that wants no CPU or memory, which many shapes have in common."""
+        if self._policy is Policy.BEST_FIT:
+            return _NO_FLOORS
+        bare = ask.tolist()
+        bare[CPU_COLUMN] = bare[MEMORY_COLUMN] = 0
+        ranking = self._bare_rankings(tuple(bare))
+        if ranking.outlook is not self._outlook:  # they cost a sweep, so the first to ask goes without
+            ranking.outlook, ranking.clock = self._outlook, -1
+            return _NO_FLOORS
+        self._update(ranking, _NO_FLOORS)
+        floors: Ints = ranking.table[scores.KEYS]
+        return floors
+
     def _start_ranking(self, shape: Shape) -> _Ranking:
-        share = shape.share
+        share, kinds = shape.share, self._cards.kinds
         devices = min(share.devices, CEILING) if share else 0
-        needs = [(kind.need(share) or 0) if share else 0 for kind in self._cards.kinds]
-        ask = np.array([*shape.ask.tolist(), devices, *needs], np.int64)
+        needs = [(kind.need(share) or 0) if share else 0 for kind in kinds]
+        sizes = [-(-need // (kind.units // scores.CARD)) for need, kind in zip(needs, kinds, strict=True)]
+        ask = np.array([*shape.ask.tolist(), devices, *needs, *sizes], np.int64)
         return _Ranking(ask, self._node_rules.allowed(shape.needs.node))
+
+    def _start_bare_ranking(self, ask: tuple[int, ...]) -> _Ranking:
+        return _Ranking(np.array(ask, np.int64), np.ones(self._columns.size, np.bool_))
 
     def _current_picture(self) -> Picture:
         # FGD needs the rare pods too, to pack as it does in its paper.
-        picture = self._mix.picture(bits=8 if self._policy is Policy.FGD else 6)
+        picture = self.mix.picture(bits=8 if self._policy is Policy.FGD else 6)
         return picture if self._policy in (Policy.DEFAULT, Policy.FGD) else _NO_PICTURE
 
     def _lay_out(self) -> None:
@@ -131,17 +160,19 @@ class Packer:
             cards.opened,
             cards.left,
             kinds,
-            notes=np.full((columns.size, scores.REACH + 1), -1, np.int64),
+            notes=np.full((columns.size, scores.NOTES), -1, np.int64),
+            thousandths=np.zeros_like(cards.left),
             parts=np.zeros(cards.left.shape[1] + scores.FRESH_SCORED, np.int64),
             memo=np.zeros(scores.MEMO_SIZE, np.int64),
         )
         self._gpus = np.minimum(columns.capacity[np.arange(columns.size), kinds[cards.kind, 0]], _MOST_GPUS)
         self._gpu_nodes = int(np.count_nonzero(self._gpus))
         self._layout = columns.layout
-        cached = min(max(_CACHE_BYTES // (24 * columns.size), _FEW_CACHED), _MOST_CACHED)
-        self._rankings: Recent[Shape, _Ranking] = Recent(self._start_ranking, cached)
+        cached = min(max(_CACHE_BYTES // (32 * columns.size), _FEW_CACHED), _MOST_CACHED)
+        self._rankings = lru_cache(cached)(self._start_ranking)
         # Shapes that only one pod has would otherwise push out those that many do.
-        self._lone_rankings: Recent[Shape, _Ranking] = Recent(self._start_ranking, _FEW_CACHED)
+        self._lone_rankings = lru_cache(_FEW_CACHED)(self._start_ranking)
+        self._bare_rankings = lru_cache(max(cached // 4, _FEW_CACHED))(self._start_bare_ranking)
         self._mark_reach(set())
         self._look_ahead(self._current_picture())
 
@@ -151,7 +182,7 @@ class Packer:
             self._mark_reach(limits)
         self._picture = picture
         self._outlook = make_outlook(self._policy, picture, self._cards.kinds, self._reaches, self._gpu_nodes)
-        self._rows.notes[:, scores.PRICED] = 0
+        self._rows.notes[:, scores.NOTED_AT] = -1
 
     def _mark_reach(self, limits: set[NodeNeeds]) -> None:
         """Gives each set of node constraints in the mix a bit, which the rows that it allows then have."""
@@ -162,4 +193,3 @@ class Packer:
             self._reaches[needs] = Reach(2 << number, float(self._gpus @ allowed / all_gpus))
             marks += allowed * (2 << number)
         self._rows.notes[:, scores.REACH] = marks
-        self._rows.notes[:, scores.NOTED_AT] = -1

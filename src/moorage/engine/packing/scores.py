@@ -1,6 +1,7 @@
 """The kernels that score rows for a pod. They share a file because Numba's cache watches only one.
 
 A row's key orders it among all others: by the policy's cost, then by how full it is. Names break what ties.
+Except under best fit, asking for more CPU or memory never lowers a key. The packer's floors rely on that.
 """
 
 import math
@@ -18,9 +19,10 @@ MEMO_SIZE = 1024
 FRESH_SCORED = 16  # of the fresh cards that one pod opens
 _MOST_CARDS = 4096
 
-KEYS, FIRSTS, WINNERS = range(3)  # of a shape's table: by row, by row and by block
+NOTES = 7
+KEYS, FIRSTS, WINNERS, WINNING_KEYS = range(4)  # of a shape's table: two by row, and two by block
 # The columns of `Rows.notes`, the rows of `Outlook.wants[kind]`, and those of `Outlook.remainders[kind]`.
-NOTED_AT, DIGEST, PRICED, POTENTIAL, REACH = range(5)
+NOTED_AT, REACH, _DIGEST, _POTENTIAL, _EMPTINESS, _IN_DEMAND, _CARDS = range(NOTES)
 _CPU, _MEMORY, _SIZE, _BIT, _WEIGHT, _DEMAND = range(6)
 _WASTE, _COST = range(2)
 
@@ -36,6 +38,7 @@ class Rows(NamedTuple):
     left: Ints
     kinds: Ints  # for each kind of card, its column and the units in a thousandth of it
     notes: Ints  # what holds for a row whatever the pod
+    thousandths: Ints  # `left`, as noted
     parts: Ints  # scratch: one row's remainders
     memo: Ints  # scratch: by digest, a row that has been scored
 
@@ -54,88 +57,107 @@ class Outlook(NamedTuple):
 
 @pinned_kernel
 def choose(
-    rows: Rows, outlook: Outlook, ask: Ints, allowed: Mask, table: Ints, since: int, clock: int
+    rows: Rows, outlook: Outlook, ask: Ints, allowed: Mask, table: Ints, since: int, clock: int, floors: Ints
 ) -> int:
     """Brings one shape's `table` from clock `since` up to date, and returns the best row or -1.
 
-    `ask` is a row of the columns, then the number of shared cards, then the units needed on each kind.
-    A sweep of all rows scores those in the same state, which have the same digest, only once.
+    `ask` is a row of the columns, the number of shared cards, the units needed on each kind of card, and then
+    those in thousandths. Given `floors`, which no row's key is below, a sweep passes over rows that cannot
+    win as if they had no room.
     """
-    keys, firsts, winners = table[KEYS], table[FIRSTS], table[WINNERS, : (len(allowed) + BLOCK - 1) // BLOCK]
-    notes, memo, rank = rows.notes, rows.memo, rows.rank
-    sweep = since < 0 or clock - since > min(LOG_SIZE, len(keys))
-    for slot in range(MEMO_SIZE if sweep else 0):
+    keys, winners, winning_keys, rank = table[KEYS], table[WINNERS], table[WINNING_KEYS], rows.rank
+    if since < 0 or clock - since > min(LOG_SIZE, len(keys)):
+        _sweep(rows, outlook, ask, allowed, table, since, floors)
+        since = clock
+    for moment in range(since, clock):
+        row = rows.log[moment % LOG_SIZE]
+        changes_again = rows.version[row] != moment + 1
+        if changes_again or not allowed[row]:
+            continue
+        key, block = NO_ROOM, row // BLOCK
+        if _fits(rows, ask, row):
+            _note(rows, outlook, row)
+            key, table[FIRSTS, row] = _score(rows, outlook, ask, row)
+        keys[row] = key
+        if winners[block] == row and key > winning_keys[block]:
+            _elect(table, rank, block)
+        elif _beats(key, row, winning_keys[block], winners[block], rank):
+            winners[block], winning_keys[block] = row, key
+    least, best = winning_keys[0], winners[0]
+    for block in range((len(keys) + BLOCK - 1) // BLOCK):
+        if _beats(winning_keys[block], winners[block], least, best, rank):
+            least, best = winning_keys[block], winners[block]
+    return int(best) if least != NO_ROOM else -1
+
+
+@lean_subroutine
+def _sweep(
+    rows: Rows, outlook: Outlook, ask: Ints, allowed: Mask, table: Ints, since: int, floors: Ints
+) -> None:
+    """Rows in the same state, which have the same digest, are scored only once."""
+    keys, firsts, notes, memo = table[KEYS], table[FIRSTS], rows.notes, rows.memo
+    least = NO_ROOM
+    for slot in range(MEMO_SIZE):
         memo[slot] = -1
-    for step in range(len(keys) if sweep else clock - since):
-        row = step if sweep else rows.log[(since + step) % LOG_SIZE]
-        if rows.version[row] <= since if sweep else rows.version[row] != since + step + 1:
-            continue  # it has not changed, or changes again later
-        before, keys[row] = keys[row], NO_ROOM
+    for row in range(len(keys)):
+        if since >= 0 and rows.version[row] <= since:
+            continue
+        keys[row] = NO_ROOM
+        if len(floors) and floors[row] > least:
+            continue
         if allowed[row] and _fits(rows, ask, row):
-            _note(rows, row)
-            slot = notes[row, DIGEST] % MEMO_SIZE
-            twin = memo[slot] if sweep else -1
-            if (
-                twin >= 0
-                and notes[twin, DIGEST] == notes[row, DIGEST]
-                and _takes(rows, ask, row, firsts[twin])
-            ):
+            _note(rows, outlook, row)
+            digest = notes[row, _DIGEST]
+            twin = memo[digest % MEMO_SIZE]
+            if twin >= 0 and notes[twin, _DIGEST] == digest and _takes(rows, ask, row, firsts[twin]):
                 keys[row], firsts[row] = keys[twin], firsts[twin]
             else:
                 keys[row], firsts[row] = _score(rows, outlook, ask, row)
-                memo[slot] = row
-        if not sweep:
-            block = row // BLOCK
-            if winners[block] == row and keys[row] > before:
-                winners[block] = _block_winner(keys, rank, block)
-            elif _beats(keys, rank, row, winners[block]):
-                winners[block] = row
-    for block in range(len(winners) if sweep else 0):
-        winners[block] = _block_winner(keys, rank, block)
-    best = winners[0]
-    for row in winners:
-        if _beats(keys, rank, row, best):
-            best = row
-    return int(best) if keys[best] != NO_ROOM else -1
+                memo[digest % MEMO_SIZE], least = row, min(least, keys[row])
+    for block in range((len(keys) + BLOCK - 1) // BLOCK):
+        _elect(table, rows.rank, block)
 
 
 @lean_kernel
 def choose_within(table: Ints, rank: Ints, within: Mask) -> int:
-    keys, best = table[KEYS], -1
+    keys, least, best = table[KEYS], NO_ROOM, -1
     for block in range((len(keys) + BLOCK - 1) // BLOCK):
-        winner = table[WINNERS, block]
-        if keys[winner] == NO_ROOM or (best >= 0 and not _beats(keys, rank, winner, best)):
-            continue
-        for row in range(block * BLOCK, min((block + 1) * BLOCK, len(keys))):
-            if within[row] and keys[row] != NO_ROOM and (best < 0 or _beats(keys, rank, row, best)):
-                best = row
+        if _beats(table[WINNING_KEYS, block], table[WINNERS, block], least, best, rank):
+            for row in range(block * BLOCK, min((block + 1) * BLOCK, len(keys))):
+                if within[row] and _beats(keys[row], row, least, best, rank):
+                    least, best = keys[row], row
     return best
 
 
 @lean_subroutine
-def _beats(keys: Ints, rank: Ints, row: int, other: int) -> bool:
-    return bool(keys[row] < keys[other] or (keys[row] == keys[other] and rank[row] < rank[other]))
+def _beats(key: int, row: int, rival_key: int, rival: int, rank: Ints) -> bool:
+    return bool(key < rival_key or (key == rival_key != NO_ROOM and rank[row] < rank[rival]))
 
 
 @lean_subroutine
-def _block_winner(keys: Ints, rank: Ints, block: int) -> int:
-    best = block * BLOCK
-    for row in range(best + 1, min(best + BLOCK, len(keys))):
-        if _beats(keys, rank, row, best):
-            best = row
-    return best
+def _elect(table: Ints, rank: Ints, block: int) -> None:
+    """Finds the block's winner by two plain minimums, since those compile to vector code."""
+    start = block * BLOCK
+    keys, rank = table[KEYS, start : start + BLOCK], rank[start : start + BLOCK]
+    least = first = NO_ROOM
+    for row in range(len(keys)):
+        least = min(least, keys[row])
+    for row in range(len(keys)):
+        first = min(first, rank[row] * BLOCK + row if keys[row] == least else NO_ROOM)
+    table[WINNERS, block], table[WINNING_KEYS, block] = start + first % BLOCK, least
 
 
 @lean_subroutine
 def _fits(rows: Rows, ask: Ints, row: int) -> bool:
-    width = rows.free.shape[1]
+    free = rows.free[row]
+    width = len(free)
     for column in range(width):
-        if rows.free[row, column] < ask[column]:
+        if free[column] < ask[column]:
             return False
     if ask[width] == 0:
         return True
     column = rows.kinds[rows.kind[row], 0]
-    in_use = max(ask[width] - (rows.free[row, column] - ask[column]), 0)  # the fewest that cannot be fresh
+    in_use = max(ask[width] - (free[column] - ask[column]), 0)  # the fewest that cannot be fresh
     return _takes(rows, ask, row, rows.opened[row] - in_use)
 
 
@@ -153,17 +175,34 @@ def _takes(rows: Rows, ask: Ints, row: int, first: int) -> bool:
 
 
 @lean_subroutine
-def _note(rows: Rows, row: int) -> None:
-    notes = rows.notes
-    if notes[row, NOTED_AT] == rows.version[row]:
+def _note(rows: Rows, outlook: Outlook, row: int) -> None:
+    """Works out, once for each state of the row, what does not depend on the pod."""
+    note = rows.notes[row]
+    if note[NOTED_AT] == rows.version[row]:
         return
-    kind = rows.kind[row]
-    digest = _stir(kind + 1, notes[row, REACH])
-    for column in (CPU_COLUMN, MEMORY_COLUMN, int(rows.kinds[kind, 0])):
-        digest = _stir(_stir(digest, rows.free[row, column]), rows.capacity[row, column])
-    for slot in range(rows.opened[row]):
+    free, capacity, kind, count = rows.free[row], rows.capacity[row], rows.kind[row], rows.opened[row]
+    card_column, thousandth = int(rows.kinds[kind, 0]), rows.kinds[kind, 1]
+    whole = min(free[card_column], _MOST_CARDS)
+    digest, gpus = _stir(kind + 1, note[REACH]), whole * CARD
+    for column in (CPU_COLUMN, MEMORY_COLUMN, card_column):
+        digest = _stir(_stir(digest, free[column]), capacity[column])
+    for slot in range(count):
         digest = _stir(digest, rows.left[row, slot])
-    notes[row, NOTED_AT], notes[row, DIGEST], notes[row, PRICED] = rows.version[row], digest, 0
+        rows.thousandths[row, slot] = rows.left[row, slot] // thousandth
+        gpus += rows.thousandths[row, slot]
+    slack = 0.0
+    for column in (CPU_COLUMN, MEMORY_COLUMN):
+        slack += free[column] / max(capacity[column], 1)
+    wants, demand = outlook.wants[kind], 0
+    for want in range(wants.shape[1]):
+        demand += wants[_DEMAND, want] if wants[_BIT, want] & note[REACH] else 0
+    note[NOTED_AT], note[_DIGEST] = rows.version[row], digest
+    note[_IN_DEMAND], note[_CARDS] = demand, capacity[card_column]
+    note[_EMPTINESS] = min(gpus, 2**16 - 1) * 2**16 + int(slack * 32767)
+    note[_POTENTIAL] = 0
+    if outlook.policy in (DEFAULT, FGD):  # the others judge only what is left
+        cpu, memory = free[CPU_COLUMN], free[MEMORY_COLUMN]
+        note[_POTENTIAL] = _potential(rows, outlook, row, cpu, memory, whole, 0, 0, 0)
 
 
 @lean_subroutine
@@ -175,72 +214,57 @@ def _stir(digest: int, value: int) -> int:
 @lean_subroutine
 def _score(rows: Rows, outlook: Outlook, ask: Ints, row: int) -> tuple[int, int]:
     """The row's key, and the first card to take there."""
-    kind, gpus = rows.kind[row], 0
-    for slot in range(rows.opened[row]):
-        rows.parts[slot] = rows.left[row, slot] // rows.kinds[kind, 1]
-        gpus += rows.parts[slot]
-    whole = min(rows.free[row, rows.kinds[kind, 0]], _MOST_CARDS)
-    cost, first = _cheapest(rows, outlook, ask, row, whole)
-    if outlook.policy == FGD:
-        # As published: a score out of 100, so that small differences tie.
-        cost = -math.floor(100 / (1 + math.exp(min(cost / 1e6, 50.0))))
-    slack = 0.0
-    for column in (CPU_COLUMN, MEMORY_COLUMN):
-        slack += rows.free[row, column] / max(rows.capacity[row, column], 1)
-    emptiness = min(whole * CARD + gpus, 2**16 - 1) * 2**16 + int(slack * 32767)
-    return max(min(cost, 2**30), -(2**30)) * 2**32 + emptiness, first
-
-
-@lean_subroutine
-def _cheapest(rows: Rows, outlook: Outlook, ask: Ints, row: int, whole: int) -> tuple[int, int]:
-    """The least cost, in millionths of a GPU, and the first card that it takes."""
-    width, kind, count, parts = rows.free.shape[1], rows.kind[row], rows.opened[row], rows.parts
-    cpu, memory = rows.free[row, CPU_COLUMN], rows.free[row, MEMORY_COLUMN]
-    if not rows.notes[row, PRICED]:
-        by_change = outlook.policy in (DEFAULT, FGD)  # the others judge only what is left
-        before = _potential(rows, outlook, row, cpu, memory, whole, count) if by_change else 0
-        rows.notes[row, POTENTIAL], rows.notes[row, PRICED] = before, 1
-    cpu, memory, whole = cpu - ask[CPU_COLUMN], memory - ask[MEMORY_COLUMN], whole - ask[rows.kinds[kind, 0]]
-    devices, size = ask[width], -(-ask[width + 1 + kind] // rows.kinds[kind, 1])
+    free, kind, count = rows.free[row], rows.kind[row], rows.opened[row]
+    width, column = len(free), rows.kinds[kind, 0]
+    cpu, memory = free[CPU_COLUMN] - ask[CPU_COLUMN], free[MEMORY_COLUMN] - ask[MEMORY_COLUMN]
+    whole = min(free[column], _MOST_CARDS) - ask[column]
+    devices, size = ask[width], ask[width + 1 + len(rows.kinds) + kind]
     least, chosen = NO_ROOM, 0
     for first in range(count + 1 if devices else 1):
         same = devices == 1 and 0 < first < count and rows.left[row, first] == rows.left[row, first - 1]
-        if same or not _takes(rows, ask, row, first):
+        if same or (devices and not _takes(rows, ask, row, first)):
             continue
         fresh, end = max(first + devices - count, 0), int(min(first + devices, count + FRESH_SCORED))
-        for slot in range(first, end):
-            parts[slot] = (parts[slot] if slot < count else CARD) - size
-        after = _potential(rows, outlook, row, cpu, memory, max(whole - fresh, 0), max(end, count))
-        for slot in range(first, end):
-            parts[slot] += size
-        cost = (after - rows.notes[row, POTENTIAL] + 500) // 1000
+        after = _potential(rows, outlook, row, cpu, memory, max(whole - fresh, 0), first, end, size)
+        cost = (after - rows.notes[row, _POTENTIAL] + 500) // 1000
         if cost < least or outlook.policy == SPREAD:
             least, chosen = cost, first
-    return least, chosen
+    if outlook.policy == FGD:
+        # As published: a score out of 100, so that small differences tie.
+        least = -math.floor(100 / (1 + math.exp(min(least / 1e6, 50.0))))
+    return max(min(least, 2**30), -(2**30)) * 2**32 + rows.notes[row, _EMPTINESS], chosen
 
 
 @lean_subroutine
-def _potential(rows: Rows, outlook: Outlook, row: int, cpu: int, memory: int, whole: int, count: int) -> int:
-    """How bad it would be, in billionths of a GPU, for the row to have this free, with `rows.parts`."""
-    kind, parts = rows.kind[row], rows.parts
-    cards = rows.capacity[row, rows.kinds[kind, 0]]
+def _potential(
+    rows: Rows, outlook: Outlook, row: int, cpu: int, memory: int, whole: int, first: int, end: int, size: int
+) -> int:
+    """How bad it would be, in billionths of a GPU, for the row to have this free.
+
+    A share of `size` is taken from each card from `first` up to `end`, where those past `left` are fresh.
+    """
+    kind, parts, note, opened = rows.kind[row], rows.parts, rows.notes[row], rows.opened[row]
+    cards, count = note[_CARDS], max(opened, end)
     free, largest = whole * CARD, whole * CARD
     waste = cost = 0.0
     for slot in range(count):
-        if parts[slot] > 0:
-            free += parts[slot]
-            largest = max(largest, parts[slot])
-            waste += outlook.remainders[kind, _WASTE, parts[slot] // 10]
-            cost += outlook.remainders[kind, _COST, parts[slot] // 10]
+        part = (rows.thousandths[row, slot] if slot < opened else CARD) - (size if first <= slot < end else 0)
+        parts[slot] = part
+        if part > 0:
+            free += part
+            largest = max(largest, part)
+            waste += outlook.remainders[kind, _WASTE, part // 10]
+            cost += outlook.remainders[kind, _COST, part // 10]
     gpus = free / CARD
     if outlook.policy == BEST_FIT:
         cost = gpus + cpu / 16_000
     elif outlook.policy == SPREAD:
         cost = -gpus / max(cards, 1) - cpu / max(rows.capacity[row, CPU_COLUMN], 1) - (cards == 0)
     elif outlook.policy == FGD:
-        cost = _fragmented(outlook, kind, rows.notes[row, REACH], cpu, largest, parts, count, free)
+        cost = _fragmented(outlook, kind, note[REACH], cpu, largest, parts, count, free)
     elif cards > 0:
-        cost += _stranded(outlook, kind, rows.notes[row, REACH], cpu, memory, largest, gpus, waste)
+        if free:
+            cost += _stranded(outlook, kind, note, cpu, memory, largest, gpus, waste)
         cost -= outlook.scarcity * _wholeness(cpu, whole, cards)
     return int(max(min(cost, 1e6), -1e6) * 1e9)
 
@@ -263,18 +287,16 @@ def _fragmented(
 
 @lean_subroutine
 def _stranded(
-    outlook: Outlook, kind: int, reach: int, cpu: int, memory: int, largest: int, gpus: float, waste: float
+    outlook: Outlook, kind: int, note: Ints, cpu: int, memory: int, largest: int, gpus: float, waste: float
 ) -> float:
     """The free GPU that is likely to stay idle for want of CPU or memory, or of pods that fit.
 
     Against it counts the worth of that GPU to the pods that may use few other nodes.
     """
-    wants, fitting, demand = outlook.wants, 0, 0
+    wants, fitting, demand, reach = outlook.wants, 0, int(note[_IN_DEMAND]), note[REACH]
     for want in range(wants.shape[2]):
-        reaches = (wants[kind, _BIT, want] & reach) != 0
-        demand += wants[kind, _DEMAND, want] * reaches
         fitting += wants[kind, _WEIGHT, want] * (
-            reaches
+            ((wants[kind, _BIT, want] & reach) != 0)
             & (wants[kind, _SIZE, want] <= largest)
             & (wants[kind, _CPU, want] <= cpu)
             & (wants[kind, _MEMORY, want] <= memory)

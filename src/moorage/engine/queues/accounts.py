@@ -8,7 +8,7 @@ from functools import lru_cache
 from math import ceil
 from typing import TYPE_CHECKING
 
-from moorage.engine.shapes import Amount
+from moorage.engine.shapes import Amount, Charge
 from moorage.model.gpus import AMD_GPU, GPU
 from moorage.model.groups import Dialect
 from moorage.model.queues import Queue
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from moorage.engine.jobs import Job
 
 Tally = dict[str, Amount]
+ALLOCATED, OUTGOING, PREEMPTIBLE, DEMAND = range(4)  # places in `Account.tallies`
+# How many times each charge has yet to be added to one tally of an account and of those above it.
+Unposted = dict[tuple["Account", int, Charge], int]
 
 _MIG_PROFILE = re.compile(r"nvidia\.com/mig-(?:[0-9]{1,2}c\.)?([0-9]{1,2})g\.")
 
@@ -25,21 +28,19 @@ _MIG_PROFILE = re.compile(r"nvidia\.com/mig-(?:[0-9]{1,2}c\.)?([0-9]{1,2})g\.")
 class Account:
     """Tallies cover the queue's subtree. An account outlives its Queue while jobs still name it."""
 
-    def __init__(self, name: str, number: int) -> None:
+    def __init__(self, name: str, number: int, unposted: Unposted) -> None:
         self.name = name
         self.number = number  # names it in arrays
         self.queue = Queue(name, Dialect.IMPLIED)
-        self.defined = False
+        self.defined = self.is_kai = False
         self.flaw: str | None = None
         self.path: tuple[Account, ...] = (self,)  # up to the root; itself alone if its tree is broken
         self.children: list[Account] = []
         self.jobs: dict[Job, None] = {}
         self.restricted = False  # some limit or quota on its path can forbid a job
 
-        self.allocated: Tally = {}  # every seat
-        self.leaving: Tally = {}  # of those, the ones on their way out
-        self.preemptible: Tally = {}  # of those that stay, the ones that opted in
-        self.demand: Tally = {}  # those that stay, and pending pods that could be placed
+        self._tallies: tuple[Tally, ...] = ({}, {}, {}, {})
+        self._unposted = unposted  # one for the whole tree
 
         # In the queue's own terms; see `counted`. Read shares through `Queues.share`, which refreshes them.
         self.guarantee: Tally = {}  # its own or its children's, whichever is more
@@ -47,12 +48,44 @@ class Account:
         self.share: Tally = {}
 
     @property
-    def is_kai(self) -> bool:
-        return self.queue.dialect is Dialect.KAI
+    def tallies(self) -> tuple[Tally, ...]:
+        """Read them anew after any change, since charges are posted only here."""
+        if self._unposted:
+            self.post()
+        return self._tallies
 
     @property
-    def tallies(self) -> tuple[Tally, ...]:
-        return self.allocated, self.leaving, self.preemptible, self.demand
+    def allocated(self) -> Tally:
+        """Every seat."""
+        return self.tallies[ALLOCATED]
+
+    @property
+    def leaving(self) -> Tally:
+        """The seats on their way out."""
+        return self.tallies[OUTGOING]
+
+    @property
+    def preemptible(self) -> Tally:
+        """The seats that stay, of pods that opted in."""
+        return self.tallies[PREEMPTIBLE]
+
+    @property
+    def demand(self) -> Tally:
+        """The seats that stay, and the pending pods that could be placed."""
+        return self.tallies[DEMAND]
+
+    def count(self, which: int, charge: Charge, times: int) -> None:
+        """Adds to one tally. Between two readings, equal charges add up and opposite ones cancel."""
+        key = self, which, charge
+        if times := times + self._unposted.pop(key, 0):
+            self._unposted[key] = times
+
+    def post(self) -> None:
+        """Brings the tallies of the whole tree up to date."""
+        for (account, which, charge), times in self._unposted.items():
+            for level in account.path:
+                add(level._tallies[which], charge, times)
+        self._unposted.clear()
 
     def counted(self, amounts: Mapping[str, Amount]) -> Mapping[str, Amount]:
         """The amounts as this queue's quota counts them: KAI has one figure for every kind of GPU."""
@@ -66,7 +99,8 @@ class Account:
 
     def staying(self) -> Mapping[str, Amount]:
         """What it will have once its leaving pods are gone, in its own terms."""
-        return self.counted(less(self.allocated, self.leaving) if self.leaving else self.allocated)
+        allocated, leaving, _, _ = self.tallies
+        return self.counted(less(allocated, leaving) if leaving else allocated)
 
 
 @lru_cache(maxsize=1024)

@@ -4,7 +4,16 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 
 from moorage.engine.jobs import LEAVING, Job, Member, Seat
-from moorage.engine.queues.accounts import Account, Tally, add
+from moorage.engine.queues.accounts import (
+    ALLOCATED,
+    DEMAND,
+    OUTGOING,
+    PREEMPTIBLE,
+    Account,
+    Tally,
+    Unposted,
+    add,
+)
 from moorage.engine.queues.shares import divide
 from moorage.engine.shapes import Amount
 from moorage.model.gpus import GPU, Protocol
@@ -23,7 +32,8 @@ class Queues:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._numbers = count()
-        self.root = Account(ROOT_QUEUE, next(self._numbers))
+        self._unposted: Unposted = {}
+        self.root = Account(ROOT_QUEUE, next(self._numbers), self._unposted)
         self.accounts: dict[str, Account] = {}
         self.pool: Tally = {}  # usable nodes, less what no queue pays for, plus what queues use elsewhere
         self.capacity: Tally = {}  # of usable nodes
@@ -60,21 +70,18 @@ class Queues:
             self.demand_revision += 1
         if account is None:
             return
-        leaving = seat.tenancy is LEAVING
-        for level in account.path:
-            add(level.allocated, charge, times)
-            if leaving:
-                add(level.leaving, charge, times)
-            elif member.preemptible:
-                add(level.preemptible, charge, times)
+        account.count(ALLOCATED, charge, times)
+        if seat.tenancy is LEAVING:
+            account.count(OUTGOING, charge, times)
+        elif member.preemptible:
+            account.count(PREEMPTIBLE, charge, times)
 
     def want(self, member: Member, wanted: bool) -> None:
         """Counts a pod in its queue's demand, or stops counting it."""
         account = member.job.account
         if member.wanted != wanted and account is not None:
             member.wanted = wanted
-            for level in account.path:
-                add(level.demand, member.demand, 1 if wanted else -1)
+            account.count(DEMAND, member.demand, 1 if wanted else -1)
             self.demand_revision += 1
 
     def node_changed(self, row: int, before: Node | None, after: Node | None, seats: list[Seat]) -> None:
@@ -136,6 +143,7 @@ class Queues:
     def relink(self) -> list[Account]:
         """Rebuilds the tree from the definitions. Returns the accounts that changed dialect."""
         were_kai = {account for account in self.accounts.values() if account.is_kai}
+        self.root.post()  # along the paths as they were
         self._carry(reversed(self._bottom_up()), -1)
         self._define()
         for account in sorted(self.accounts.values(), key=lambda account: account.name):
@@ -154,7 +162,7 @@ class Queues:
     def _account(self, name: str) -> Account:
         account = self.accounts.get(name)
         if account is None:
-            account = self.accounts[name] = Account(name, next(self._numbers))
+            account = self.accounts[name] = Account(name, next(self._numbers), self._unposted)
             account.flaw = "does not exist"
         return account
 
@@ -172,6 +180,7 @@ class Queues:
             account.children = []
             account.defined = name in self._definitions
             account.queue = self._definitions.get(name) or Queue(name, Dialect.IMPLIED)
+            account.is_kai = account.queue.dialect is Dialect.KAI
             if not (account.defined or account.jobs or name in (DEFAULT_QUEUE, ROOT_QUEUE)):
                 del self.accounts[name]
 
