@@ -63,8 +63,8 @@ class Holder:
                 outran &= came_after
             outran |= (facts["ends"] <= min(now, self.booked)) & came_after
         # Only the pods in held room have a promise on record, but their gang may have to go whole.
-        gangs = facts["gang"][outran]
-        outran |= np.isin(facts["gang"], gangs[gangs > 0])
+        if (gangs := facts["gang"][outran]).any():
+            outran |= np.isin(facts["gang"], gangs[gangs > 0])
         guests = facts["occupied"] & facts["ours"] & (facts["tenancy"] == Tenancy.BOUND.value)
         guests &= facts["preemptible"] | outran
         if self.booked is None:
