@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.model.statuses import Wait
 from tests.support.manifests import GPU, gang, group, kai_queue, node, nodes, plan, pod, pods, queue
 
 TAINT = [{"key": "team", "value": "x", "effect": "NoSchedule"}]
@@ -130,3 +131,20 @@ def test_a_job_that_can_never_fit_is_told_so():
         "it would not fit even if every other pod were gone"
         in explain(node("a", gpu=8), pod("p", gpu=9)).facts
     )
+
+
+def test_an_extra_pod_is_told_that_its_own_gang_is_in_the_way():
+    engine = plan(node("a", gpu=8), gang("g", 3, minimum=2, gpu=4)).planner.engine
+    assert "beside its gang's running pods" in engine.explain("default/g-2").facts[-1]
+
+
+def test_statuses_taken_in_slices_end_as_those_taken_at_once():
+    def told(limit):
+        engine, last = plan(HELD, pods("p", 5, gpu=9), gang("g", 2, gpu=8)).planner.engine, {}
+        while engine.has_changes:
+            for status in engine.changes(limit):
+                last[type(status), status.task.key if isinstance(status, Wait) else None] = status
+        return last
+
+    assert told(1) == told(None)
+    assert told(1)[Wait, "default/big"].verdict.estimated_start is not None

@@ -35,7 +35,8 @@ def facts_of(parts: Parts, job: Job, verdict: Verdict, failure: Failure) -> Iter
     ):
         yield lack
     if verdict.never_fits:
-        yield "it would not fit even if every other pod were gone"
+        beside = "beside its gang's running pods, " if job.seated else ""
+        yield f"it would not fit {beside}even if every other pod were gone"
     elif job.account is not None and verdict.reason not in _WHATEVER_OTHERS_DO:
         if hold := parts.calendar.holds.by_job.get(job):
             yield f"room on {counted(len(hold.seats), 'node')} is being held for it"

@@ -1,6 +1,7 @@
 """Gives out statuses: all at once, or those that changed."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from moorage.engine.jobs import Job
 from moorage.engine.lines import Line, Verdicts
@@ -24,8 +25,10 @@ class Teller:
         self._told_groups: dict[str, GroupStatus] = {}
         self._told_problems: set[Problem] = set()
         self._stale_lines: list[Line] = []
+        self._surveys: dict[
+            Callable[[], Sequence[Status]], None
+        ] = {}  # of the whole cluster, due in this order
         self._changed = False
-        self._shared_stale = False  # the statuses of queues and reservations
         self._dear_stale = False
         self._dear_at = -math.inf  # when they were last worked out; never, where nobody asks for changes
 
@@ -35,7 +38,9 @@ class Teller:
 
     @property
     def has_changes(self) -> bool:
-        return bool(self._changed or self._stale_lines or self._parts.untold or self._dear_due)
+        return bool(
+            self._changed or self._stale_lines or self._surveys or self._parts.untold or self._dear_due
+        )
 
     @property
     def _dear_due(self) -> bool:
@@ -48,18 +53,21 @@ class Teller:
         parts, left = self._parts, math.inf if limit is None else limit
         found: list[Status] = []
         if self._changed and not self._stale_lines:
-            self._changed, self._shared_stale = False, True
+            self._changed = False
+            self._surveys[self._shared_changes] = None
             self._stale_lines = [line for line in parts.backlog.asleep if line.verdicts_stale]
             parts.untold.update(dict.fromkeys(parts.admission.review()))
         while self._stale_lines and left > 0:
             left -= _DIAGNOSIS_COST
             self._rediagnose(self._stale_lines.pop())
         if not self._stale_lines:
-            found += self._dear_changes() if self._dear_due else ()
-            found += self._shared_changes() if self._shared_stale else ()
-        while parts.untold and len(found) < max(left, 1):
+            found += self._survey(just_one=limit is not None)
+        left = max(left - len(found), 1)
+        while parts.untold and left > 0:
             job, _ = parts.untold.popitem()
-            found += self._job_changes(job)
+            changes = self._job_changes(job)
+            found += changes
+            left -= max(len(changes), 1)
         return found
 
     def report(self) -> Report:
@@ -110,9 +118,23 @@ class Teller:
             line.verdicts, line.verdicts_at = verdicts, self._parts.cluster.now
             self._parts.untold.update(dict.fromkeys(line.jobs()))
 
-    def _dear_changes(self) -> list[Problem]:
-        self._dear_stale, self._dear_at = False, self._parts.cluster.now
+    def _survey(self, *, just_one: bool) -> list[Status]:
+        """Each takes some milliseconds on a large cluster, during which no pod is bound."""
+        if self._dear_due:
+            self._dear_stale, self._dear_at = False, self._parts.cluster.now
+            self._surveys.update(dict.fromkeys((self._estimate, self._new_problems)))
+        found: list[Status] = []
+        for survey in list(self._surveys)[: 1 if just_one else None]:
+            del self._surveys[survey]
+            found += survey()
+        return found
+
+    def _estimate(self) -> list[Status]:
+        """The new estimates are told with their jobs."""
         self._parts.untold.update((job, None) for job in self.waits.estimate() if job.exists)
+        return []
+
+    def _new_problems(self) -> list[Problem]:
         self._told_groups = {
             key: told for key, told in self._told_groups.items() if key in self._parts.roster.gangs
         }
@@ -126,7 +148,7 @@ class Teller:
             **{(QueueStatus, status.queue.key): status for status in statuses.queue_statuses(self._parts)},
             **{(ReservationStatus, status.reservation.key): status for status in self._reservations()},
         }
-        told, self._told, self._shared_stale = self._told, present, False
+        told, self._told = self._told, present
         return [status for key, status in present.items() if told.get(key) != status]
 
     def _job_changes(self, job: Job) -> list[Status]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from heapq import nsmallest
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -44,13 +45,14 @@ class Waits:
     def estimate(self, also: Job | None = None) -> list[Job]:
         """Estimates afresh, for lines that are diagnosed. Returns the jobs whose estimate changed."""
         estimator, before = self._parts.calendar.estimator, self._estimates
-        lines = [
-            line
+        lines = {
+            line: None
             for line in self._parts.backlog.asleep
-            if any(verdict.reason in _WORTH_ESTIMATING for verdict in line.verdicts.values())
-        ]
+            for verdict in line.verdicts.values()
+            if verdict.reason in _WORTH_ESTIMATING
+        }
         count = estimator.affordable() if lines else 0
-        first = nsmallest(count, lines, key=lambda line: line.head)
+        first = nsmallest(count, lines, key=attrgetter("head"))
         entries = nsmallest(count, (line.entry_of(job) for line in first for job in line.first(count)))
         jobs = [entry.job for entry in entries]
         self._estimates = estimator.estimate(jobs)
