@@ -28,7 +28,7 @@ class CardKind(Key, frozen=True):
 
     def need(self, share: Share) -> int | None:
         """The units that a new sharer takes of each card; None if no such card can take it."""
-        amount = amount_of(share, self) if share.protocol is self.protocol and not self.closed else None
+        amount = units_of(share, self) if share.protocol is self.protocol and not self.closed else None
         return amount if amount and amount <= self.units else None
 
 
@@ -36,7 +36,7 @@ NO_CARDS = CardKind()
 
 
 @lru_cache(maxsize=4096)
-def amount_of(share: Share, kind: CardKind) -> int | None:
+def units_of(share: Share, kind: CardKind) -> int | None:
     """The units that a share takes of each card; None for memory of a card whose size is unknown."""
     if share.fraction:
         return math.ceil(share.fraction * kind.units)

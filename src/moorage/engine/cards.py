@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.engine.card_kinds import NO_CARDS, CardKind, amount_of, card_names, kind_of
+from moorage.engine.card_kinds import NO_CARDS, CardKind, card_names, kind_of, units_of
 from moorage.engine.columns import Columns, Ints, Mask, in_units
 from moorage.engine.jobs import Seat, Tenancy
 from moorage.engine.shapes import Amount, Charge, Shape
@@ -244,7 +244,7 @@ def _enter(deck: _Deck, seat: Seat, times: int) -> None:
 @lru_cache(maxsize=1024)
 def _units_taken(shape: Shape, kind: CardKind) -> int:
     """Of each card: all of it, where its size is unknown. A shape is a quicker key than a share."""
-    return (shape.share and amount_of(shape.share, kind)) or kind.units
+    return (shape.share and units_of(shape.share, kind)) or kind.units
 
 
 def _known_cards(seat: Seat, share: Share, kind: CardKind) -> tuple[str, ...]:
@@ -262,7 +262,7 @@ def _flaw_of(seat: Seat, kind: CardKind) -> str | None:
         return None
     if len(_known_cards(seat, share, kind)) < share.devices:
         return "it shares a GPU but does not say which of its node's, so a whole card is set aside for it"
-    if amount_of(share, kind) is None:
+    if units_of(share, kind) is None:
         return "it asks for GPU memory on a node whose card size is unknown, so it counts as a whole card"
     return None
 

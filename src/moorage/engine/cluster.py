@@ -1,6 +1,6 @@
 """Who sits where, and trials that can be undone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import TracebackType
 from typing import Self
 
@@ -26,7 +26,7 @@ class Cluster:
         self.shapes = Shapes(self.columns, settings.ignored_resources)
         self.cards = Cards(self.columns)
         self.rules = Rules(self.columns)
-        self.numa = Numa(self.columns, settings)
+        self.numa = Numa(self.columns, settings, self.seats_on)
         self.packer = Packer(self.columns, self.cards, self.rules.nodes, settings)
         self.queues = Queues(settings)
         self._table = SeatTable(self.columns)
@@ -58,7 +58,8 @@ class Cluster:
         if member.shape.share or member.task.holds_card:
             self.cards.add(seat)
         self.rules.add(seat)
-        self.numa.add(seat)
+        if self.numa.active:
+            self.numa.add(seat)
         self.queues.charge(seat, 1)
         self._table.mark(member)
         if self.open_trials:
@@ -74,11 +75,16 @@ class Cluster:
         if member.shape.share or member.task.holds_card:
             self.cards.remove(seat)
         self.rules.remove(seat)
-        self.numa.remove(seat)
+        if self.numa.active:
+            self.numa.remove(seat)
         self.queues.charge(seat, -1)
         self._table.mark(member)
         if self.open_trials:
             self.journal.append((seat, False))
+
+    def any_risky(self, seats: Iterable[Seat]) -> bool:
+        """Whether a pod must wait for its node to calm down before it is sent to the kubelet."""
+        return self.numa.active and any(self.numa.is_risky(seat, self.now) for seat in seats)
 
     def trial(self) -> "Trial":
         return Trial(self)

@@ -14,12 +14,13 @@ from moorage.resources.names import CPU, MEMORY, PODS
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 Amounts = tuple[tuple[str, int], ...]  # in column units
 
 CPU_COLUMN, MEMORY_COLUMN, PODS_COLUMN, GPU_COLUMN = range(4)
 CEILING = 2**61  # no cell is larger, so adding two or three cannot wrap; summing many can
 LOG_SIZE = 4096
-_NO_POD_LIMIT = 2**31
+NO_POD_LIMIT = 2**31
 
 
 class Bar(NamedTuple):
@@ -96,13 +97,15 @@ class Columns:
 
     def take(self, row: int, amounts: Iterable[tuple[str, int]], times: int = 1) -> None:
         """Takes room from a row, or with `times` of -1 gives it back."""
-        index, free, clipped = self.index, self._free_view, row in self._clipped
+        index, cells, exact = self.index, self._free_cells, row not in self._clipped
+        start = row * len(index)
         for name, amount in amounts:
-            column = -1 if clipped else index.get(name, -1)
-            if column >= 0 and 0 <= (left := free[row, column] - amount * times) <= CEILING:
-                free[row, column] = left
-            else:
-                self._set_free(row, name, self.exact_free(row, name) - amount * times)
+            if exact and name in index:
+                cell = start + index[name]
+                if 0 <= (left := cells[cell] - amount * times) <= CEILING:
+                    cells[cell] = left
+                    continue
+            self._set_free(row, name, self.exact_free(row, name) - amount * times)
         self.touch(row)
 
     def touch(self, row: int) -> None:
@@ -115,7 +118,7 @@ class Columns:
         """In column units; negative where the node is overcommitted."""
         if row in self._clipped and resource in self._clipped[row]:
             return self._clipped[row][resource]
-        return self._free_view[row, self.index[resource]] if resource in self.index else 0
+        return self._free_cells[row * len(self.index) + self.index[resource]] if resource in self.index else 0
 
     def changed_since(self, clock: int) -> Ints:
         return np.flatnonzero(self.version > clock)
@@ -146,7 +149,7 @@ class Columns:
     def _set_free(self, row: int, resource: str, amount: int) -> None:
         cell, clipped = 0, self._clipped.pop(row, {})
         if resource in self.index:
-            cell = self._free_view[row, self.index[resource]] = min(max(amount, 0), CEILING)
+            cell = self.free[row, self.index[resource]] = min(max(amount, 0), CEILING)
         clipped.pop(resource, None)
         if amount != cell:
             clipped[resource] = amount
@@ -163,12 +166,13 @@ class Columns:
         self._unused_rows += range(size - 1, self.size - 1, -1)
         self.size, self._rank = size, None
         self.layout += 1
-        # A memoryview stores one cell in a third of the time that NumPy takes.
-        self._free_view, self._version_view, self._log_view = self.free.data, self.version.data, self.log.data
+        # A flat memoryview reaches one cell in a fraction of the time that NumPy takes.
+        self._free_cells = self.free.reshape(-1).data
+        self._version_view, self._log_view = self.version.data, self.log.data
 
 
 def _capacity_of(node: Node | None) -> dict[str, int]:
     if node is None:
         return {}
-    no_limit = {} if PODS in node.allocatable else {PODS: _NO_POD_LIMIT}
+    no_limit = {} if PODS in node.allocatable else {PODS: NO_POD_LIMIT}
     return dict(in_units(node.allocatable), **no_limit)

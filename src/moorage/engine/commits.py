@@ -22,6 +22,15 @@ class Commits:
         self.seated_some = False
         self.disturbed_holds = False
 
+    def take(
+        self, job: Job, seats: Sequence[Seat], awaited: Sequence[Member] = (), *, claimed: bool = False
+    ) -> None:
+        """Starts the pods, or keeps their room if they must wait: for it, or for the job's earlier pods."""
+        if awaited or job in self._parts.nominations.by_job or self._cluster.any_risky(seats):
+            self._nominate(job, seats, awaited)
+        else:
+            self.start(job, seats, claimed=claimed)
+
     def start(self, job: Job, seats: Sequence[Seat], *, claimed: bool = False) -> None:
         parts, calendar = self._parts, self._parts.calendar
         calendar.release(job)
@@ -37,7 +46,7 @@ class Commits:
                 calendar.claims.fulfil(job, entry, seats)
         self._after_seating(job, seats)
 
-    def nominate(self, job: Job, seats: Sequence[Seat], awaited: Sequence[Member]) -> None:
+    def _nominate(self, job: Job, seats: Sequence[Seat], awaited: Sequence[Member]) -> None:
         parts, names = self._parts, self._cluster.columns.names
         parts.nominations.add(job, seats, awaited)
         parts.calendar.release(job)
@@ -51,11 +60,7 @@ class Commits:
         self.evict(plan.victims, job)
         for seat in plan.seats:
             self._cluster.occupy(seat)
-        awaited = [*plan.awaited, *(seat.member for seat, _ in plan.victims)]
-        if awaited or job in self._parts.nominations.by_job:
-            self.nominate(job, plan.seats, awaited)
-        else:
-            self.start(job, plan.seats)
+        self.take(job, plan.seats, [*plan.awaited, *(seat.member for seat, _ in plan.victims)])
 
     def evict(self, victims: Sequence[tuple[Seat, EvictionReason]], beneficiary: Job | None) -> None:
         name = (beneficiary.reservation or beneficiary).key if beneficiary else None
@@ -78,7 +83,8 @@ class Commits:
             seat.zones,
             seat.volumes,
             holds.promised_end(seat) if holds.by_job else None,
-            by_volcano or (cluster.numa.active and cluster.numa.ordered(seat)),
+            # Even equal pods would swap zones out of order, and each one's record would be the other's.
+            by_volcano or bool(seat.zones),
         )
 
     def _after_seating(self, job: Job, seats: Sequence[Seat]) -> None:

@@ -133,6 +133,11 @@ class Engine:
             )
             return short or (seat.member.shape.share is not None and cluster.cards.overfull(seat))
 
+    def risks_refusal(self, key: str) -> bool:
+        """Whether the pod's NUMA zones have become unsure since it was placed."""
+        member = self._parts.roster.members.get(key)
+        return bool(member and member.seat and self._parts.cluster.any_risky([member.seat]))
+
     def validate(self) -> None:
         """Raises if anything kept up by increments differs from a recount."""
         recount(self._parts)

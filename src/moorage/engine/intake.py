@@ -154,7 +154,7 @@ class Intake:
     def _bury(self, seat: Seat | None) -> None:
         """For a seat that has been vacated for good."""
         if seat is not None and seat.member.task.node is not None:
-            self._cluster.numa.forget(seat.member.task)
+            self._cluster.numa.forget(seat.member.task, self._cluster.now)
             if self._cluster.columns.nodes[seat.row] is None:
                 self._vacated_rows.add(seat.row)
 
@@ -174,10 +174,11 @@ class Intake:
             for seat in cluster.seats_on(row):
                 if seat.member.shape.share:  # what it is charged depends on the card
                     parts.roster.set_tenancy(seat.member, seat.tenancy)
-        if parts.timeshare.active != (parts.timeshare in parts.placer.gates):
-            (parts.placer.gates.append if parts.timeshare.active else parts.placer.gates.remove)(
-                parts.timeshare
-            )
+        gates = parts.placer.gates
+        if parts.timeshare.active and parts.timeshare not in gates:
+            gates.append(parts.timeshare)
+        elif parts.timeshare in gates and not parts.timeshare.active:
+            gates.remove(parts.timeshare)
         self._news.changed_nodes.add(row)
         self._news.freed_rows.add(row)
         self._news.neighbours = self._news.victims = True

@@ -1,4 +1,4 @@
-"""Room kept for jobs while the pods in their way leave."""
+"""Room kept for jobs while the pods in their way leave, or while their nodes' NUMA zones calm down."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ class Nominations:
         self._solver = solver
         self._roster = roster
         self.by_job: dict[Job, list[Nomination]] = {}
-        self.alarm = math.inf  # when an awaited pod first counts as stuck
+        self.alarm = math.inf  # when an awaited pod first counts as stuck, or a node as calm
 
     def add(self, job: Job, seats: Sequence[Seat], awaited: Sequence[Member]) -> None:
         """The seats are occupied, and their members still pending."""
@@ -39,8 +39,9 @@ class Nominations:
         for member in _holders(awaited, Tenancy.BOUND):  # they are removed once their last sharer is gone
             self._roster.set_tenancy(member, Tenancy.LEAVING)
             self._solver.leaving(member)
-        self.by_job.setdefault(job, []).append(Nomination([seat.member for seat in seats], awaited))
-        self.alarm = min([self.alarm, *map(self._solver.stuck_at, awaited)])
+        nomination = Nomination([seat.member for seat in seats], awaited)
+        self.by_job.setdefault(job, []).append(nomination)
+        self._set_alarm(nomination)
 
     def recover(self, job: Job) -> bool:
         """Takes up the nominations that the job's pods carry, as after a restart, if they still hold."""
@@ -115,11 +116,15 @@ class Nominations:
             for seat in cluster.seats_on(row)
         ]
         nomination.awaited = self._counted_on([*nomination.awaited, *nearby])
-        self.alarm = min([self.alarm, *map(self._solver.stuck_at, nomination.awaited)])
+        self._set_alarm(nomination)
         with cluster.trial():
             for seat in seats_of(nomination.awaited):
                 cluster.vacate(seat)
             return self._seat(job, self._unseated(nomination.members), later=True)
+
+    def _set_alarm(self, nomination: Nomination) -> None:
+        calm_at = self._cluster.numa.calm_at(seats_of(nomination.members), self._cluster.now)
+        self.alarm = min(self.alarm, calm_at, *map(self._solver.stuck_at, nomination.awaited))
 
     def _intact(self, job: Job, nomination: Nomination) -> bool:
         if self._cluster.queues.unavailability(job) or (job.is_gang and job.group is None):
@@ -152,13 +157,19 @@ class Nominations:
                 fits = not self._gangs.place(job, members, cluster.columns.mask_of(row for _, row in named))
             else:
                 fits = all(self._placer.place_on(member, row) for member, row in named)
-            if fits and not breach(cluster.queues, job, members, later=later):
+            if fits and not self._barred(job, members, later=later):
                 trial.keep()
                 return True
         return False
 
     def _seat_elsewhere(self, job: Job, members: list[Member]) -> bool:
-        return not self._gangs.place(job, members) and not breach(self._cluster.queues, job, members)
+        return not self._gangs.place(job, members) and not self._barred(job, members, later=False)
+
+    def _barred(self, job: Job, members: list[Member], *, later: bool) -> bool:
+        """Whether these seated pods may not start, now or once the awaited ones are gone."""
+        if breach(self._cluster.queues, job, members, later=later):
+            return True
+        return not later and self._cluster.any_risky(seats_of(members))
 
 
 def _holders(members: Sequence[Member], tenancy: Tenancy) -> list[Member]:

@@ -28,19 +28,24 @@ class Placer:
         self.waived: frozenset[Rule] = frozenset()
 
     def place(self, member: Member, within: Mask | None = None) -> Seat | None:
-        """Occupies the best seat, if there is any."""
+        """Occupies the best seat, if there is any. One that the kubelet might refuse is the last resort."""
         cluster, within = self.cluster, self._narrowed(member, within)
         aligns = cluster.numa.active and self._aligns()
+        risky = None
         while (row := self._best_row(member, within, aligns)) >= 0:
             seat = self._seat(member, row, aligns)
             if not (
                 (seat.cards and self._joins_a_promised_card(seat)) or (self.gates and self._barred(seat))
             ):
-                cluster.occupy(seat)
-                return seat
+                if not (aligns and cluster.numa.is_risky(seat, cluster.now)):
+                    cluster.occupy(seat)
+                    return seat
+                risky = risky or seat
             others = ~cluster.columns.mask_of((row,))
             within = others if within is None else within & others
-        return None
+        if risky:
+            cluster.occupy(risky)
+        return risky
 
     def place_on(self, member: Member, row: int) -> Seat | None:
         return self.place(member, self.cluster.columns.mask_of((row,)))

@@ -27,7 +27,8 @@ def recount(parts: Parts) -> None:
         _recount_job(job)
     _recount_columns(parts)
     _recount_queues(parts, jobs)
-    for ledger in (cluster.cards, cluster.rules, cluster.numa, cluster.table()):
+    cluster.numa.validate()
+    for ledger in (cluster.cards, cluster.rules, cluster.table()):
         ledger.validate(seats)
 
 

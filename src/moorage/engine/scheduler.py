@@ -154,9 +154,7 @@ class Scheduler:
         if not seats:
             return self._make_room(job, failures)
         self._spent += len(seats)
-        if job in parts.nominations.by_job:  # its minimum has not started yet
-            return self._commits.nominate(job, seats, ())
-        return self._commits.start(job, seats, claimed=claimed)
+        return self._commits.take(job, seats, claimed=claimed)
 
     def _book(self, job: Job) -> None:
         parts, entry = self._parts, self._parts.calendar.reservations.entry_of(job)

@@ -3,14 +3,11 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from moorage.engine.columns import Columns
+from moorage.engine.columns import Columns, Floats
 from moorage.engine.jobs import Job, Member, Seat
 from moorage.model.gpus import GPU
 from moorage.resources import NANO
-
-Floats = NDArray[np.float64]
 
 SLACK = 1e-9  # relative; amounts here are floats, so they narrow a search and a trial decides it
 UNKNOWN = -1

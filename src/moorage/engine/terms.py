@@ -36,15 +36,21 @@ def identity_of(job: Job, settings: Settings) -> Identity:
 def settle_terms(member: Member, settings: Settings) -> None:
     job, own = member.job, member.task.tenure
     shared = job.group.tenure if job.group else _UNSTATED
+    member.preemptible = opts_in(job, settings, own)
+    member.revocable = bool(shared.revocable if own.revocable is None else own.revocable)
+    member.run_time = shared.run_time if own.run_time is None else own.run_time
+
+
+def opts_in(job: Job, settings: Settings, own: Tenure = _UNSTATED) -> bool:
+    """Whether a pod of the job that says this of itself is preemptible."""
+    shared = job.group.tenure if job.group else _UNSTATED
     preemptible = shared.preemptible if own.preemptible is None else own.preemptible
     if preemptible is None and job.account is not None and job.account.is_kai:
         stated = own.kai_preemptible if shared.kai_preemptible is None else shared.kai_preemptible
         preemptible = job.priority < _KAI_PREEMPTIBLE_BELOW if stated is None else stated
     elif preemptible is None:
         preemptible = settings.preemptible_by_default
-    member.preemptible = preemptible and not own.critical and job.reservation is None
-    member.revocable = bool(shared.revocable if own.revocable is None else own.revocable)
-    member.run_time = shared.run_time if own.run_time is None else own.run_time
+    return preemptible and not own.critical and job.reservation is None
 
 
 def may_preempt(job: Job) -> bool:

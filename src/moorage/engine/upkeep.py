@@ -76,10 +76,11 @@ class Upkeep:
         now = self._cluster.now
         if seconds > 0:
             self._paused[member.job] = now + seconds
+            self.alarm = min(self.alarm, now + seconds)
         if node is not None:
             member.shunned |= {node}
             self._shunning[member] = now + _SHUN_FOR
-        self.alarm = min([math.inf, *self._paused.values(), *self._shunning.values()])
+            self.alarm = min(self.alarm, now + _SHUN_FOR)
 
     def ring(self) -> None:
         now, changed = self._cluster.now, self._parts.news.jobs

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from moorage.engine.engine import Engine
 from moorage.engine.kernels import compile_kernels
-from moorage.model.events import Event
+from moorage.model.events import Event, Gone
 from moorage.model.gpus import GPU, CardSet, Protocol, Share
 from moorage.model.groups import Dialect, Group
 from moorage.model.needs import HostPort, Needs, PeerNeeds
@@ -46,11 +46,14 @@ def _sharing() -> list[Event]:
 
 
 def _aligning() -> list[Event]:
+    """A pod has just left, so that the next one's detours are tried."""
     half, task = Resources({"cpu": 4, GPU: 1}), _task("p", 1)
     zones = tuple(Zone(number, half, half, half) for number in range(2))
     numa = NumaNeeds((ContainerNeeds(Stage.MAIN, Resources({"cpu": 1, GPU: 1})),))
-    exports = (NodeZones(name, zones, NumaPolicy.SINGLE_NUMA_NODE) for name in "ab")
-    return [*exports, replace(task, needs=replace(task.needs, numa=numa))]
+    exports = (NodeZones(name, zones, NumaPolicy.SINGLE_NUMA_NODE, lags=True) for name in "ab")
+    task = replace(task, needs=replace(task.needs, numa=numa))
+    stays = (event for name in "ab" for event in (replace(task, node=name), Gone(Task, task.key)))
+    return [*exports, *stays, task]
 
 
 def _gathering() -> list[Event]:

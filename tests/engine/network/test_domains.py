@@ -89,6 +89,17 @@ def test_the_message_says_what_the_limit_lacked():
     assert "no HyperNode of tier 1 has room for 5 pods together; the best takes 4" in message
 
 
+def test_the_message_counts_a_rack_whose_branch_skips_the_tier():
+    tree = [
+        hypernode("xa", 1, "xa0", "xa1", "xa2"),
+        hypernode("yd", 1, "yd0", "yd1"),
+        hypernode("y", 2, "yd"),
+        hypernode("all", 3, "xa", "y"),
+    ]
+    message = plan(NODES, tree, limited(4, hard(2))).by_name("pending")["g-0"]["message"]
+    assert "has room for 4 pods together; the best takes 3" in message
+
+
 @pytest.mark.parametrize(
     ("bound", "waiting", "limit", "expected"),
     [
@@ -234,7 +245,7 @@ def test_sub_gangs_that_outnumber_their_places_are_refused_by_counting():
     spare = [node(f"loose{index}", gpu=8) for index in range(4)]
     result = plan(NODES, spare, TREE, partitioned(16, [2] * 8))
     assert racks_of(result) == APART
-    assert "only 5 of its 8 sub-gangs find room" in result.by_name("pending")["s0-0"]["message"]
+    assert "at most 5 of its 8 sub-gangs find room" in result.by_name("pending")["s0-0"]["message"]
 
 
 @pytest.mark.parametrize(("rack", "expected"), [("xb", "xb"), ("yd", "yd"), ("yc", "xb")])

@@ -5,7 +5,19 @@ from collections import Counter
 import pytest
 
 from tests.support.evictions import CLASSES, closed_queue, gpus, kai, team
-from tests.support.manifests import GPU, gang, kai_queue, node, obj, plan, pod, pods, queue
+from tests.support.manifests import (
+    GPU,
+    gang,
+    group,
+    kai_queue,
+    node,
+    obj,
+    plan,
+    pod,
+    pods,
+    priority_class,
+    queue,
+)
 
 A1, A8 = node("a", gpu=1), node("a", gpu=8)
 
@@ -279,6 +291,25 @@ def test_an_empty_group_is_admitted_within_its_namespaces_quota(hard, phase):
     limits = {"hard": {f"requests.{GPU}": hard}}
     quota = obj("v1", "ResourceQuota", "quota", spec=limits, status=limits)
     result = plan(CLASSES, A8, quota, team("g", 1, minResources={GPU: 4, f"requests.{GPU}": 4}))
+    assert result.by_name("groups")["g"]["phase"] == phase
+
+
+@pytest.mark.parametrize(
+    "declared, priority, settings, phase",
+    [
+        (kai_queue("x", gpus=2), 50, {}, "Inqueue"),
+        (kai_queue("x", gpus=2), 100, {}, "Pending"),
+        (queue("x", deserved=gpus(2)), 0, {"preemptibleByDefault": True}, "Inqueue"),
+        (queue("x", deserved=gpus(2)), 0, {}, "Pending"),
+    ],
+)
+def test_an_empty_group_may_pass_the_quota_if_its_pods_will_be_preemptible(
+    declared, priority, settings, phase
+):
+    empty = group("g", 1, queue="x", priorityClassName="c", minResources=gpus(4))
+    result = plan(
+        A8, declared, priority_class("c", priority), empty, settings={"borrowing": "preemptible"} | settings
+    )
     assert result.by_name("groups")["g"]["phase"] == phase
 
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from moorage.engine.attempts import seats_of
 from moorage.engine.calendar.openings import find_openings
-from moorage.engine.columns import Ints, Mask
+from moorage.engine.columns import Floats, Ints, Mask
 from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Job, Member, Seat
 from moorage.engine.network.tiers import outermost
 from moorage.engine.placer import Placer
-from moorage.engine.seat_table import Floats, SeatTable
+from moorage.engine.seat_table import SeatTable
 from moorage.model.reasons import Rule
 
 NEVER = math.nan  # as a time of leaving; infinity is some time, but nobody knows when

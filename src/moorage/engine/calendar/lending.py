@@ -7,13 +7,12 @@ import numpy as np
 
 from moorage.engine.calendar.forecast import NEVER
 from moorage.engine.cluster import Cluster
-from moorage.engine.columns import Mask
+from moorage.engine.columns import Floats, Mask
 from moorage.engine.eviction.solver import Solver
 from moorage.engine.jobs import Job, Member, Seat, Tenancy
 from moorage.engine.lines import turn_of
 from moorage.engine.queues.accounts import Account, total
 from moorage.engine.queues.limits import fits_beside_guarantees
-from moorage.engine.seat_table import Floats
 from moorage.engine.shapes import Amount
 from moorage.engine.terms import may_preempt
 from moorage.resources.names import PODS

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from moorage.engine.columns import Ints, Mask
+from moorage.engine.columns import Floats, Ints, Mask
 from moorage.engine.kernels import kernel, subroutine
-from moorage.engine.seat_table import SLACK, Floats
+from moorage.engine.seat_table import SLACK
 
 
 @subroutine

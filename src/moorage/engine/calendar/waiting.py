@@ -9,13 +9,13 @@ from moorage.engine.calendar.forecast import Forecast, Forecaster
 from moorage.engine.calendar.holds import Hold, Holds
 from moorage.engine.calendar.lending import Holder
 from moorage.engine.cluster import Cluster
+from moorage.engine.columns import Floats
 from moorage.engine.eviction.solver import Solver
 from moorage.engine.jobs import Job, Member
 from moorage.engine.lines import turn_of
 from moorage.engine.news import News
 from moorage.engine.queues.accounts import Account
 from moorage.engine.queues.limits import breach
-from moorage.engine.seat_table import Floats
 from moorage.model.gpus import AMD_GPU, GPU
 from moorage.resources import NANO
 

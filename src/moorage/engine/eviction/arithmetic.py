@@ -3,8 +3,8 @@
 import numpy as np
 
 from moorage.engine.cluster import Cluster
-from moorage.engine.columns import Mask
-from moorage.engine.seat_table import SLACK, Floats
+from moorage.engine.columns import Floats, Mask
+from moorage.engine.seat_table import SLACK
 from moorage.engine.shapes import Shape
 
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.engine.columns import Ints, Mask
+from moorage.engine.columns import Floats, Ints, Mask
 from moorage.engine.eviction.arithmetic import copies
 from moorage.engine.eviction.candidates import Candidates
-from moorage.engine.seat_table import Floats
 
 _REFUSALS = 64
 

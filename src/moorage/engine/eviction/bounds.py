@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from moorage.engine.columns import Ints, Mask
+from moorage.engine.columns import Floats, Ints, Mask
 from moorage.engine.kernels import kernel, subroutine
-from moorage.engine.seat_table import Floats
 
 
 @subroutine

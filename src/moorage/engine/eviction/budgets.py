@@ -6,10 +6,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.engine.cluster import Cluster
-from moorage.engine.columns import Ints
+from moorage.engine.columns import Floats, Ints
 from moorage.engine.jobs import Member
 from moorage.engine.rules.terms import TermIndex
-from moorage.engine.seat_table import UNKNOWN, Floats, SeatTable
+from moorage.engine.seat_table import UNKNOWN, SeatTable
 from moorage.model.needs import PodTerm
 from moorage.model.queues import Budget
 from moorage.model.tasks import Phase, Task

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.engine.cluster import Cluster
-from moorage.engine.columns import Ints, Mask
+from moorage.engine.columns import Floats, Ints, Mask
 from moorage.engine.eviction.budgets import Budgets
 from moorage.engine.eviction.departures import Departures
 from moorage.engine.eviction.protections import matured_at, min_runtime
 from moorage.engine.jobs import Job, Seat, Tenancy
-from moorage.engine.seat_table import Floats, SeatTable
+from moorage.engine.seat_table import SeatTable
 from moorage.model.reasons import EvictionReason
 
 REASONS = (None, EvictionReason.RECLAIMED, EvictionReason.RESERVED, EvictionReason.PREEMPTED)

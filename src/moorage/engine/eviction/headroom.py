@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from moorage.engine.columns import Ints, Mask, nanos_per_unit
+from moorage.engine.columns import Floats, Ints, Mask, nanos_per_unit
 from moorage.engine.eviction import effort
 from moorage.engine.eviction.candidates import Unit
 from moorage.engine.eviction.case import Case
@@ -10,7 +10,7 @@ from moorage.engine.eviction.choice import Choice
 from moorage.engine.jobs import Seat
 from moorage.engine.queues.accounts import gpu_cost, total
 from moorage.engine.queues.limits import Breach
-from moorage.engine.seat_table import SLACK, Floats
+from moorage.engine.seat_table import SLACK
 from moorage.model.gpus import GPU
 
 _SHORTLIST = 64  # of the largest, and of the latest started, beyond the fewest that could do

@@ -3,10 +3,9 @@
 import numpy as np
 
 from moorage.engine.cluster import Cluster
-from moorage.engine.columns import Mask
+from moorage.engine.columns import Floats, Mask
 from moorage.engine.eviction.arithmetic import shortfall
 from moorage.engine.jobs import Member, Seat, Tenancy
-from moorage.engine.seat_table import Floats
 
 
 class Leaving:

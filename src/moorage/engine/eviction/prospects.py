@@ -5,10 +5,9 @@ from itertools import islice
 
 import numpy as np
 
-from moorage.engine.columns import Mask
+from moorage.engine.columns import Floats, Mask
 from moorage.engine.eviction.arithmetic import copies, shortfall
 from moorage.engine.eviction.case import Case
-from moorage.engine.seat_table import Floats
 from moorage.model.reasons import Rule
 
 _SHAPES_COUNTED = 8  # leaving the smaller ones out only loosens the answer

@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from moorage.engine.columns import Ints, Mask
+from moorage.engine.columns import Floats, Ints, Mask
 from moorage.engine.eviction.bounds import bound_rows
 from moorage.engine.eviction.candidates import Candidates
 from moorage.engine.jobs import Seat
-from moorage.engine.seat_table import Floats
 
 
 class Ranking:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from moorage.engine.columns import Ints, Mask
-from moorage.engine.gangs.counting import Tally
+from moorage.engine.gangs.counting import Capacity
 from moorage.engine.jobs import Member
 from moorage.engine.network.tiers import Tier
 from moorage.engine.placer import Placer
@@ -20,7 +20,7 @@ class Area:
         self._filling: dict[Shape, Mask] = {}
 
     @classmethod
-    def of_domain(cls, mask: Mask, below: Sequence[Tier], tally: Tally, anchors: Ints) -> "Area":
+    def of_domain(cls, mask: Mask, below: Sequence[Tier], capacity: Capacity, anchors: Ints) -> "Area":
         """At each tier, the domains that the gang already uses fill first, and then the roomiest."""
         turns: dict[Tier, Ints] = {}
         rows = np.flatnonzero(mask)
@@ -29,7 +29,7 @@ class Area:
             unused = np.ones(len(tier.names), np.int64)
             unused[tier.of_row[anchors]] = 0
             unused[0] = 2
-            places = np.argsort(np.lexsort((-tally.room(tier), unused)))
+            places = np.argsort(np.lexsort((-capacity.room(tier), unused)))
             turn = np.unique(turn * len(places) + places[tier.of_row[rows]], return_inverse=True)[1]
             turns[tier] = np.full(len(mask), len(mask), np.int64)
             turns[tier][rows] = turn

@@ -1,20 +1,20 @@
-"""How many of some pods each domain could hold at most, without placing any."""
+"""How many of some pods each domain could hold at most, without placing any.
+
+Sums over rows are floats, since as integers they could wrap.
+"""
 
 from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
-from numpy.typing import NDArray
 
 from moorage.engine.cluster import Cluster
-from moorage.engine.columns import CPU_COLUMN, GPU_COLUMN, Ints, Mask
+from moorage.engine.columns import CPU_COLUMN, GPU_COLUMN, Floats, Ints, Mask
 from moorage.engine.gangs.stuck import Stuck
 from moorage.engine.jobs import Member
 from moorage.engine.kernels import kernel
 from moorage.engine.network.tiers import Tier
 from moorage.engine.shapes import Shape
-
-Floats = NDArray[np.float64]  # for sums over rows, which could wrap as integers
 
 _SHAPES_COUNTED = 8  # leaving the smaller ones out only loosens the bound
 _ROUNDING = 1 + 1e-9
@@ -35,7 +35,7 @@ def count_slots(free: Ints, ask: Ints, rows: Ints, room: Mask) -> Floats:
     return slots
 
 
-class Tally:
+class Capacity:
     """Upper bounds, as of when it was made: rules between pods can only lower them."""
 
     def __init__(self, cluster: Cluster, members: Sequence[Member], within: Mask | None) -> None:

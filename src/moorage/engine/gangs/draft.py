@@ -95,13 +95,15 @@ class Draft:
 
     def _pick(self, unit: Unit, role: str | None) -> bool:
         best = None
-        indices = range(unit.line_cursor, len(unit.lines))
+        indices = range(unit.cohort_cursor, len(unit.cohorts))
         for index in reversed(indices) if self._smallest else indices:
-            line = unit.lines[index]
-            if best and line.shape.size != best.shape.size:
+            cohort = unit.cohorts[index]
+            if best and cohort.shape.size != best.shape.size:
                 break
-            if role in (None, line.role) and self._used[line.shape] < self._caps.get(line.shape, math.inf):
-                head = self._muster.head(line)
+            if role in (None, cohort.role) and self._used[cohort.shape] < self._caps.get(
+                cohort.shape, math.inf
+            ):
+                head = self._muster.head(cohort)
                 if head and (best is None or precedence(head) < precedence(best)):
                     best = head
         if best is None:

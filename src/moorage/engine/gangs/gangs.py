@@ -161,5 +161,5 @@ def _unit_lack(muster: Muster, unit: Unit) -> str:
         return f"{name} has {complete} of the {unit.min_children} complete sub-gangs that it needs"
     if unit.children:
         return f"{name} has too few pods in complete sub-gangs for its minimum of {unit.min_pods}"
-    pods = unit.pods + sum(member.seat is None for line in unit.lines for member in line.members)
+    pods = unit.pods + sum(member.seat is None for cohort in unit.cohorts for member in cohort.members)
     return f"{name} has {pods} of the {unit.min_pods} pods that it needs"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
-from moorage.engine.gangs.units import Line, Tree, Unit
+from moorage.engine.gangs.units import Cohort, Tree, Unit
 from moorage.engine.jobs import Job, Member
 from moorage.engine.shapes import Shape
 
@@ -32,7 +32,7 @@ class Muster:
         self.lacks: dict[Unit, str | None] = {}  # of the sub-gangs asked about; seating pods changes none
         self._units: dict[Member, Unit] = {}
         self._counted: set[Member] = set()
-        self._places: dict[Member, tuple[Line, int]] = {}
+        self._places: dict[Member, tuple[Cohort, int]] = {}
         self._seated: dict[str, tuple[Member, int]] = {}
         self._vacated = job.vacated
 
@@ -84,42 +84,42 @@ class Muster:
         home = self.unit_of(member)
         home.count(-1)
         if member in self._places:
-            line, position = self._places[member]
-            line.cursor = min(line.cursor, position)
-            home.line_cursor = min(home.line_cursor, line.index)
+            cohort, position = self._places[member]
+            cohort.cursor = min(cohort.cursor, position)
+            home.cohort_cursor = min(home.cohort_cursor, cohort.index)
             while home.parent:
                 home.parent.child_cursor = min(home.parent.child_cursor, home.index)
                 home = home.parent
 
-    def head(self, line: Line) -> Member | None:
-        """The first of the line that is free to take."""
-        while line.cursor < len(line.members):
-            member = line.members[line.cursor]
+    def head(self, cohort: Cohort) -> Member | None:
+        """The first of the cohort that is free to take."""
+        while cohort.cursor < len(cohort.members):
+            member = cohort.members[cohort.cursor]
             if member not in self._counted and member.task.key in self.job.pending:
                 return member
-            line.cursor += 1
+            cohort.cursor += 1
         return None
 
     def is_spent(self, unit: Unit) -> bool:
         """Whether no pod beneath it is free to take. Its cursors move past what is spent."""
-        while unit.line_cursor < len(unit.lines) and self.head(unit.lines[unit.line_cursor]) is None:
-            unit.line_cursor += 1
+        while unit.cohort_cursor < len(unit.cohorts) and self.head(unit.cohorts[unit.cohort_cursor]) is None:
+            unit.cohort_cursor += 1
         while unit.child_cursor < len(unit.children) and self.is_spent(unit.children[unit.child_cursor]):
             unit.child_cursor += 1
-        return unit.line_cursor == len(unit.lines) and unit.child_cursor == len(unit.children)
+        return unit.cohort_cursor == len(unit.cohorts) and unit.child_cursor == len(unit.children)
 
     def _line_up(self) -> None:
-        lines: dict[tuple[Unit, Shape, str], Line] = {}
+        cohorts: dict[tuple[Unit, Shape, str], Cohort] = {}
         for member in largest_first(self.job.pending.values()):
             unit, role = self.unit_of(member), member.task.role
-            line = lines.get((unit, member.shape, role))
-            if line is None:
-                line = lines[unit, member.shape, role] = Line(member, len(unit.lines))
-                unit.lines.append(line)
+            cohort = cohorts.get((unit, member.shape, role))
+            if cohort is None:
+                cohort = cohorts[unit, member.shape, role] = Cohort(member, len(unit.cohorts))
+                unit.cohorts.append(cohort)
                 for above in unit.upwards():
                     above.roles.add(role)
-            self._places[member] = line, len(line.members)
-            line.members.append(member)
+            self._places[member] = cohort, len(cohort.members)
+            cohort.members.append(member)
 
     def _anchor(self, member: Member, row: int, change: int) -> None:
         for unit in self.unit_of(member).upwards():

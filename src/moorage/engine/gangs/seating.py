@@ -9,7 +9,7 @@ import numpy as np
 
 from moorage.engine.columns import Columns, Ints, Mask
 from moorage.engine.gangs.area import Area
-from moorage.engine.gangs.counting import Tally
+from moorage.engine.gangs.counting import Capacity
 from moorage.engine.gangs.stuck import Stuck
 from moorage.engine.gangs.units import Unit
 from moorage.engine.jobs import Member
@@ -17,6 +17,7 @@ from moorage.engine.network.network import Network
 from moorage.engine.network.tiers import Span, Tier
 from moorage.engine.placer import Placer
 from moorage.engine.shapes import Shape
+from moorage.model.words import counted
 
 _REORDERINGS = 4
 _MEETING_PLACES = 8
@@ -45,7 +46,7 @@ class Seating:
 
     def seat(self, block: Block, within: Mask | None) -> Stuck | None:
         if block.unit is None and len(block.members) >= _WORTH_COUNTING:
-            stuck = Tally(self._cluster, block.members, within).shortfall(self._network.whole, 1)
+            stuck = Capacity(self._cluster, block.members, within).shortfall(self._network.whole, 1)
             if stuck:
                 return stuck
         return self._in_one_domain(block, Area(within)) if block.unit else self._arrange(block, Area(within))
@@ -55,25 +56,27 @@ class Seating:
         unit = block.unit
         assert unit and unit.limit
         span = self._network.span(unit.limit)
-        tally = Tally(self._cluster, block.members, area.mask)
+        capacity = Capacity(self._cluster, block.members, area.mask)
         anchors = anchors_of(unit, self._cluster.columns)
         furthest = None
         for tier in span.tried:
-            domains = tally.fitting(tier)
+            domains = capacity.fitting(tier)
             if len(anchors):
                 domains = domains[domains == tier.common(anchors)]
             elif (pods := unit.lined_up(block.members[0].shape)) > len(block.members):
-                domains = tally.leaving_room(tier, span.tried[-1], domains, pods)
+                domains = capacity.leaving_room(tier, span.tried[-1], domains, pods)
             for domain in area.in_turn(tier, domains):
                 mask = tier.of_row == domain
                 if area.mask is not None:
                     mask &= area.mask
-                stuck = self._arrange(block, Area.of_domain(mask, span.below(tier), tally, anchors))
+                stuck = self._arrange(block, Area.of_domain(mask, span.below(tier), capacity, anchors))
                 if stuck is None:
                     return None
                 if furthest is None or stuck.placed > furthest.placed:
                     furthest = stuck
-        return furthest if furthest and furthest.detail else _explain(block, span, tally, anchors, furthest)
+        return (
+            furthest if furthest and furthest.detail else _explain(block, span, capacity, anchors, furthest)
+        )
 
     def _arrange(self, block: Block, area: Area) -> Stuck | None:
         """Largest first; where that fails and another way might not, a few other ways."""
@@ -103,14 +106,12 @@ class Seating:
         alike = [
             b for b in order if b.unit and b.unit.limit == first.unit.limit and _shapes(b) == _shapes(first)
         ]
-        tally, tiers = (
-            Tally(self._cluster, first.members, area.mask),
-            self._network.span(first.unit.limit).tried,
-        )
-        places = sum(tally.copies(tier) for tier in tiers)
+        capacity = Capacity(self._cluster, first.members, area.mask)
+        tiers = self._network.span(first.unit.limit).tried
+        places = sum(capacity.copies(tier) for tier in tiers)
         if not 0 < places < len(alike):
             return None
-        detail = f"only {places} of its {len(alike)} sub-gangs find room in a {tiers[-1].title}"
+        detail = f"at most {places} of its {len(alike)} sub-gangs find room in a {tiers[-1].title}"
         earlier = [member for block in alike[:places] for member in block.members]
         return Stuck(alike[places].members[0], 0, 0, detail).after(earlier)
 
@@ -150,7 +151,7 @@ class Seating:
         for company, label in self._companies(stuck, members):
             tier = self._network.label_tier(label)
             # The roomiest go first, since counting is blind to the rules that made the first try fail.
-            for domain in Tally(self._cluster, company, area.mask).fitting(tier)[::-1][:_MEETING_PLACES]:
+            for domain in Capacity(self._cluster, company, area.mask).fitting(tier)[::-1][:_MEETING_PLACES]:
                 yield dict.fromkeys(company, tier.of_row == domain)
 
     def _companies(self, stuck: Member, members: list[Member]) -> Iterator[tuple[list[Member], str]]:
@@ -203,20 +204,22 @@ def _moved_first(order: Sequence[Block], stuck: Member) -> list[Block]:
     ]
 
 
-def _explain(block: Block, span: Span, tally: Tally, anchors: Ints, furthest: Stuck | None) -> Stuck:
+def _explain(block: Block, span: Span, capacity: Capacity, anchors: Ints, furthest: Stuck | None) -> Stuck:
     assert block.unit
-    part, count = block.unit.name, len(block.members)
+    part, pods = block.unit.name, counted(len(block.members), "pod")
     stuck, detail = furthest or Stuck(block.members[0], 0, 0), span.flaw
     if span.tried:
         tier = span.tried[-1]
         home = _home(span.tried, anchors)
         if not len(anchors):
-            stuck = furthest or tally.shortfall(tier, tally.roomiest(tier)) or stuck
-            detail = f"no {tier.title} has room for {_pods(count)} together; the best takes {stuck.placed}"
+            # A branch may skip tiers, so the roomiest domain need not be of the widest.
+            shortfalls = (capacity.shortfall(each, capacity.roomiest(each)) for each in reversed(span.tried))
+            stuck = furthest or max(filter(None, shortfalls), key=lambda each: each.placed, default=stuck)
+            detail = f"no {tier.title} has room for {pods} together; the best takes {stuck.placed}"
         elif home:
-            stuck = furthest or tally.shortfall(*home) or stuck
+            stuck = furthest or capacity.shortfall(*home) or stuck
             name = home[0].names[home[1]]
-            detail = f"its pods are in {name}, which has room for {stuck.placed} of {_pods(count)} more"
+            detail = f"its pods are in {name}, which has room for {stuck.placed} of the {pods} still needed"
         else:
             detail = f"its bound pods are not within one {tier.title}"
     return stuck._replace(detail=f"sub-gang {part}: {detail}" if part else detail, part=part)
@@ -226,7 +229,3 @@ def _home(tiers: Sequence[Tier], anchors: Ints) -> tuple[Tier, int] | None:
     """The widest domain that holds all the anchors."""
     homes = ((tier, tier.common(anchors)) for tier in reversed(tiers) if len(anchors))
     return next((home for home in homes if home[1]), None)
-
-
-def _pods(count: int) -> str:
-    return f"{count} pod{'' if count == 1 else 's'}"

@@ -13,7 +13,7 @@ from moorage.model.tasks import Task
 MAX_DEPTH = 32
 
 
-class Line:
+class Cohort:
     """The waiting pods of one unit that have one shape and role, in their order."""
 
     __slots__ = ("cursor", "index", "members", "role", "shape")
@@ -39,10 +39,10 @@ class Unit:
         self.min_pods, self.min_children = min_pods, min_children
         self.limit = limit if is_limit(limit) else None
         self.children: list[Unit] = []
-        self.lines: list[Line] = []  # largest pods first
+        self.cohorts: list[Cohort] = []  # largest pods first
         self.roles: set[str] = set()  # of the waiting pods beneath it
         self.index = 0  # among its parent's children
-        self.line_cursor = self.child_cursor = 0  # none before these has a pod to take
+        self.cohort_cursor = self.child_cursor = 0  # none before these has a pod to take
 
         # Of the pods that count towards the minimum.
         self.pods = 0
@@ -58,8 +58,8 @@ class Unit:
         return self.pods >= self.min_pods and self.met_children >= self.min_children
 
     def lined_up(self, shape: Shape) -> int:
-        """How many pods of this shape waited beneath it when the lines were made."""
-        own = sum(len(line.members) for line in self.lines if line.shape is shape)
+        """How many pods of this shape waited beneath it when the cohorts were made."""
+        own = sum(len(cohort.members) for cohort in self.cohorts if cohort.shape is shape)
         return own + sum(child.lined_up(shape) for child in self.children)
 
     def upwards(self) -> Iterator[Unit]:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.engine.card_kinds import CardKind
-from moorage.engine.columns import Ints
+from moorage.engine.columns import Floats, Ints
 from moorage.engine.packing import scores
 from moorage.engine.packing.mix import Picture, Want
 from moorage.engine.packing.scores import CARD, Outlook
-from moorage.engine.packing.waste import STEPS, Floats, Sizes, waste_by_remainder
+from moorage.engine.packing.waste import STEPS, Sizes, waste_by_remainder
 from moorage.model.gpus import Share
 from moorage.model.needs import NodeNeeds
 from moorage.model.settings import Policy

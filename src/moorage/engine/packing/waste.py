@@ -7,9 +7,9 @@ cards. A remainder is worth the most that shares fitting into it fetch at those 
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from moorage.engine.columns import Floats
+
 Sizes = tuple[tuple[int, int], ...]  # each size in hundredths of a card, ascending, with its weight
 
 STEPS = 100

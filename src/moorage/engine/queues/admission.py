@@ -1,12 +1,13 @@
 """Admits groups that lack pods, since some controllers create none until then."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Job, Seat, Tenancy
 from moorage.engine.queues.accounts import Account, Tally, add, less, total
 from moorage.engine.queues.limits import Ask, breaches
 from moorage.engine.queues.tree import Queues
+from moorage.engine.terms import opts_in
 from moorage.model.queues import NamespaceQuota
 from moorage.model.reasons import Reason, Verdict
 
@@ -76,7 +77,7 @@ class Admission:
         if not (account.restricted or self._queues.root.guarantee):
             return None
         wanted, yielding = self._still_wanted(job), self._yielding(job, account)
-        firm = {} if job.group and job.group.tenure.preemptible else wanted
+        firm = {} if opts_in(job, self._queues.settings) else wanted
         for level in account.path:
             ask = Ask(wanted, firm, less(yielding, promised.get(level, {})), {})
             for breach in breaches(self._queues, account, ask, later=True):
@@ -97,10 +98,10 @@ class Admission:
         )
 
     def _over_quota(self, job: Job, promised: Tally) -> Verdict | None:
-        usage = job.group.min_quota_usage if job.group and not job.members else None
+        usage = _quota_usage(job)
         for key, quota in sorted(self.quotas.items()) if usage else ():
             for name, most in sorted(quota.hard.nanos.items()) if quota.namespace == job.namespace else ():
-                asked = usage.nanos.get(name, 0) if usage else 0
+                asked = usage.get(name, 0)
                 if asked and asked + quota.used.nanos.get(name, 0) + promised.get(name, 0) > most:
                     message = f"not admitted: ResourceQuota {key} has too little {name} left"
                     return Verdict(Reason.QUEUE_LIMIT, message)
@@ -119,7 +120,10 @@ class Admission:
         wanted = self._still_wanted(job).items()
         for level in job.account.path if job.account else ():
             add(by_account.setdefault(level, {}), wanted)
-        if (
-            job.group and job.group.min_quota_usage and not job.members
-        ):  # pods that exist are in the quota's status
-            add(by_namespace.setdefault(job.namespace, {}), job.group.min_quota_usage.nanos.items())
+        add(by_namespace.setdefault(job.namespace, {}), _quota_usage(job).items())
+
+
+def _quota_usage(job: Job) -> Mapping[str, int]:
+    """What its pods will add to a ResourceQuota. Once they exist, they are in the quota's status."""
+    usage = job.group.min_quota_usage if job.group and not job.members else None
+    return usage.nanos if usage else {}

@@ -143,11 +143,9 @@ def _withheld(queues: Queues, account: Account, ask: Ask, resource: str, later: 
         others += sum(
             _unused(child, resource, later) for child in level.children if child not in account.path
         )
-        most = level.queue.limit.nanos.get(resource)
-        ceilings = [
-            *([] if most is None else [most]),
-            *([queues.pool.get(resource, 0)] * (level is queues.root)),
-        ]
+        ceilings = [queues.pool.get(resource, 0)] if level is queues.root else []
+        if resource in level.queue.limit.nanos:
+            ceilings.append(level.queue.limit.nanos[resource])
         # Past a ceiling outright, it is the limit or the nodes that refuse, and not the guarantees.
         if ceilings and max(own_guarantee, min(ceilings) - used - others) < asked <= min(ceilings) - used:
             yield Breach(Bound.GUARANTEES, level, resource, asked, min(ceilings) - used - others)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from itertools import count
 
+from moorage.engine.columns import NO_POD_LIMIT
 from moorage.engine.jobs import LEAVING, Job, Member, Seat
 from moorage.engine.queues.accounts import (
     ALLOCATED,
@@ -232,7 +233,7 @@ class Queues:
 
 def _room_of(node: Node) -> Tally:
     """With cards counted where shares of them are charged."""
-    room: Tally = {PODS: 2**31 * NANO, **node.allocatable.nanos}
+    room: Tally = {PODS: NO_POD_LIMIT * NANO, **node.allocatable.nanos}
     if node.cards and node.cards.protocol is Protocol.VOLCANO and not room.get(GPU):
         room[GPU] = room.get(node.cards.resource, 0)
     return room
