@@ -178,6 +178,12 @@ class Binder:
                 return f"the room of {placement.task.key} on {placement.node} was taken while it waited"
         return None
 
+    def _unsure(self, placements: Collection[Placement]) -> str | None:
+        for placement in placements:
+            if placement.zones and self._engine.risks_refusal(placement.task.key):
+                return f"a pod left {placement.node}, which may change the zones of {placement.task.key}"
+        return None
+
     def _enqueue(self, launch: _Launch) -> None:
         self.idle.clear()
         self.backlog += launch.unsettled
@@ -209,6 +215,8 @@ class Binder:
         launch.failure = launch.failure or self._obsolete([placement] if launch.begun else placements)
         if launch.waited and not launch.begun:
             launch.failure = launch.failure or self._displaced(placements)
+        if not launch.begun:
+            launch.failure = launch.failure or self._unsure(placements)
         if launch.failure:
             return False
         launch.begun = True

@@ -14,6 +14,8 @@ from moorage.sandbox.kubelet.exporter import export
 from moorage.sandbox.kubelet.refusal import Refusal
 from tests.support.numa import Watching
 
+LAG = 0.4  # the most that a bind, an admission or a piece of news takes
+
 
 class Churn:
     """A discrete-event cluster. Times are seconds; each stream of news keeps its order."""
@@ -30,6 +32,7 @@ class Churn:
         self.scheduler = Watching(self.nodes, self.exports.values())
         self._agenda, self._serial, self._last = [], count(), {}
         self._exporting, self._binding = set(), 0
+        self._ended = set()
 
     def later(self, longest, action, *arguments, stream=None, soonest=0.0):
         time = max(self.scheduler.now + self.random.uniform(soonest, longest), self._last.get(stream, 0))
@@ -48,7 +51,7 @@ class Churn:
             ):
                 for placement in self.scheduler.step():
                     self._binding += 1
-                    self.later(0.05, self.bind, placement, stream=placement.node)
+                    self.later(LAG, self.bind, placement, stream=placement.node)
 
     def create(self, name, lifetime):
         self.pods[name] = random_pod(self.random, name)
@@ -68,10 +71,12 @@ class Churn:
                 "conditions": [scheduled | {"lastTransitionTime": format_time(self.scheduler.now)}]
             }
             self.announce(placement.task.name)
-            self.later(0.05, self.admit, pod, stream=f"kubelet {placement.node}")
+            self.later(LAG, self.admit, pod, stream=f"kubelet {placement.node}")
 
     def admit(self, pod):
         name = pod["metadata"]["name"]
+        if name in self._ended:
+            return
         try:
             self.machines[pod["spec"]["nodeName"]].admit(pod)
         except Refusal as refusal:
@@ -82,27 +87,30 @@ class Churn:
         self.changed(pod["spec"]["nodeName"])
 
     def delete(self, name):
-        """A pod takes longer to stop than a bind does to land, so the scheduler is forewarned."""
-        if "nodeName" in self.pods[name]["spec"]:
+        """Half of the bound pods end with no warning, some before they are admitted."""
+        if "nodeName" not in self.pods[name]["spec"]:
+            self.remove(name)
+        elif self.random.random() < 0.5:
+            self.release(name)
+        else:
             self.pods[name]["metadata"]["deletionTimestamp"] = format_time(self.scheduler.now + 30)
             self.announce(name)
-            self.later(1.0, self.release, name, soonest=0.3)
-        else:
-            self.remove(name)
+            self.later(1.0, self.release, name)
 
     def release(self, name):
         node = self.pods[name]["spec"]["nodeName"]
         self.machines[node].release(f"default/{name}")
         self.changed(node)
-        self.later(0.2, self.remove, name)
+        self._ended.add(name)
+        self.remove(name)
 
     def remove(self, name):
         del self.pods[name]
-        self.later(0.05, lambda: self.scheduler.delete(name), stream="pods")
+        self.later(LAG, lambda: self.scheduler.delete(name), stream="pods")
 
     def announce(self, name):
         seen = json.loads(json.dumps(self.pods[name]))
-        self.later(0.05, lambda: self.scheduler.put(seen), stream="pods")
+        self.later(LAG, lambda: self.scheduler.put(seen), stream="pods")
 
     def changed(self, node):
         if node not in self._exporting:
@@ -112,7 +120,7 @@ class Churn:
     def export(self, node):
         self._exporting.remove(node)
         self.exports[node] = exported = export(node, self.machines[node].numa)
-        self.later(0.05, lambda: self.scheduler.put(exported), stream="exports")
+        self.later(LAG, lambda: self.scheduler.put(exported), stream="exports")
 
     def restart(self):
         """Once nothing is in flight to the old one."""

@@ -1,5 +1,7 @@
 """The admission kernels against the sandbox's kubelet, which enumerates hints plainly."""
 
+from copy import copy
+from itertools import combinations
 from random import Random
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from bench.support.numa_mix import STRICT, random_layout, random_pod
 from moorage.engine.kernels import compile_kernels
 from moorage.engine.numa import admission
+from moorage.engine.numa.detours import leftovers
 from moorage.engine.numa.layout import Layout, ask_of
 from moorage.engine.numa.readings import fingerprint, pod_hash
 from moorage.engine.numa.states import States
@@ -15,6 +18,7 @@ from moorage.objects import kinds
 from moorage.objects.catalog import Catalog
 from moorage.sandbox.kubelet.exporter import export
 from moorage.sandbox.kubelet.numa import NumaNode
+from tests.support.numa import container
 
 
 def modelled(kind, manifest):
@@ -22,12 +26,12 @@ def modelled(kind, manifest):
     return model
 
 
-def meetings(seed, policies, **settings):
+def meetings(seed, policies, new_pod=random_pod, **settings):
     """A kubelet as it fills, with each next pod; the caller sees them before the pod is admitted."""
     random = Random(seed)
     kubelet = NumaNode(random_layout(random, policies, **settings))
     for index in range(10):
-        pod = random_pod(random, f"p{index}")
+        pod = new_pod(random, f"p{index}")
         exported = modelled(kinds.RESOURCE_TOPOLOGY, export("n", kubelet))
         layout = Layout(exported, frozenset())
         yield kubelet, pod, layout, layout.available(exported), modelled(kinds.POD, pod).needs.numa
@@ -59,6 +63,53 @@ def test_strict_policies_admit_and_take_exactly_as_the_kubelet_does(policy):
                 assert (set(record), amounts_of(record)) == (expected.zones, expected.taken), (seed, pod)
                 locks = locks - taken[:, : admission.FIRST_RESOURCE]
     assert 0.2 < np.mean(verdicts) < 0.8
+
+
+def with_some_gone(kubelet):
+    for staying in range(len(kubelet.pods) + 1):
+        for keys in combinations(kubelet.pods, staying):
+            later = copy(kubelet)
+            later.pods = {key: kubelet.pods[key] for key in keys}
+            yield later
+
+
+def small_containers(random, name):
+    """Many of these fit a node, so that its zones fill up and a departure often changes the choice."""
+    first, *main = (
+        container(
+            f"c{index}", random.choice((1, 2, 4, 6)), random.choice(("1Gi", "12Gi", "40Gi")[: 2 + index])
+        )
+        for index in range(random.choice((2, 2, 3)))
+    )
+    if random.random() < 0.3:
+        first["restartPolicy"] = "Always"
+    return random_pod(random, name) | {"spec": {"initContainers": [first], "containers": main}}
+
+
+def test_a_sure_pod_is_admitted_whoever_leaves_and_no_less_stays_free_than_foreseen():
+    amounts = np.s_[:, admission.FIRST_RESOURCE :]
+    misled, verdicts = 0, []
+    for seed in range(30):
+        locks = 0
+        for kubelet, pod, layout, free, needs in meetings(
+            seed, STRICT, (random_pod, small_containers)[seed % 2]
+        ):
+            if not kubelet.would_admit(pod):
+                continue
+            free[:, : admission.FIRST_RESOURCE] = locks
+            locks = locks - admit(admission.admit.run, layout, free, needs)[2][:, : admission.FIRST_RESOURCE]
+            rests, is_sure = leftovers(layout, free, ask_of(needs, layout.names))
+            verdicts.append(is_sure)
+            for later in with_some_gone(kubelet):
+                if not later.would_admit(pod):
+                    assert not is_sure, (seed, pod)
+                    misled += 1
+                    continue
+                later.admit("default/next", pod)
+                left = layout.available(modelled(kinds.RESOURCE_TOPOLOGY, export("n", later)))
+                assert any((rest <= left)[amounts].all() for rest in rests), (seed, pod)
+    assert misled > 0
+    assert np.mean(verdicts) > 0.8
 
 
 def test_best_effort_takes_cpus_and_devices_where_the_kubelet_does():

@@ -4,11 +4,13 @@ import json
 
 import pytest
 
-from moorage.engine.columns import Columns
-from moorage.engine.numa.ledger import Numa
+from moorage.engine.cluster import Cluster
+from moorage.engine.numa.history import CALM_AFTER
 from moorage.engine.numa.readings import EXPORT_LAG
 from moorage.model.events import BindFailed
+from moorage.model.gpus import GPU
 from moorage.model.numa import NodeZones, Zone
+from moorage.model.reasons import Reason
 from moorage.model.settings import Settings
 from moorage.resources import Resources
 from moorage.sandbox.kubelet.exporter import fingerprint
@@ -109,6 +111,12 @@ def test_a_pod_that_may_have_taken_a_leaving_pods_zone_is_charged_to_both():
     assert cluster.put(export(8, 0, showing=["y", "p"])).placed() == {"q": [0]}
 
 
+def test_a_pod_that_came_and_went_between_exports_leaves_no_doubt_about_where_it_was():
+    cluster = Watching(node("a"), export(6, 8, showing=["x"]), running("x", 2, 0))
+    cluster.put(running("brief", 4, 1)).step()
+    assert cluster.delete("brief").put(pinned("p", 8)).placed() == {"p": [1]}
+
+
 def test_a_failed_bind_gives_its_zones_back():
     cluster = Watching(node("a"), export(8, 0, showing=[]), pinned("p", 8))
     assert cluster.placed() == {"p": [0]}
@@ -128,16 +136,80 @@ def test_an_export_with_equal_amounts_wakes_nothing():
     def exported(cpu, mark):
         return NodeZones("a", (Zone(0, *[Resources(cpu=8)] * 2, Resources(cpu=cpu)),), fingerprint=mark)
 
-    numa = Numa(Columns(), Settings())
+    numa = Cluster(Settings()).numa
     told = [
         numa.put(exported(cpu, mark)) for cpu, mark in (("4", "x"), ("4000m", "x"), ("4", "y"), ("5", "y"))
     ]
     assert told == [True, False, False, True]
 
 
+def tied(name, **options):
+    """Given one free CPU in zone 0, its init container takes it, and ties the main one to that zone."""
+    return pinned(name, 4, initContainers=[container("prepare", 1)], **options)
+
+
+def just_left_by_a_pod(*staying, free):
+    shown = [each["metadata"]["name"] for each in staying]
+    cluster = Watching(node("a"), export(*free, showing=shown), staying, running("gone", 1, 1))
+    cluster.step()
+    return cluster.delete("gone")
+
+
+FULL_ZONE = running("small", 2, 0), running("large", 6, 0)
+
+
+def test_on_a_calm_node_a_pod_counts_on_the_others_staying():
+    cluster = Watching(node("a"), export(0, 8, showing=["small", "large"]), FULL_ZONE, tied("p"))
+    assert cluster.placed() == {"p": [1]}
+
+
+def test_a_pod_that_a_departure_could_mislead_keeps_its_room_until_the_node_is_calm():
+    cluster = just_left_by_a_pod(*FULL_ZONE, free=(0, 8))
+    assert cluster.put(tied("p", priority=1), pinned("q", 6)).placed() == {}
+    verdict = next(wait.verdict for wait in cluster.engine.report().pending if wait.task.name == "p")
+    assert verdict.reason is Reason.NUMA_MISALIGNED
+    assert "its room on node a is kept for it until pods stop leaving" in verdict.message
+    assert cluster.engine.wake_at <= cluster.now + CALM_AFTER
+    cluster.now += CALM_AFTER
+    assert cluster.placed() == {"p": [1]}
+
+
+def test_such_a_pod_evicts_nobody():
+    guests = [running(name, 4, 0, priority=-1) for name in ("x", "y")]
+    cluster = just_left_by_a_pod(*guests, free=(0, 8)).put(tied("p", priority=1))
+    assert (cluster.placed(), cluster.engine.leaving()) == ({}, [])
+
+
+def test_such_a_pod_takes_another_node_if_there_is_one():
+    cluster = just_left_by_a_pod(*FULL_ZONE, free=(0, 8))
+    cluster.put(node("b"), zones("b", SINGLE, *cpus(8, 8)), tied("p"))
+    assert [placement.node for placement in cluster.step()] == ["b"]
+
+
+def test_a_pod_of_one_container_is_not_held_up_by_departures():
+    assert just_left_by_a_pod(*FULL_ZONE, free=(0, 8)).put(pinned("p", 8)).placed() == {"p": [1]}
+
+
+def test_a_pod_waits_until_one_that_may_stray_into_its_zone_has_started():
+    # Were `small` to go, `first` would take zone 0 and its CPUs, and `second` fits only there.
+    free = {"cpu": 6, GPU: 0}, {"cpu": 4, GPU: 1}
+    exported = zones("a", SINGLE, *free, size={"cpu": 8, GPU: 1})
+    bound = running("small", 2, 0, gpu=1, ran=600), running("x", 4, 1, ran=600)
+    cluster = Watching(node("a", gpu=2), exported, bound)
+    cluster.put(running("gone", 1, 1)).step()
+    cluster.delete("gone").put(pinned("first", 4, gpu=1), pinned("second", 6))
+    assert cluster.placed() == {"first": [1]}
+    assert cluster.put(running("first", 4, 1, gpu=1)).placed() == {"second": [0]}
+
+
 def test_a_pod_does_not_count_on_another_that_may_be_deleted_before_it_is_admitted():
-    # Without `first`, the init container would take a CPU of zone 0, and tie the main one to that zone.
-    second = pinned("second", 4, initContainers=[container("prepare", 1)])
-    cluster = Watching(node("a"), export(2, 8, showing=[]), pinned("first", 2), second)
-    assert cluster.placed() == {"first": [0]}
-    assert cluster.put(running("first", 2, 0), export(0, 8, showing=["first"])).placed() == {"second": [1]}
+    cluster = just_left_by_a_pod(running("large", 6, 0), free=(2, 8))
+    assert cluster.put(pinned("first", 2), tied("second")).placed() == {"first": [0]}
+
+
+def test_a_departure_between_placement_and_bind_is_told_to_the_binder():
+    cluster = Watching(node("a"), export(0, 8, showing=["small", "large"]), FULL_ZONE, tied("p"))
+    assert cluster.placed() == {"p": [1]}
+    assert not cluster.engine.risks_refusal("default/p")
+    cluster.delete("small").step()
+    assert cluster.engine.risks_refusal("default/p")

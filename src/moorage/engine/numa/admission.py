@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.engine.columns import Ints, Mask
-from moorage.engine.kernels import kernel, lean_subroutine, subroutine
+from moorage.engine.kernels import kernel, lean_kernel, lean_subroutine, subroutine
 
 Scores = NDArray[np.int8]
 Counts = NDArray[np.int8]
@@ -94,8 +94,8 @@ def _memory_is_open(usable: Ints, count: int, zones: int) -> bool:
 
 
 @lean_subroutine
-def _preferred(usable: Ints, spare: Ints, sizes: Ints, rules: Ints, ask: Ints) -> int:
-    """The lowest set that is a preferred hint of every resource, or 0."""
+def _preferred(usable: Ints, spare: Ints, sizes: Ints, rules: Ints, ask: Ints, after: int) -> int:
+    """The lowest set above `after` that is a preferred hint of every resource, or 0."""
     count, columns = int(rules[ZONES]), int(rules[COLUMNS])
     width, first = 0, FIRST_RESOURCE
     while first < columns:
@@ -108,7 +108,7 @@ def _preferred(usable: Ints, spare: Ints, sizes: Ints, rules: Ints, ask: Ints) -
         first = end
     tied = _tied(spare, rules, FIRST_RESOURCE, columns, ask)
     locks = rules[POLICY] != LENIENT and _asks(ask, FIRST_RESOURCE, rules[MEMORY_END])
-    zones = (1 << width) - 1
+    zones = _next_set(after) if after else (1 << width) - 1
     for _ in range(_TRIES):
         if zones >> count:
             break
@@ -198,6 +198,9 @@ def _allocate(work: Ints, rules: Ints, ask: Ints, hint: int, keeps: bool) -> int
     return used
 
 
+next_hint, allocate = lean_kernel(_preferred), lean_kernel(_allocate)
+
+
 @lean_subroutine
 def _distance(costs: Ints, count: int, zones: int) -> int:
     total = 0
@@ -265,7 +268,7 @@ def _admit(
         ask = asks[index]
         if not _asks(ask, FIRST_RESOURCE, rules[COLUMNS]):
             continue
-        hint = _preferred(usable, spare, sizes, rules, ask)
+        hint = _preferred(usable, spare, sizes, rules, ask, 0)
         if not hint and rules[POLICY] != LENIENT:
             return REFUSED, 0
         if not hint and not _covers(usable, ask, FIRST_RESOURCE, rules[COLUMNS], (1 << rules[ZONES]) - 1):

@@ -1,33 +1,36 @@
 """One node's last export, and the pods that have come and gone since the moment that it shows."""
 
 import math
-from itertools import count
+from itertools import count, takewhile
 
 from moorage.engine.columns import Ints
 from moorage.engine.jobs import Seat, Tenancy
 from moorage.engine.numa.admission import FIRST_RESOURCE
-from moorage.engine.numa.layout import Layout
+from moorage.engine.numa.detours import leftovers
+from moorage.engine.numa.layout import Layout, ask_of
 from moorage.engine.numa.readings import read
-from moorage.engine.numa.replay import Replay, Step, World, bounds, distinct
+from moorage.engine.numa.replay import Replay, Step, World, distinct, extremes
 from moorage.engine.numa.states import MOST_OUTCOMES
 from moorage.engine.numa.tenants import Reading, Tenant, correct_places
 from moorage.model.numa import NodeZones
 from moorage.model.tasks import Phase, Task
 
 _MOST_DEPARTED = 64  # remembered while no export comes
+CALM_AFTER = 10.0  # seconds since a pod last left a node, for which more are expected to
 
 
 class History:
     def __init__(self, export: NodeZones, layout: Layout) -> None:
         self.export, self.layout, self._available = export, layout, layout.available(export)
         self.in_doubt = export.lags  # about which pods the export shows
+        self.calm_at = -math.inf
         self._moments = count(1)
         self._received = next(self._moments)
         self._tenants: dict[tuple[str, str], Tenant] = {}
         self._departed: list[Tenant] = []
         self._placeholders: dict[str, Tenant] = {}
         self._readings = [Reading()]
-        self._replays: dict[Reading, Replay] = {}
+        self._replays: dict[tuple[Reading, bool], Replay] = {}  # and whether pods may stray in it
         self._outcomes: list[Ints] | None = None
         self._is_certain = False  # there is one outcome, and no departure could make it more
         self._is_read = not export.lags
@@ -96,8 +99,10 @@ class History:
             return self._tenants.pop((task.key, task.uid))
         return None
 
-    def forget(self, task: Task) -> None:
+    def forget(self, task: Task, now: float) -> None:
         tenant = self._tenants.pop((task.key, task.uid), None)
+        if tenant and tenant.ask.aligned and self.export.lags and self.layout.can_refuse:
+            self.calm_at = now + CALM_AFTER
         if tenant is None or tenant.released:
             return
         tenant.gone, tenant.left, self._outcomes = True, next(self._moments), None
@@ -115,10 +120,26 @@ class History:
         if self._outcomes is None:
             aligned = [tenant for tenant in self._all() if tenant.ask.aligned]
             frees = distinct([w.free for reading in self._readings for w in self._worlds(reading, aligned)])
-            self._outcomes = frees if len(frees) <= MOST_OUTCOMES else bounds(frees)
-            may_change = self.export.lags or self._placeholders or any(t.leaving for t in aligned)
+            self._outcomes = frees if len(frees) <= MOST_OUTCOMES else extremes(frees)
+            may_change = self._placeholders or any(t.leaving for t in aligned)
             self._is_certain = len(frees) == 1 and not may_change
         return self._outcomes
+
+    def is_sure(self, seat: Seat) -> bool:
+        """Whether the pod, seated or about to be, is admitted whichever others leave or never come."""
+        task = seat.member.task
+        ask = ask_of(seat.member.shape.needs.numa, self.layout.names)
+        itself = self._tenants.get((task.key, task.uid))
+        aligned = [tenant for tenant in self._all() if tenant.ask.aligned]
+        for reading in self._readings:
+            steps = [
+                step._replace(may_stray=step.arrives and step.tenant.started == math.inf)
+                for step in takewhile(lambda step: step.tenant is not itself, _steps(reading, aligned))
+            ]
+            worlds = self._replay(reading, aligned, straying=True).play(steps)
+            if not all(leftovers(self.layout, world.free, ask)[1] for world in worlds):
+                return False
+        return True
 
     def start_over(self) -> None:
         """Forgets all that was worked out."""
@@ -129,10 +150,6 @@ class History:
         replay, steps = self._replay(reading, aligned), _steps(reading, aligned)
         leaving = [t for t in aligned if t.leaving and t.left is None and t not in reading.departures]
         worlds = replay.raced(replay.play(steps), leaving)
-        if self.export.lags:
-            # A pod deleted before the kubelet admits it takes nothing, and more room can mislead the next.
-            unsure = [t for t in aligned if t.may_never_come and t not in reading.arrivals]
-            worlds = worlds + [other for tenant in unsure for other in replay.freed(worlds, tenant)]
         # The kubelet knows of no placeholder, so a pod must do both without them and beside them.
         promised = [
             Step(tenant, True) for _, tenant in sorted(self._placeholders.items()) if tenant.ask.aligned
@@ -168,21 +185,21 @@ class History:
             tenant.arrived = moment
         self._is_ordered = True
 
-    def _replay(self, reading: Reading, aligned: list[Tenant]) -> Replay:
-        if reading not in self._replays:
+    def _replay(self, reading: Reading, aligned: list[Tenant], *, straying: bool = False) -> Replay:
+        if (reading, straying) not in self._replays:
             shown = [tenant for tenant in aligned if reading.shows(tenant)]
             free = self._available.copy()
             for tenant in shown:
                 if tenant.places:  # no export says which sets of zones hold memory
                     free[:, :FIRST_RESOURCE] -= tenant.places[0][:, :FIRST_RESOURCE]
-            self._replays[reading] = Replay(self.layout, free, len(shown))
-        return self._replays[reading]
+            self._replays[reading, straying] = Replay(self.layout, free, len(shown))
+        return self._replays[reading, straying]
 
     def _remember_places(self) -> None:
         """Once an export shows a pod it is played no more, so where it went must be kept."""
         self._outcomes = None
         self.outcomes()
-        played = [self._replays[reading].places for reading in self._readings]
+        played = [self._replays[reading, False].places for reading in self._readings]
         for tenant in self._all():
             if all(tenant in places for places in played):
                 tenant.places = distinct([place for places in played for place in places[tenant]])

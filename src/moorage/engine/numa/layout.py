@@ -56,17 +56,16 @@ class Layout:
         self.ids = tuple(zone.id for zone in zones)
         self.policy = export.policy
         self.static_cpu_manager = export.static_cpu_manager
-        self._memory = slice(FIRST_RESOURCE, FIRST_RESOURCE + len(memory))
+        self.memory = slice(FIRST_RESOURCE, FIRST_RESOURCE + len(memory))
 
         self.empty = np.maximum(self._matrix([zone.allocatable for zone in zones]), self.available(export))
         self.sizes = np.maximum(self._matrix([zone.capacity for zone in zones]), self.empty)
-        self.sizes[:, self._memory] = self.empty[:, self._memory]
+        self.sizes[:, self.memory] = self.empty[:, self.memory]
         self.costs = np.array([self._costs(zone) for zone in zones], np.int64).reshape(len(zones), len(zones))
         policy = _POLICIES.get(export.policy, admission.LENIENT)
+        self.can_refuse = policy != admission.LENIENT
         self.rules, self._lenient_rules = (
-            np.array(
-                [*self.empty.shape, self._memory.stop, one, export.pod_scope, export.max_zones], np.int64
-            )
+            np.array([*self.empty.shape, self.memory.stop, one, export.pod_scope, export.max_zones], np.int64)
             for one in (policy, admission.LENIENT)
         )
         self._last: tuple[Ints, Ask, tuple[int, Ints]] | None = None
@@ -114,10 +113,10 @@ class Layout:
         taken = self._matrix([record.get(zone, Resources()) for zone in self.ids])
         if (taken.sum(axis=0) > ask.amounts[:-1].sum(axis=0)).any():
             return None
-        holding = np.flatnonzero(taken[:, self._memory].any(axis=1))
-        if self.rules[admission.POLICY] != admission.LENIENT:
+        holding = np.flatnonzero(taken[:, self.memory].any(axis=1))
+        if self.can_refuse:
             merges = ask.amounts[-1:] if self.rules[admission.POD_SCOPE] else ask.amounts[:-1]
-            spans = (merges[:, self._memory] > self.empty[:, self._memory].max(axis=0)).any()
+            spans = (merges[:, self.memory] > self.empty[:, self.memory].max(axis=0)).any()
             taken[holding, HOLDERS] = -1
             taken[holding, SETS] = -(1 << holding).sum() if spans else -(1 << holding)
         return taken

@@ -1,14 +1,14 @@
 """Which nodes' kubelets would admit a pod, and in which zones."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from weakref import WeakValueDictionary
 
 import numpy as np
 from msgspec.structs import replace
 
 from moorage.engine.columns import Bar, Columns, Mask
-from moorage.engine.jobs import Member, Seat, Tenancy
+from moorage.engine.jobs import Seat, Tenancy
 from moorage.engine.numa import admission
 from moorage.engine.numa.history import History
 from moorage.engine.numa.layout import MOST_ZONES, Layout, ask_of
@@ -30,13 +30,13 @@ _MOST_LIFTED = 4096
 
 
 class Numa:
-    def __init__(self, columns: Columns, settings: Settings) -> None:
+    def __init__(self, columns: Columns, settings: Settings, seats_on: Callable[[int], list[Seat]]) -> None:
         self.active = False  # some node has zones
         self.wake_at: float | None = None  # when `settle` has work though nothing has changed
         self._columns = columns
         self._settings = settings
+        self._seats_on = seats_on
         self._exports: dict[str, NodeZones] = {}
-        self._seats: dict[int, dict[Member, Seat]] = defaultdict(dict)
         self._histories: dict[int, History] = {}  # of the rows with both a node and an export
         self._layouts: WeakValueDictionary[object, Layout] = WeakValueDictionary()
         self._lifted: dict[tuple[History, str, str], Tenant] = {}  # decisions that may come back, bound
@@ -79,7 +79,6 @@ class Numa:
             self._policy_masks.clear()
 
     def add(self, seat: Seat) -> None:
-        self._seats[seat.row][seat.member] = seat
         if history := self._histories.get(seat.row):
             task = seat.member.task
             history.add(seat, self._lifted.pop((history, task.key, task.uid), None))
@@ -88,7 +87,6 @@ class Numa:
                 self._to_review.add(seat.row)
 
     def remove(self, seat: Seat) -> None:
-        del self._seats[seat.row][seat.member]
         if history := self._histories.get(seat.row):
             self._stale.add(seat.row)
             if lifted := history.remove(seat):
@@ -96,11 +94,11 @@ class Numa:
                 if len(self._lifted) > 2 * _MOST_LIFTED:
                     self._lifted = dict(list(self._lifted.items())[_MOST_LIFTED:])
 
-    def forget(self, task: Task) -> None:
+    def forget(self, task: Task, now: float) -> None:
         """A bound pod whose seat has been removed is really gone, or has finished."""
         row = self._columns.rows.get(task.node or "", -1)
         if history := self._histories.get(row):
-            history.forget(task)
+            history.forget(task, now)
             self._stale.add(row)
             if history.in_doubt:
                 self._to_review.add(row)
@@ -155,9 +153,17 @@ class Numa:
         ask = ask_of(shape.needs.numa, layout.names)
         return layout.record(*layout.take(history.outcomes()[0], ask)) if ask.aligned else None
 
-    def ordered(self, seat: Seat) -> bool:
-        """Even equal pods would swap zones, and then each one's record would be the other's."""
-        return bool(seat.zones)
+    def is_risky(self, seat: Seat, now: float) -> bool:
+        """Whether pods have been leaving the node, and more of them going could get this pod refused."""
+        history = self._histories.get(seat.row)
+        if history is None or history.calm_at <= now or not seat.zones or seat.member.job.reservation:
+            return False
+        return not history.is_sure(seat)
+
+    def calm_at(self, seats: Iterable[Seat], now: float) -> float:
+        """When time alone may next end the risk of one of these seats."""
+        histories = (self._histories.get(seat.row) for seat in seats)
+        return min((each.calm_at for each in histories if each and each.calm_at > now), default=math.inf)
 
     def problems(self) -> list[Problem]:
         message = f"only its first {MOST_ZONES} zones with resources are used"
@@ -168,12 +174,11 @@ class Numa:
             )
         ]
 
-    def validate(self, seats: Iterable[Seat]) -> None:
+    def validate(self) -> None:
         """Checks what was kept up step by step against a replay from each export."""
-        assert set(seats) == {seat for some in self._seats.values() for seat in some.values()}
         states = self._current_states()
         for row, history in self._histories.items():
-            assert set(history.seats()) == set(self._seats[row].values()), history.export.key
+            assert set(history.seats()) == set(self._seats_on(row)), history.export.key
             history.start_over()
             assert states.holds(row, history.layout, history.outcomes()), history.export.key
 
@@ -187,7 +192,7 @@ class Numa:
             history.replace(export, layout)
         else:
             history = self._histories[row] = History(export, layout)
-            for seat in self._seats[row].values():
+            for seat in self._seats_on(row):
                 history.add(seat, None)
         self.active = True
         self._stale.add(row)

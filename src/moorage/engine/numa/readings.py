@@ -12,7 +12,6 @@ from xxhash import xxh64_hexdigest, xxh64_intdigest
 from moorage.engine.columns import Ints
 from moorage.engine.numa.admission import FIRST_RESOURCE
 from moorage.engine.numa.layout import Layout, is_memory
-from moorage.engine.numa.replay import bounds
 from moorage.engine.numa.tenants import Reading, Tenant
 from moorage.model.numa import NodeZones, Stage
 from moorage.model.tasks import Task
@@ -108,10 +107,11 @@ def _by_amounts(guesses: list[Reading], used: Ints, aligned: list[Tenant]) -> li
     guesses = _adding_up(guesses, used.sum(axis=0), aligned, totals)
     if len(guesses) < 2:
         return guesses
-    by_zone = [
-        bounds(tenant.places or [0 * used, np.broadcast_to(most, used.shape)])
+    places = (
+        tenant.places or [0 * used, np.broadcast_to(most, used.shape)]
         for tenant, (_, most) in zip(aligned, totals, strict=True)
-    ]
+    )
+    by_zone = [(np.min(some, axis=0), np.max(some, axis=0)) for some in places]
     return _adding_up(guesses, used, aligned, by_zone) or guesses
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.engine.columns import Ints
+from moorage.engine.numa.admission import HOLDERS, SETS
+from moorage.engine.numa.detours import leftovers
 from moorage.engine.numa.layout import Layout
 from moorage.engine.numa.tenants import Tenant
 
@@ -16,6 +18,7 @@ class Step(NamedTuple):
     tenant: Tenant
     arrives: bool  # else it leaves
     racing: tuple[Tenant, ...] = ()  # these may have left just before
+    may_stray: bool = False  # so may any other
 
 
 class World(NamedTuple):
@@ -30,6 +33,7 @@ class _Stage(NamedTuple):
     worlds: list[World]
     occupants: int
     places: list[Ints]  # where the step's pod may have gone
+    unshown: frozenset[Tenant] = frozenset()  # have come or gone, but not both, since the export
 
 
 class Replay:
@@ -60,7 +64,7 @@ class Replay:
             sooner = [
                 World(world.free, world.early | {tenant}) for world in worlds if tenant not in world.early
             ]
-            worlds = _distinct(worlds + self.freed(sooner, tenant))
+            worlds = _distinct(worlds + self._freed(sooner, tenant))
         return worlds
 
     def _arrive(self, before: _Stage, step: Step) -> _Stage:
@@ -72,17 +76,23 @@ class Replay:
             here.append(layout.take(free, tenant.ask)[1])
             places += here
             worlds += [World(free - place, early) for place in here]
-        return _Stage(step, _distinct(worlds), before.occupants + 1, distinct(places))
+            if step.may_stray:
+                worlds += [World(rest, early) for rest in leftovers(layout, free, tenant.ask)[0]]
+        return _Stage(
+            step, _distinct(worlds), before.occupants + 1, distinct(places), before.unshown | {tenant}
+        )
 
     def _leave(self, before: _Stage, step: Step) -> _Stage:
-        tenant = step.tenant
+        tenant, unshown = step.tenant, before.unshown ^ {step.tenant}
         if before.occupants == 1:
-            return _Stage(step, [World(self._layout.empty)], 0, [])
+            return _Stage(step, [World(self._layout.empty)], 0, [], unshown)
+        if not unshown:  # no newer export need come to end the doubt about where they were
+            return self._stages[0]._replace(step=step)
         done = [World(world.free, world.early - {tenant}) for world in before.worlds if tenant in world.early]
         due = [world for world in before.worlds if tenant not in world.early]
-        return _Stage(step, _distinct(self.freed(due, tenant) + done), before.occupants - 1, [])
+        return _Stage(step, _distinct(self._freed(due, tenant) + done), before.occupants - 1, [], unshown)
 
-    def freed(self, worlds: list[World], tenant: Tenant) -> list[World]:
+    def _freed(self, worlds: list[World], tenant: Tenant) -> list[World]:
         """With its zones unknown, a pod frees anything from nothing to its whole ask in every zone."""
         places = (
             self.places.get(tenant) or tenant.places or [0 * tenant.ask.amounts[-1], tenant.ask.amounts[-1]]
@@ -94,15 +104,22 @@ def distinct(matrices: list[Ints]) -> list[Ints]:
     return list({matrix.tobytes(): matrix for matrix in matrices}.values()) if len(matrices) > 1 else matrices
 
 
-def bounds(matrices: list[Ints]) -> list[Ints]:
-    """The least and the most of each cell, which stand in for too many alternatives."""
-    return [np.min(matrices, axis=0), np.max(matrices, axis=0)]
+def extremes(frees: list[Ints]) -> list[Ints]:
+    """The least and the most room, which stand in for too many alternatives."""
+    stacked = np.array(frees)
+    least, most = stacked.min(axis=0), stacked.max(axis=0)
+    locks = [HOLDERS, SETS]
+    least[:, locks], most[:, locks] = most[:, locks], least[:, locks]
+    # A zone that may hold memory for either of two sets is open to none.
+    agree = stacked[..., SETS] * least[:, HOLDERS] == stacked[..., HOLDERS] * least[:, SETS]
+    least[:, SETS] *= agree.all(axis=0)
+    return [least, most]
 
 
 def _distinct(worlds: list[World]) -> list[World]:
     if len(worlds) > 1:
         worlds = list({(world.free.tobytes(), world.early): world for world in worlds}.values())
     if len(worlds) > _MOST_WORLDS:
-        least, most = bounds([world.free for world in worlds])
+        least, most = extremes([world.free for world in worlds])
         return [World(least, frozenset().union(*(world.early for world in worlds))), World(most)]
     return worlds

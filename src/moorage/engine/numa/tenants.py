@@ -33,12 +33,6 @@ class Tenant:
         self.places: list[Ints] = [] if record is None else [record]
         self.recorded = record is not None
 
-    @property
-    def may_never_come(self) -> bool:
-        """It is on its way to the kubelet. A gang's members count on each other until they are bound."""
-        on_its_way = self.arrived is not None and self.started == math.inf and self.leaving is None
-        return on_its_way and self.left is None and (self.bound or not self.seat.member.job.is_gang)
-
     def may_precede(self, arrival: "Tenant") -> bool:
         """Whether the kubelet may have freed this pod's zones before it admitted the other, unknown to us."""
         if self.leaving is None or arrival.arrived is None or arrival is self:

@@ -104,7 +104,9 @@ class Waits:
         }
         ends = [each.task.deleted for each in awaited if each.task.deleted is not None]
         node = self._parts.cluster.columns.names[member.seat.row] if member.seat else ""
-        message = (
-            f"its room on node {node} is kept for it, with {counted(len(awaited), 'pod')} still to leave"
-        )
+        kept = f"its room on node {node} is kept for it"
+        if not awaited and self._parts.cluster.any_risky(job.seated.values()):
+            cause = "pods stop leaving: one more going could make the kubelet choose NUMA zones that fail"
+            return Verdict(Reason.NUMA_MISALIGNED, f"{kept} until {cause}")
+        message = f"{kept}, with {counted(len(awaited), 'pod')} still to leave"
         return Verdict(Reason.INSUFFICIENT_RESOURCES, message, estimated_start=max(ends, default=None))
