@@ -1,6 +1,7 @@
 """Warnings about room that a queue is owed and cannot take back."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from heapq import nsmallest
 from typing import NamedTuple
 
@@ -40,18 +41,22 @@ class Loans:
         self._gangs = gangs
         self._budgets = budgets
         self._causes: dict[tuple[object, ...], str | None] = {}
+        self._accounts = [account for _, account in sorted(cluster.queues.accounts.items()) if account.jobs]
 
     def problems(self) -> list[Problem]:
         """For each queue that is owed room, one warning on it and one on a queue that has the room."""
-        accounts = [account for account in self._cluster.queues.accounts.values() if account.jobs]
-        if len(accounts) < 2 or not any(self._excess(account) for account in accounts):
+        if len(self._accounts) < 2 or not self._borrowed:
             return []
-        loans = filter(None, map(self._owed_to, accounts))
+        loans = filter(None, map(self._owed_to, self._accounts))
         return [
             Problem.about("Queue", account.name, str(loan))
             for loan in loans
             for account in (loan.owner, loan.borrower)
         ]
+
+    @cached_property
+    def _borrowed(self) -> dict[Account, dict[str, Amount]]:
+        return {account: excess for account in self._accounts if (excess := self._excess(account))}
 
     def _excess(self, account: Account) -> dict[str, Amount]:
         share, staying = self._cluster.queues.share(account), account.staying()
@@ -77,8 +82,10 @@ class Loans:
         rows = self._usable_rows(members)
         if not rows.any():
             return None
-        for borrower in sorted(entitlement.borrowers(), key=lambda account: account.name):
-            lent = self._excess(borrower).keys() & borrower.counted(entitlement.asked).keys()
+        for borrower, excess in self._borrowed.items():
+            lent = excess.keys() & borrower.counted(entitlement.asked).keys()
+            if not lent or borrower is job.account:
+                continue
             resource = min(lent, key=lambda name: (name == PODS, "/" not in name, name))
             if cause := self._cause(job, borrower, resource, rows, entitlement):
                 return Loan(job.account, borrower, resource, cause)
@@ -113,7 +120,7 @@ class Loans:
         self, borrower: Account, owner: Account, resource: str, rows: Mask, barrier: str | None
     ) -> str | None:
         """None if the loan is not on these rows, or if the pods that are free to go would repay it."""
-        owed = self._excess(borrower)[resource]
+        owed = self._borrowed[borrower][resource]
         obstacles = set()
         for job in borrower.jobs:
             matured = matured_at(job, owner, self._cluster.now)
