@@ -10,7 +10,7 @@ from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Job, Member, Seat
 from moorage.engine.placer import Placer
 from moorage.engine.queues.accounts import total
-from moorage.engine.queues.limits import Breach, breach
+from moorage.engine.queues.limits import Breach, breach, is_bounded
 from moorage.engine.shapes import Shape
 
 
@@ -31,14 +31,15 @@ class Attempts:
         self._gangs = gangs
 
     def attempt(self, job: Job) -> Outcome:
-        if (
-            not job.is_gang
-            and job.account
-            and not (job.account.restricted or self._cluster.queues.root.guarantee)
-        ):
+        if not job.is_gang:
             (member,) = job.pending.values()
-            seat = self._placer.place(member)
-            return Outcome((seat,)) if seat else Outcome((), (Failure((member,)),))
+            queues, share = self._cluster.queues, member.shape.share
+            bounded = is_bounded(queues, job)
+            # What a share of memory costs depends on the card, so there a bound may rule out only some nodes.
+            if not (bounded and share and share.memory):
+                passed = breach(queues, job, (member,)) if bounded else None
+                seat = self._placer.place(member) if passed is None else None
+                return Outcome((), (Failure((member,), passed),)) if seat is None else Outcome((seat,))
         first = self._search(job, smallest=False)
         if not first.failures or self._gangs.satisfied(job) or _needs_all(job, first.failures[0]):
             return first

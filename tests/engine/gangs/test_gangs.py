@@ -24,6 +24,11 @@ def near(app, key=HOST):
     return {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
 
 
+def test_a_pod_deleted_before_it_was_bound_is_taken_as_gone():
+    result = plan(node("a"), group("g", 2), pod("g-0", group="g"), pod("g-1", group="g", terminating=True))
+    assert (result.placed, result.waiting) == ({}, {"g-0": INCOMPLETE})
+
+
 def test_the_minimum_takes_the_largest_pods():
     members = pods("small", 2, gpu=1, group="g"), pod("zz-large", gpu=4, group="g")
     assert plan(node("a", gpu=4), group("g", 1), members).placed.keys() == {"zz-large"}

@@ -16,9 +16,9 @@ NO_ROOM = 2**63 - 1
 BLOCK = 64  # rows that have one winner between them
 MEMO_SIZE = 1024
 FRESH_SCORED = 16  # of the fresh cards that one pod opens
+NOTES = 7
 _MOST_CARDS = 4096
 
-NOTES = 7
 KEYS, FIRSTS, WINNERS, WINNING_KEYS = range(4)  # of a shape's table: two by row, and two by block
 # The columns of `Rows.notes`, the rows of `Outlook.wants[kind]`, and those of `Outlook.remainders[kind]`.
 NOTED_AT, REACH, _DIGEST, _POTENTIAL, _EMPTINESS, _IN_DEMAND, _CARDS = range(NOTES)

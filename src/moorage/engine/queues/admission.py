@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Job, Seat, Tenancy
 from moorage.engine.queues.accounts import Account, Tally, add, less, total
-from moorage.engine.queues.limits import Ask, breaches
+from moorage.engine.queues.limits import Ask, breaches, is_bounded
 from moorage.engine.queues.tree import Queues
 from moorage.engine.terms import opts_in
 from moorage.model.queues import NamespaceQuota
@@ -74,7 +74,7 @@ class Admission:
         account, unavailable = job.account, self._queues.unavailability(job)
         if account is None or unavailable:
             return Verdict(Reason.QUEUE_UNAVAILABLE, unavailable or "")
-        if not (account.restricted or self._queues.root.guarantee):
+        if not is_bounded(self._queues, job):
             return None
         wanted, yielding = self._still_wanted(job), self._yielding(job, account)
         firm = {} if opts_in(job, self._queues.settings) else wanted

@@ -44,10 +44,15 @@ class Ask(NamedTuple):
     charged_firm: Tally
 
 
+def is_bounded(queues: Queues, job: Job) -> bool:
+    """Whether any limit, quota or guarantee could forbid the job."""
+    return job.account is not None and (job.account.restricted or bool(queues.root.guarantee))
+
+
 def breach(queues: Queues, job: Job, members: Sequence[Member], *, later: bool = False) -> Breach | None:
     """The first bound that these pods pass, seated or not. With `later`, once leaving pods are gone."""
     account = job.account
-    if account is None or not (account.restricted or queues.root.guarantee):
+    if account is None or not is_bounded(queues, job):
         return None
     charges = [(member, member.seat.charge if member.seat else member.demand) for member in members]
     ask = Ask(
