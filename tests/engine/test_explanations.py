@@ -148,3 +148,10 @@ def test_statuses_taken_in_slices_end_as_those_taken_at_once():
 
     assert told(1) == told(None)
     assert told(1)[Wait, "default/big"].verdict.estimated_start is not None
+
+
+def test_a_job_in_the_way_goes_by_its_workloads_name():
+    made, running = group("pg-train-1f3a", 1), pod("x", gpu=1, on="a", group="pg-train-1f3a")
+    made["metadata"]["ownerReferences"] = [{"kind": "Job", "name": "train", "uid": "1f3a"}]
+    remedies = explain(node("a", gpu=1), made, running, pod("p", gpu=1)).remedies
+    assert remedies == ("it would start now if default/train ended",)

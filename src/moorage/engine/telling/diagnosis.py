@@ -8,6 +8,7 @@ from moorage.engine.jobs import Job, Member, Tenancy
 from moorage.engine.lines import Verdicts
 from moorage.engine.parts import Parts
 from moorage.engine.queues.limits import Bound
+from moorage.engine.telling.titles import title_of
 from moorage.engine.words import describe_ask, describe_refusals
 from moorage.model.reasons import Reason, Refusal, Rule, Verdict
 from moorage.model.words import some_of
@@ -114,7 +115,7 @@ class Diagnosis:
             for entry in calendar.reservations.entries.values()
             if any(seat.row in rows for seat in entry.seats(Tenancy.RESERVED))
         )
-        holders = some_of((job.reservation or job).key for job in jobs - {members[0].job})
+        holders = some_of(map(title_of, jobs - {members[0].job}))
         message = f"it would fit, but the room is held for {holders or 'another job'}"
         return Verdict(Reason.RESERVED, message, self._first_refused(members)[1])
 

@@ -117,7 +117,7 @@ def _against_preemption(parts: Parts, job: Job, account: Account) -> set[str]:
     if outranked and not cluster.settings.preempt:
         return {"preemption is turned off"}
     if outranked and not may_preempt(job):
-        return {f"{job.key} has preemptionPolicy Never"}
+        return {"it has preemptionPolicy Never"}
     causes = set()
     for other in outranked:
         matured = matured_at(other, account, cluster.now)

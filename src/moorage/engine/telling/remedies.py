@@ -14,6 +14,7 @@ from moorage.engine.jobs import Job, Member
 from moorage.engine.parts import Parts
 from moorage.engine.queues.limits import Bound, Breach
 from moorage.engine.telling.relaxations import relaxations, tolerances
+from moorage.engine.telling.titles import title_of
 from moorage.engine.telling.what_if import WhatIf, largest
 from moorage.engine.words import amount_of, describe_duration
 from moorage.model.needs import Needs
@@ -216,7 +217,7 @@ class Remedies:
             for spared in list(awaited):
                 if self._what_if.starts_without(other for other in awaited if other is not spared):
                     awaited.remove(spared)
-            yield _Remedy(1, f"if {some_of(other.key for other in awaited)} ended")
+            yield _Remedy(1, f"if {some_of(map(title_of, awaited))} ended")
 
 
 def _ungated(task: Task) -> Task:
