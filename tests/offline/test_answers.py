@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.errors import InputError
 from moorage.model.reasons import Reason, Verdict
 from moorage.model.settings import Settings
 from moorage.objects.writes.pods import describe, waiting_reason
@@ -9,11 +10,11 @@ from moorage.offline.answers import planned_answer, recorded_answer
 from moorage.offline.inventory import Inventory
 from moorage.offline.planner import Planner
 from moorage.offline.subjects import Name, find_subject
-from tests.support.manifests import node, obj, pod, template
+from tests.support.manifests import NOW, VOLCANO, flat, group, node, obj, pod, template
 
 
 def why(name, *objects):
-    inventory = Inventory.of(objects, "test")
+    inventory = Inventory.of(flat(objects), "test")
     planner = Planner(inventory, Settings(), 0.0)
     return planned_answer(planner, find_subject(inventory, Name.parse(name, "default")))
 
@@ -21,6 +22,47 @@ def why(name, *objects):
 def test_a_group_that_an_owner_implies_goes_by_its_name_in_the_plan():
     job = obj("batch/v1", "Job", "j", spec={"template": template(gpu=2)})
     assert why("default/pg-j-job", node("n", gpu=1), job).reason == "InsufficientResources"
+
+
+def reservation(gpus, **spec):
+    tasks = [{"name": "worker", "replicas": 1, "template": template(gpu=gpus)}]
+    return obj(VOLCANO, "Reservation", "x", spec={"owners": [{"labelSelector": {}}], "tasks": tasks, **spec})
+
+
+def terminating(name):
+    running = pod(name, gpu=1, on="n")
+    running["metadata"]["deletionTimestamp"] = NOW
+    return running
+
+
+@pytest.mark.parametrize(
+    "objects, standing, phrase",
+    [
+        ([reservation(1)], "placed", "on n"),
+        ([reservation(2)], "waiting", "too little free"),
+        ([reservation(1, expires="1969-01-01T00:00:00Z")], "ended", "expired"),
+        ([terminating("old"), pod("x", gpu=1)], "starting", "terminating there: default/old"),
+        (
+            [pod("x", gpu=1, on="n", preemptible=True), pod("high", gpu=1, priority=9)],
+            "placed",
+            "evict default/x: Preempted for default/high",
+        ),
+        ([group("x", 2)], "waiting", "its queue admits it"),
+    ],
+)
+def test_what_the_plan_holds_for_it_is_said(objects, standing, phrase):
+    answer = why("x", node("n", gpu=1), objects)
+    assert answer.standing == standing
+    assert phrase in "\n".join([answer.message, *answer.facts])
+
+
+def test_a_workload_with_no_pods_is_not_called_absent():
+    with pytest.raises(InputError, match="the Job default/j has no pods"):
+        why("j", obj("batch/v1", "Job", "j", spec={"suspend": True, "template": template()}))
+
+
+def test_a_warning_does_not_repeat_the_reason():
+    assert why("p", node("n", gpu=1), pod("p", fraction="half")).facts == ()
 
 
 def test_warnings_about_a_namesake_elsewhere_are_left_out():

@@ -86,3 +86,9 @@ class Group(Value, frozen=True):
     reservation: str | None = None  # namespace/name of the one that it claims
     admitted: bool = False  # its stored phase is past Pending
     obstacle: Verdict | None = None  # its own spec is unusable
+
+    @property
+    def title(self) -> str:
+        """Its name for people. One that was made for a workload goes by the workload's."""
+        owner = self.owners[0].name if self.owners else ""
+        return f"{self.namespace}/{owner}" if owner and owner in self.key else self.key

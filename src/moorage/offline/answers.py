@@ -3,7 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
+from moorage.model.groups import GroupPhase
 from moorage.model.plan import Answer, Plan, Standing
+from moorage.model.reservations import ReservationPhase
+from moorage.model.statuses import ReservationStatus
 from moorage.model.words import some_of
 from moorage.objects.writes.patches import entries
 from moorage.objects.writes.pods import Waiting, described
@@ -19,15 +24,22 @@ def planned_answer(planner: Planner, subject: Subject) -> Answer:
     waiting = [wait.task.key for wait in plan.report.pending if wait.task.key in keys]
     for key in [subject.key, *waiting[:1]] if waiting or not keys else ():
         if (found := planner.engine.explain(key)) and (verdict := found.verdict):
-            partly = (f"{len(waiting)} of its {len(keys)} pods wait",) if len(waiting) < len(keys) else ()
-            facts = (*partly, *found.facts, *_warnings(plan, subject))
+            partly = (
+                (f"that concerns {len(waiting)} of its {len(keys)} pods",) if len(waiting) < len(keys) else ()
+            )
+            facts = (*partly, *found.facts, *_warnings(plan, subject, verdict.message))
             start = verdict.estimated_start
             return Answer(
                 subject.key, Standing.WAITING, verdict.message, verdict.reason, start, facts, found.remedies
             )
     if any(each.task.key in keys for each in plan.placements):
-        return _starting(plan, subject)
-    return recorded_answer(subject)
+        return _starting(planner, plan, subject)
+    if not keys and not subject.groups:
+        for status in plan.report.reservations:
+            if status.reservation.key == subject.key:
+                return _reservation(status)
+    recorded = recorded_answer(subject)
+    return replace(recorded, facts=(*recorded.facts, *_fate(plan, subject)))
 
 
 def recorded_answer(subject: Subject) -> Answer:
@@ -54,12 +66,17 @@ def recorded_answer(subject: Subject) -> Answer:
     return Answer(subject.key, Standing.WAITING, message, facts=facts)
 
 
-def _starting(plan: Plan, subject: Subject) -> Answer:
+def _starting(planner: Planner, plan: Plan, subject: Subject) -> Answer:
     keys = {pod.metadata.key for pod in subject.pods}
     nodes = [each.node for each in plan.placements if each.task.key in keys]
     jobs = keys | {each.task.group for each in plan.placements if each.task.key in keys}
     victims = [each.task.key for each in plan.evictions if each.beneficiary and each.beneficiary in jobs]
     facts = [f"first it evicts {some_of(victims)}"] if victims else []
+    there = set(nodes)
+    if leaving := [
+        task.key for task in planner.tasks.values() if task.deleted is not None and task.node in there
+    ]:
+        facts.append(f"it may have to wait for pods that are terminating there: {some_of(leaving)}")
     stored = [pod for pod in subject.pods if pod.metadata.resource_version and not pod.spec.node_name]
     if stored:
         said = Waiting.of(stored[0]).message
@@ -73,13 +90,39 @@ def _starting(plan: Plan, subject: Subject) -> Answer:
     )
 
 
-def _warnings(plan: Plan, subject: Subject) -> list[str]:
+def _reservation(status: ReservationStatus) -> Answer:
+    key, said = status.reservation.key, f"{status.phase}: {status.message}"
+    if status.phase is ReservationPhase.AVAILABLE:
+        return Answer(key, Standing.PLACED, f"on {some_of(status.nodes.values())}", facts=(said,))
+    if status.phase in (ReservationPhase.SUCCEEDED, ReservationPhase.FAILED):
+        return Answer(key, Standing.ENDED, said)
+    return Answer(key, Standing.WAITING, status.message, status.reason)
+
+
+def _fate(plan: Plan, subject: Subject) -> Iterator[str]:
+    """What the plan does to a subject that has no pod to place."""
+    keys = {pod.metadata.key for pod in subject.pods}
+    if evictions := [each for each in plan.evictions if each.task.key in keys]:
+        causes = some_of(
+            f"{each.reason} for {each.beneficiary}" if each.beneficiary else each.reason for each in evictions
+        )
+        yield f"the scheduler would now evict {some_of(each.task.key for each in evictions)}: {causes}"
+    if not keys and any(
+        each.group.key == subject.key and each.phase is GroupPhase.INQUEUE for each in plan.report.groups
+    ):
+        yield "its queue admits it, so it waits only for its controller to make the pods"
+
+
+def _warnings(plan: Plan, subject: Subject, said: str = "") -> list[str]:
+    """Those on its own objects, except one that repeats what was `said`."""
     namespace, _, name = subject.key.partition("/")
     names = {name, *(each.metadata.name for each in (*subject.pods, *subject.groups))}
     about = [
         each
         for each in plan.report.problems
-        if each.namespace == namespace and each.object.rpartition("/")[2] in names
+        if each.namespace == namespace
+        and each.object.rpartition("/")[2] in names
+        and not (said and said in each.message)
     ]
     return [f"warning on {each.object}: {each.message}" for each in about[:_WARNINGS_SHOWN]]
 

@@ -105,6 +105,11 @@ def _owners(inventory: Inventory, metadata: Metadata) -> Iterator[tuple[str, str
 
 
 def _not_found(inventory: Inventory, name: Name) -> str:
+    for kind in kinds.OWNER_KINDS:
+        if name.may_be(kind.kind) and name.key in inventory.objects[kind]:
+            return (
+                f"the {kind.kind} {name.key} has no pods: it is suspended or over, or they are not made yet"
+            )
     message = f"the namespace {name.namespace} has no pod, group or workload with pods named {name.name!r}"
     known = [
         held.metadata

@@ -128,10 +128,4 @@ def _queues_of_pods(picture: Picture) -> dict[str, str | None]:
 
 
 def _job_titles(picture: Picture) -> dict[str, str]:
-    """A group that was made for a workload goes by the name that its user gave the workload."""
-    groups = (each.group for each in picture.plan.report.groups)
-    return {
-        group.key: f"{group.namespace}/{group.owners[0].name}"
-        for group in groups
-        if group.owners and group.owners[0].name and group.owners[0].name in group.key
-    }
+    return {each.group.key: each.group.title for each in picture.plan.report.groups}
