@@ -45,8 +45,7 @@ FULL_BACKLOG, LOW_BACKLOG = 6 * IN_FLIGHT, 2 * IN_FLIGHT
 PODS_A_SLICE = 64
 STATUSES_A_SLICE = 200
 STATUS_SLICES, STATUS_INTERVAL = 10, 0.1
-# A new pod takes several turns of the loop to reach its bind. With no real pause, each would wait a slice.
-STATUS_PAUSE = 0.002
+SHORTEST_STATUS_PAUSE = 0.002
 PAUSED_POLL = 0.1
 
 
@@ -227,16 +226,22 @@ class Driver:
             for _ in range(STATUS_SLICES):
                 if not self.engine.has_changes:
                     break
-                statuses = self.engine.changes(STATUSES_A_SLICE)
-                if self._territory:
-                    statuses = self._territory.reworded(statuses)
-                for observer in self.observers:
-                    observer.statuses_changed(statuses)
-                await asyncio.sleep(STATUS_PAUSE)
+                began = time.perf_counter()
+                self._report_a_slice()
+                # A new pod takes several turns of the loop to reach its bind, behind all that came in
+                # during the slice. A mere yield would put another slice before each of those turns.
+                await asyncio.sleep(max(time.perf_counter() - began, SHORTEST_STATUS_PAUSE))
             if self.engine.has_changes:
                 self._stepped.set()
             if self.engine.busy:  # working out why a job waits can show that it need not
                 self._wake.set()
+
+    def _report_a_slice(self) -> None:
+        statuses = self.engine.changes(STATUSES_A_SLICE)
+        if self._territory:
+            statuses = self._territory.reworded(statuses)
+        for observer in self.observers:
+            observer.statuses_changed(statuses)
 
 
 @cache
