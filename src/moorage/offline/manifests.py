@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from moorage.errors import InputError
+from moorage.objects.kinds import KINDS
 from moorage.objects.text.spelling import intended
 from moorage.objects.text.stream import documents
 from moorage.offline.sources import Source
@@ -24,12 +25,19 @@ class Found:
 def manifests_in(source: Source) -> Iterator[Found]:
     """A document that is no Kubernetes object is an error, unless its file was found in a folder."""
     for document in documents(source.data, source.name):
-        if source.found_in_folder and not _resembles_objects(document.value):
+        if _says_nothing(document.value) or (
+            source.found_in_folder and not _resembles_objects(document.value)
+        ):
             continue
         repeated = document.repeated_keys
         for manifest, place in _flattened(document.value, document.place, {}):
             yield Found(manifest, place, repeated)
             repeated = ()
+
+
+def _says_nothing(value: Any) -> bool:
+    """`{}`, or the lines with which `helm template` may announce a chart from a registry."""
+    return isinstance(value, dict) and value.keys() <= {"Pulled", "Digest"}
 
 
 def _resembles_objects(value: Any) -> bool:
@@ -52,12 +60,23 @@ def _flattened(value: Any, place: str, implied: dict[str, Any]) -> Iterator[tupl
     kind = manifest.get("kind")
     if not kind or not isinstance(kind, str):
         raise InputError(f"{place}: not a Kubernetes object: it has no `kind`{misspelt_header(manifest)}")
-    if kind == "List" or (kind.lower().endswith("list") and "items" in manifest):
+    if _is_list(kind, manifest):
         # The items of a PodList, as the API server sends it, say neither their kind nor their version.
         header = {"apiVersion": manifest.get("apiVersion"), "kind": kind[: -len("List")]}
         yield from _flattened(manifest.get("items") or [], place, header if header["kind"] else {})
     else:
         yield manifest, place
+
+
+def _is_list(kind: str, manifest: dict[str, Any]) -> bool:
+    """A custom kind such as AllowList may have `items` too, but those are not objects, and it has a name."""
+    if kind == "List":
+        return True
+    if not (kind.lower().endswith("list") and "items" in manifest):
+        return False
+    metadata = manifest.get("metadata")
+    is_named = isinstance(metadata, dict) and metadata.get("name")
+    return not is_named or any(kind == f"{known.kind}List" for known in KINDS)
 
 
 def misspelt_header(manifest: dict[str, Any]) -> str:
