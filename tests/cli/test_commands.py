@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -119,7 +120,17 @@ def test_why_takes_kubectls_names_and_gives_json(moorage):
 
 @pytest.mark.parametrize(
     "words",
-    ["train -f a.yaml more", "-f a.yaml more train", "-f a.yaml more -o table train", "-f a.yaml p more"],
+    [
+        "train -f a.yaml more",
+        "-f a.yaml more train",
+        "-f a.yaml more -o table train",
+        "-f a.yaml p more",
+        "-n default train -f a.yaml more",
+        "-otable p -f a.yaml more",
+        "--output=table train -f a.yaml more",
+        "-f a.yaml more -ndefault p",
+        "-f a.yaml more -- p",
+    ],
 )
 def test_why_tells_its_name_from_the_files(moorage, tmp_path, monkeypatch, words):
     monkeypatch.chdir(tmp_path)
@@ -128,6 +139,15 @@ def test_why_tells_its_name_from_the_files(moorage, tmp_path, monkeypatch, words
     write(Path("a.yaml"), pod("train"), pod("p"))
     write(Path("more/nodes.yaml"), node("n"))
     assert "can start now on n" in moorage("why", *words.split()).out
+
+
+@pytest.mark.parametrize(
+    "name, key", [("jobs/t", "jobs/t"), ("deploy/t", "deploy/t"), ("pod/t", "default/t"), ("po/u", "po/u")]
+)
+def test_why_knows_a_namespace_that_is_named_like_a_kind(moorage, tmp_path, name, key):
+    pods = [pod(f"{each}/t") for each in ("jobs", "deploy", "pod", "default")]
+    file = write(tmp_path / "in.yaml", *pods, pod("po/u"))
+    assert json.loads(moorage("why", name, "-f", file, "-o", "json").out)["name"] == key
 
 
 def test_queues_shows_the_present_state_as_a_tree(moorage):
@@ -181,3 +201,19 @@ def test_the_kubectl_plugin_completes_commands():
         "COMP_CWORD": "1",
     }
     assert subprocess.run([script], env=asked, capture_output=True, text=True).stdout.split() == ["why"]
+
+
+@pytest.mark.parametrize(
+    "file, redirections, status, error",
+    [
+        (EXAMPLE[1], "| head -n 1 >/dev/null", 0, ""),
+        (EXAMPLE[1], ">/dev/full", 1, "moorage: error: [Errno 28] No space left on device\n"),
+        ("-", "<&-", 2, "moorage: error: <stdin>: cannot be read: it is closed\n"),
+        ("absent.yaml", "2>&-", 2, ""),
+    ],
+)
+def test_streams_that_are_closed_or_full(file, redirections, status, error):
+    command = shlex.join([sys.executable, "-E", "-m", "moorage", "plan", "-f", str(file)])
+    shell = ["bash", "-o", "pipefail", "-c", f"{command} {redirections}"]
+    ended = subprocess.run(shell, capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (status, "", error)

@@ -13,9 +13,9 @@ def main() -> None:
         raise SystemExit(128 + signal.SIGINT) from None
 
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name may be outside the locale's encoding. Lines go out at once, so that a full disk or a closed
-        # pipe fails the command itself.
-        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be outside the locale's encoding
+    if sys.stderr is None:  # it is closed, and `print` would fall back on standard output
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     status = run_command()
     if status:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python retries a failed write as it exits

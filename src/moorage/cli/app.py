@@ -37,9 +37,14 @@ def run_command(arguments: Sequence[str] | None = None) -> int:
     try:
         if arguments[:1] == ["run"]:
             arguments = translated(arguments)
-        _app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments)
+        try:
+            _app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments)
+        finally:
+            print(end="", flush=True)  # so that a full disk fails the command itself
     except SystemExit as ended:
         return int(ended.code or 0)
+    except BrokenPipeError:
+        return 1  # the reader has had enough
     except Exception as error:
         if os.environ.get("MOORAGE_TRACEBACK"):
             raise

@@ -1,9 +1,9 @@
 """Options that several commands share."""
 
 import os
+import re
 from collections.abc import Sequence
 from enum import StrEnum
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -60,27 +60,27 @@ Context = Annotated[
 
 def spread_files(arguments: Sequence[str]) -> list[str]:
     """Turns `-f a b`, which a shell's `*.yaml` gives, into `-f a -f b`."""
-    subject = _subject_of_why(arguments) if arguments and arguments[0] == "why" else None
-    spread, flag = list(arguments[:1]), ""
-    for index, (before, word) in enumerate(pairwise(arguments), 1):
-        if _is_flag(word):
+    further_files: list[int] = []
+    lacks_name, flag = "why" in arguments[:1], ""
+    for index in range(1, len(arguments)):
+        word = arguments[index]
+        if word.startswith("-") and word != "-":
             flag = word
-        elif flag in _FILE_FLAGS and before != flag and index != subject:
-            spread.append("-f")
-        spread.append(word)
+        elif _awaits_value(arguments[index - 1]):
+            continue
+        elif flag in _FILE_FLAGS:
+            further_files.append(index)
+        else:
+            lacks_name = False
+    if lacks_name and (names := [index for index in further_files if arguments[index] != "-"]):
+        # NAME is among the files, and a job can have the name of a folder.
+        further_files.remove(next((each for each in names if not os.path.exists(arguments[each])), names[-1]))
+    spread = list(arguments)
+    for index in reversed(further_files):
+        spread.insert(index, "-f")
     return spread
 
 
-def _subject_of_why(arguments: Sequence[str]) -> int | None:
-    """Where NAME is, among words that may be files: a job can have the name of a folder."""
-    loose = [
-        index
-        for index, (before, word) in enumerate(pairwise(arguments), 1)
-        if word[:1] != "-" and (not _is_flag(before) or "=" in before)
-    ]
-    no_files = [index for index in loose if index == 1 or not os.path.exists(arguments[index])]
-    return next(iter(no_files or loose[-1:]), None)
-
-
-def _is_flag(word: str) -> bool:
-    return word.startswith("-") and word != "-"
+def _awaits_value(word: str) -> bool:
+    """True of `-o` and `--output`, and not of `-ojson` or `--output=json`."""
+    return re.fullmatch(r"-\w|--[-\w]+", word) is not None

@@ -38,6 +38,8 @@ def read_bytes(path: str | Path) -> bytes:
     """The content of a file, or of standard input for `-`."""
     try:
         if path == "-":
+            if sys.stdin is None:
+                raise InputError("<stdin>: cannot be read: it is closed")
             return _read_limited(sys.stdin.buffer, "<stdin>")
         with open(path, "rb") as file:
             _check_size(os.fstat(file.fileno()).st_size, str(path))

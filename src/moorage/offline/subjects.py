@@ -25,13 +25,14 @@ class Name:
     namespace: str
     name: str
     kind: str = ""  # in lower case; empty for any
+    otherwise: "Name | None" = None  # a namespace may be called `jobs`
 
     @classmethod
     def parse(cls, text: str, namespace: str) -> "Name":
         """NAME, KIND/NAME as kubectl prints it, or NAMESPACE/NAME as a plan does."""
         prefix, _, name = text.rpartition("/")
         if kind := _KIND_WORDS.get(prefix.partition(".")[0].lower()):
-            return cls(namespace, name, kind)
+            return cls(namespace, name, kind, otherwise=cls(prefix, name))
         return cls(prefix or namespace, name)
 
     @property
@@ -50,7 +51,14 @@ class Subject:
 
 
 def find_subject(inventory: Inventory, name: Name) -> Subject:
-    """A pod, else a group, else a workload, else a reservation. Raises InputError."""
+    """Raises InputError."""
+    if subject := _subject(inventory, name) or (name.otherwise and _subject(inventory, name.otherwise)):
+        return subject
+    raise InputError(_not_found(inventory, name))
+
+
+def _subject(inventory: Inventory, name: Name) -> Subject | None:
+    """A pod, else a group, else a workload, else a reservation."""
     pods = [pod for pod in inventory.each(kinds.POD, Pod) if pod.metadata.namespace == name.namespace]
     pods.sort(key=lambda pod: pod.metadata.name)
     groups = {
@@ -70,7 +78,7 @@ def find_subject(inventory: Inventory, name: Name) -> Subject:
     if chosen or (name.may_be("Reservation") and name.key in inventory.objects[kinds.RESERVATION]):
         named = {group_name(pod.metadata) for pod in chosen}
         return Subject(name.key, chosen, [group for key, group in groups.items() if key in named])
-    raise InputError(_not_found(inventory, name))
+    return None
 
 
 def _implied_members(inventory: Inventory, pods: list[Pod], key: str) -> list[Pod]:
