@@ -96,7 +96,22 @@ def test_the_smallest_remedy(objects, remedy):
     [
         (
             [node("a", gpu=8, cpu=8), pod("x", cpu=6, on="a"), pod("p", gpu=1, cpu=4)],
-            "it needs 4 cpu on one node; no node has that free; 2 cpu is free in smaller pieces",
+            "it needs 4 cpu on one node; no node has that free; 2 cpu is free on one node",
+        ),
+        (
+            [node("a", gpu=1), pod("p", annotations={"gpu-memory": "8000"})],
+            "it asks for GPU memory, and no node that matches states the size of its cards",
+        ),
+        (
+            [
+                node("a", gpu=1, labels={"nvidia.com/gpu.memory": "16000"}),
+                pod("p", annotations={"gpu-memory": "20000"}),
+            ],
+            "it needs more memory than the largest card that matches has: 16,000 MiB",
+        ),
+        (
+            [node("a"), pod("p", fraction="0.5")],
+            "no node that matches has cards that can be shared in the way that it asks",
         ),
         (
             [

@@ -18,7 +18,7 @@ from moorage.engine.queues.accounts import Account, total
 from moorage.engine.shapes import Amount, Shape
 from moorage.engine.terms import may_preempt
 from moorage.engine.words import amount_of
-from moorage.model.gpus import AMD_GPU, GPU
+from moorage.model.gpus import AMD_GPU, GPU, Share
 from moorage.model.reasons import Reason, Verdict
 from moorage.model.words import counted
 from moorage.resources import NANO
@@ -56,11 +56,24 @@ def _shortage(cluster: Cluster, members: Sequence[Member]) -> str | None:
             if sum(room) < pods and name != PODS:
                 asked = each * nanos_per_unit(name)
                 needs = _amount(name, asked) + (f" for each of {pods} pods" if pods > 1 else " on one node")
-                rest = sum(_free(cluster, row, name) for row in rows) - sum(room) * asked
-                return f"it needs {needs}; {_nodes_with(room)}" + _scattered(name, rest, more=any(room))
+                rests = [_free(cluster, row, name) - fit * asked for row, fit in zip(rows, room, strict=True)]
+                return f"it needs {needs}; {_nodes_with(room)}" + _left_over(name, rests, more=any(room))
         if shape.share is not None:
-            return _share_shortage(cluster, shape, rows)
+            return _unfit_cards(cluster, shape.share, rows) or _share_shortage(cluster, shape, rows)
     return None
+
+
+def _unfit_cards(cluster: Cluster, share: Share, rows: list[int]) -> str | None:
+    """Why not even an empty card of these nodes would do, if none would."""
+    kinds = {cluster.cards.kind_on(row) for row in rows}
+    if any(kind.need(share) for kind in kinds):
+        return None
+    usable = [kind for kind in kinds if kind.protocol is share.protocol and not kind.closed]
+    if not usable:
+        return "no node that matches has cards that can be shared in the way that it asks"
+    if sizes := [kind.memory for kind in usable if kind.memory]:
+        return f"it needs more memory than the largest card that matches has: {int(max(sizes)):,} MiB"
+    return "it asks for GPU memory, and no node that matches states the size of its cards"
 
 
 def _share_shortage(cluster: Cluster, shape: Shape, rows: list[int]) -> str:
@@ -83,13 +96,16 @@ def _nodes_with(room: list[int]) -> str:
     return f"{have} that free" + (f", enough for {pods} pods" if pods != nodes else "")
 
 
-def _scattered(name: str, nanos: Amount, *, more: bool) -> str:
-    if nanos <= 0:
+def _left_over(name: str, rests: list[Amount], *, more: bool) -> str:
+    """`rests` are the nanos that each node has free beyond the pods that it can take."""
+    pieces = [rest for rest in rests if rest > 0]
+    if not pieces:
         return ""
+    where = "but scattered" if len(pieces) > 1 else "on one node"
     if name not in _GPUS:
-        return f"; {amount_of(name, nanos)}{' more' * more} {name} is free in smaller pieces"
-    gpus = Fraction(nanos, NANO)
-    return f"; {counted(gpus, 'more ' * more + 'GPU')} {_is(gpus)} free but scattered"
+        return f"; {amount_of(name, sum(pieces))}{' more' * more} {name} is free {where}"
+    gpus = Fraction(sum(pieces), NANO)
+    return f"; {counted(gpus, 'more ' * more + 'GPU')} {_is(gpus)} free {where}"
 
 
 def _amount(name: str, nanos: Amount) -> str:
