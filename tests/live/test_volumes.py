@@ -1,5 +1,6 @@
 from tests.support.cluster import bound, node, pod
 from tests.support.live import gang, manifest, member
+from tests.support.numa import SINGLE, container, cpus, zones
 from tests.support.waiting import eventually
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -82,15 +83,19 @@ def waiting_for_a_volume(api, start_scheduler, *flags):
     return scheduler
 
 
+def provide_the_volume(api):
+    api.create(volume("new", "slow", on="n", claimRef={"namespace": "default", "name": "made"}))
+    done = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    api.patch("persistentvolumeclaims", "made", {"metadata": done, "spec": {"volumeName": "new"}})
+
+
 def test_a_pod_whose_room_was_taken_while_it_waited_is_not_bound(api, start_scheduler):
     scheduler = waiting_for_a_volume(api, start_scheduler)
     api.create(pod("foreign", 8, nodeName="n", schedulerName="default-scheduler"))
     api.create(pod("later", 0))
     eventually(lambda: "later" in bound(api))
 
-    api.create(volume("new", "slow", on="n", claimRef={"namespace": "default", "name": "made"}))
-    done = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
-    api.patch("persistentvolumeclaims", "made", {"metadata": done, "spec": {"volumeName": "new"}})
+    provide_the_volume(api)
     eventually(lambda: "was taken while it waited" in scheduler.log())
     assert "slow" not in bound(api)
 
@@ -100,3 +105,30 @@ def test_a_wait_ends_when_its_node_becomes_anothers(api, start_scheduler):
     api.patch("nodes", "n", {"metadata": {"labels": {"pool": "theirs"}}})
     eventually(lambda: "the node n is no longer this scheduler's" in scheduler.log())
     assert bound(api) == {}
+
+
+def test_a_pod_whose_zones_became_unsure_while_it_waited_is_nominated_instead(api, start_scheduler):
+    def pinned(name, cpu, **spec):
+        return pod(name, resources={"cpu": str(cpu), "memory": "1Gi"}, **spec)
+
+    # One free CPU in zone 0 would take the init container, and tie the main one to that zone.
+    tied = pinned("slow", 4, initContainers=[container("prepare", "1")], **mounting("made"))
+    api.create_all([storage_class("slow", "example.com/slow"), node("n"), claim("made", "slow")])
+    api.create(zones("n", SINGLE, *cpus("0", "6"), size={"cpu": "8"}))
+    in_zone_1 = {"volcano.sh/topology-decision": '{"numa":{"1":{"cpu":"2"}}}'}
+    api.create_all(
+        [pinned("large", 8, nodeName="n"), pinned("small", 2, nodeName="n", annotations=in_zone_1)]
+    )
+    api.create(tied)
+    scheduler = start_scheduler()
+    eventually(
+        lambda: SELECTED_NODE in api.get("persistentvolumeclaims", "made")["metadata"].get("annotations", {})
+    )
+    api.delete("pods", "small", grace=0)
+    api.create(pod("later"))
+    eventually(lambda: "later" in bound(api))
+
+    provide_the_volume(api)
+    eventually(lambda: "a pod left n, which may change the zones of default/slow" in scheduler.log())
+    eventually(lambda: api.get("pods", "slow")["status"].get("nominatedNodeName") == "n")
+    assert "slow" not in bound(api)

@@ -22,16 +22,14 @@ class Commits:
         self.seated_some = False
         self.disturbed_holds = False
 
-    def take(
-        self, job: Job, seats: Sequence[Seat], awaited: Sequence[Member] = (), *, claimed: bool = False
-    ) -> None:
+    def take(self, job: Job, seats: Sequence[Seat], awaited: Sequence[Member] = ()) -> None:
         """Starts the pods, or keeps their room if they must wait: for it, or for the job's earlier pods."""
         if awaited or job in self._parts.nominations.by_job or self._cluster.any_risky(seats):
             self._nominate(job, seats, awaited)
         else:
-            self.start(job, seats, claimed=claimed)
+            self.start(job, seats)
 
-    def start(self, job: Job, seats: Sequence[Seat], *, claimed: bool = False) -> None:
+    def start(self, job: Job, seats: Sequence[Seat]) -> None:
         parts, calendar = self._parts, self._parts.calendar
         calendar.release(job)
         tenancy = DECIDED if job.reservation is None else Tenancy.RESERVED
@@ -42,7 +40,7 @@ class Commits:
             parts.news.everything = True  # its owners may be waiting
         else:
             self.decisions.append(Start(job.key, tuple(map(self._placement, seats))))
-            if job.is_gang and not claimed and (entry := calendar.reservations.target_of(job)):
+            if job.is_gang and (entry := calendar.reservations.target_of(job)):
                 calendar.claims.fulfil(job, entry, seats)
         self._after_seating(job, seats)
 

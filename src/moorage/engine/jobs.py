@@ -58,6 +58,7 @@ class Member(Struct, eq=False):
     run_time: float | None = None
     wanted: bool = False  # `demand` is counted in its queue's
     shunned: frozenset[str] = frozenset()  # the nodes where its bind has just failed
+    unsure_since: float = math.inf  # nominated, it has waited from then for NUMA zones to calm down
     told: Verdict | None = None  # the last that was given out as a change
 
     def start_time(self, now: float) -> float:

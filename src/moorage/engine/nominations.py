@@ -83,6 +83,8 @@ class Nominations:
                 ):
                     self._roster.set_tenancy(member, Tenancy.BOUND)
                     self._solver.forget(member)
+                for member in members:
+                    member.unsure_since = math.inf
                 del nominations[broken:]
                 yield job, members, False
             if not nominations:
@@ -95,16 +97,23 @@ class Nominations:
         cluster, members = self._cluster, nomination.members
         with cluster.trial() as trial:
             later = seats_of([member for each in self.by_job[job][1:] for member in each.members])
-            named = self._unseated(members)
-            if self._seat(job, named, later=False) or self._seat_elsewhere(job, members):
+            kept, named = seats_of(members), self._unseated(members)
+            if self._seat(job, named, later=False) or self._seat_elsewhere(job, nomination):
                 with cluster.trial():
                     for seat in later:
                         cluster.vacate(seat)
                     whole = self._gangs.satisfied(job)
                 if whole:
                     trial.keep()
+                    self._offer(kept)
                     return True
         return False
+
+    def _offer(self, kept: list[Seat]) -> None:
+        """Others may have waited for room that a pod has left behind, or for it to take its zones first."""
+        for seat in kept:
+            if seat.zones or (seat.member.seat and seat.member.seat.row != seat.row):
+                self._roster.note_freed(seat)
 
     def _holds(self, job: Job, nomination: Nomination) -> bool:
         if not (self._intact(job, nomination) and self._gangs.satisfied(job)):
@@ -124,6 +133,9 @@ class Nominations:
 
     def _set_alarm(self, nomination: Nomination) -> None:
         calm_at = self._cluster.numa.calm_at(seats_of(nomination.members), self._cluster.now)
+        if calm_at < math.inf and not nomination.awaited:
+            for member in nomination.members:
+                member.unsure_since = min(member.unsure_since, self._cluster.now)
         self.alarm = min(self.alarm, calm_at, *map(self._solver.stuck_at, nomination.awaited))
 
     def _intact(self, job: Job, nomination: Nomination) -> bool:
@@ -162,8 +174,12 @@ class Nominations:
                 return True
         return False
 
-    def _seat_elsewhere(self, job: Job, members: list[Member]) -> bool:
-        return not self._gangs.place(job, members) and not self._barred(job, members, later=False)
+    def _seat_elsewhere(self, job: Job, nomination: Nomination) -> bool:
+        """Pods that wait for calm have tried other restless nodes, which is too dear to do at each review."""
+        cluster, members = self._cluster, nomination.members
+        waits_for_calm = members[0].unsure_since < math.inf
+        within = cluster.numa.calm(cluster.now) if waits_for_calm else None
+        return not self._gangs.place(job, members, within) and not self._barred(job, members, later=False)
 
     def _barred(self, job: Job, members: list[Member], *, later: bool) -> bool:
         """Whether these seated pods may not start, now or once the awaited ones are gone."""

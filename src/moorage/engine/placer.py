@@ -11,6 +11,8 @@ from moorage.engine.columns import Bar, Mask
 from moorage.engine.jobs import DECIDED, Member, Seat, Tenancy
 from moorage.model.reasons import Refusal, Rule
 
+_MOST_RISKY = 4  # seats judged for one pod, before only calm nodes are looked at
+
 
 class Gate(Protocol):
     """Keeps pods off nodes by who they are and what time it is, not by their spec."""
@@ -31,7 +33,7 @@ class Placer:
         """Occupies the best seat, if there is any. One that the kubelet might refuse is the last resort."""
         cluster, within = self.cluster, self._narrowed(member, within)
         aligns = cluster.numa.active and self._aligns()
-        risky = None
+        risky: list[Seat] = []
         while (row := self._best_row(member, within, aligns)) >= 0:
             seat = self._seat(member, row, aligns)
             if not (
@@ -40,12 +42,15 @@ class Placer:
                 if not (aligns and cluster.numa.is_risky(seat, cluster.now)):
                     cluster.occupy(seat)
                     return seat
-                risky = risky or seat
+                risky.append(seat)
             others = ~cluster.columns.mask_of((row,))
+            if len(risky) == _MOST_RISKY:
+                others &= cluster.numa.calm(cluster.now)
             within = others if within is None else within & others
-        if risky:
-            cluster.occupy(risky)
-        return risky
+        if not risky:
+            return None
+        cluster.occupy(risky[0])
+        return risky[0]
 
     def place_on(self, member: Member, row: int) -> Seat | None:
         return self.place(member, self.cluster.columns.mask_of((row,)))

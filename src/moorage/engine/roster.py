@@ -57,7 +57,7 @@ class Roster:
         now_seated = member.seat
         kept = seat and now_seated and (seat.row, seat.charge, seat.cards) == _room_of(now_seated)
         if seat and not kept:
-            self._note_freed(seat)
+            self.note_freed(seat)
         if (seat or now_seated) and not (
             kept and (task.labels, task.deleted) == (before.labels, before.deleted)
         ):
@@ -77,7 +77,7 @@ class Roster:
     def dismiss(self, member: Member) -> None:
         job = member.job
         if seat := self._detach(member):
-            self._note_freed(seat)
+            self.note_freed(seat)
         self._cluster.shapes.release(member.shape)
         del job.members[member.task.key]
         self._news.claims = True
@@ -141,7 +141,7 @@ class Roster:
     def unseat(self, member: Member) -> None:
         """Makes a member that is not bound pending again."""
         if seat := self._detach(member):
-            self._note_freed(seat)
+            self.note_freed(seat)
         self._attach(member, None)
 
     def follow_cards(self) -> None:
@@ -208,7 +208,7 @@ class Roster:
         charge = cluster.cards.charge(shape, row) if shape.share else () if task.holds_card else shape.charge
         return Seat(member, row, charge, Tenancy.LEAVING if leaving else Tenancy.BOUND, cards, zones)
 
-    def _note_freed(self, seat: Seat) -> None:
+    def note_freed(self, seat: Seat) -> None:
         news, now = self._news, self._cluster.now
         news.freed_rows.add(seat.row)
         news.freed_early |= seat.member.end_time(now) != now

@@ -147,14 +147,13 @@ class Scheduler:
             if calendar.reservations.is_early(job):
                 return self._book(job)
             seats = calendar.seat_specially(job)
-        claimed = bool(seats)
         if not seats:
             outcome = parts.attempts.attempt(job)
             seats, failures = outcome.seats, outcome.failures
         if not seats:
             return self._make_room(job, failures)
         self._spent += len(seats)
-        return self._commits.take(job, seats, claimed=claimed)
+        return self._commits.take(job, seats)
 
     def _book(self, job: Job) -> None:
         parts, entry = self._parts, self._parts.calendar.reservations.entry_of(job)

@@ -37,6 +37,7 @@ class _Launch:
     waited: bool = False
     begun: bool = False
     failure: str | None = None  # once set, no further member is sent
+    unsure: bool = False  # then the engine decides anew at once, before another job takes the room
     at_fault: set[str] = field(default_factory=set)
     unbound: list[Placement] = field(default_factory=list)
 
@@ -215,8 +216,9 @@ class Binder:
         launch.failure = launch.failure or self._obsolete([placement] if launch.begun else placements)
         if launch.waited and not launch.begun:
             launch.failure = launch.failure or self._displaced(placements)
-        if not launch.begun:
-            launch.failure = launch.failure or self._unsure(placements)
+        if not (launch.begun or launch.failure):
+            launch.failure = self._unsure(placements)
+            launch.unsure = launch.failure is not None
         if launch.failure:
             return False
         launch.begun = True
@@ -261,7 +263,7 @@ class Binder:
                 await preparer.roll_back(launch.unbound)
             except Exception as error:
                 log.error("cannot roll %s back: %s", job, error, exc_info=not isinstance(error, KubeError))
-        delay = self._next_retry(job)
+        delay = 0.0 if launch.unsure else self._next_retry(job)
         tasks = [placement.task for placement in launch.unbound]
         self._tell_engine(
             [BindFailed(task.key, task.uid, task.key in launch.at_fault, delay) for task in tasks]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.manifests import GPU, gang, node, obj, plan, pod, pods
+from tests.support.manifests import GPU, VOLCANO, gang, node, obj, plan, pod, pods, template
 from tests.support.numa import SINGLE, container, cpus, zones
 
 MISALIGNED = "NumaMisaligned"
@@ -248,3 +248,19 @@ def test_in_files_an_export_shows_the_running_pods_whatever_its_fingerprint():
         "a", SINGLE, *cpus(4, 0), size=EIGHT, nodeTopologyPodsFingerprint="pfp0v001ef46db3751d8e999"
     )
     assert outcome(plan(node("a"), export, victim("x", 4, 0), pinned(4))) == [0]
+
+
+def test_a_later_pod_does_not_take_the_zone_that_an_eviction_is_clearing():
+    running = victim("x", 4, 0), victim("y", 3, 1, preemptible=False)
+    waiting = pinned(8, priority=9), pinned(4, "q")
+    result = plan(node("a"), zones("a", SINGLE, *cpus(4, 5), size=EIGHT), running, waiting)
+    assert (result.evicted.keys(), outcome(result), outcome(result, "q")) == ({"x"}, [0], [1])
+
+
+@pytest.mark.parametrize(("free", "expected"), [((8, 5), None), ((5, 8), [0])])
+def test_no_pod_is_placed_where_the_kubelet_would_give_it_a_reserved_zone(free, expected):
+    tasks = [{"name": "t", "replicas": 1, "template": template(cpu=8, memory="1Gi")}]
+    reservation = obj(VOLCANO, "Reservation", "r", age=60, spec={"tasks": tasks})
+    result = plan(node("a"), zones("a", SINGLE, *cpus(*free), size=EIGHT), reservation, pinned(4))
+    assert result.by_name("reservations")["r"]["phase"] == "Available"
+    assert result.by_name("placements").get("p", {}).get("numa") == expected

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from moorage.engine.cluster import Cluster
-from moorage.engine.numa.history import CALM_AFTER
+from moorage.engine.numa.history import History
+from moorage.engine.numa.ledger import CALM_AFTER, PATIENCE
 from moorage.engine.numa.readings import EXPORT_LAG
 from moorage.model.events import BindFailed
 from moorage.model.gpus import GPU
@@ -14,7 +15,7 @@ from moorage.model.reasons import Reason
 from moorage.model.settings import Settings
 from moorage.resources import Resources
 from moorage.sandbox.kubelet.exporter import fingerprint
-from tests.support.manifests import node, pod
+from tests.support.manifests import VOLCANO, group, node, obj, pod, template
 from tests.support.numa import SINGLE, Watching, container, cpus, zones
 
 UNMATCHED = ["a-pod-that-only-the-exporter-sees"]
@@ -30,9 +31,9 @@ def pinned(name, cpu, **options):
     return pod(name, cpu=cpu, memory="1Gi", **options)
 
 
-def running(name, cpu, zone=None, ran=0, **options):
+def running(name, cpu, zone=None, ran=0, on="a", **options):
     decision = {"volcano.sh/topology-decision": json.dumps({"numa": {str(zone): {"cpu": str(cpu)}}})}
-    return pinned(name, cpu, on="a", ran=ran, annotations=None if zone is None else decision, **options)
+    return pinned(name, cpu, on=on, ran=ran, annotations=None if zone is None else decision, **options)
 
 
 def test_a_placement_is_charged_until_the_fingerprint_shows_it_and_then_only_once():
@@ -213,3 +214,48 @@ def test_a_departure_between_placement_and_bind_is_told_to_the_binder():
     assert not cluster.engine.risks_refusal("default/p")
     cluster.delete("small").step()
     assert cluster.engine.risks_refusal("default/p")
+
+
+def test_a_pod_takes_the_risk_on_a_node_that_is_never_calm():
+    cluster = just_left_by_a_pod(*FULL_ZONE, free=(0, 8)).put(tied("p"))
+    since, placed = cluster.now, cluster.placed()
+    while not placed and cluster.now < since + 2 * PATIENCE:
+        cluster.now += CALM_AFTER / 2
+        brief = f"brief-{cluster.now:.0f}"
+        placed = cluster.put(running(brief, 1, 1)).delete(brief).placed()
+    assert (placed, cluster.now) == ({"p": [1]}, since + PATIENCE)
+    assert not cluster.engine.risks_refusal("default/p")
+
+
+def test_a_calm_node_is_found_behind_any_number_of_restless_ones(monkeypatch):
+    names = [f"n{index}" for index in range(20)]
+    exports = [zones(name, SINGLE, *cpus(0, 7), size={"cpu": 8}) for name in (*names, "z")]
+    cluster = Watching(map(node, (*names, "z")), exports)
+    for name in names:
+        cluster.put(running(f"stays-{name}", 8, 0, on=name), running(name, 1, 1, on=name))
+    cluster.step()
+    judged, is_sure = [], History.is_sure
+    monkeypatch.setattr(History, "is_sure", lambda self, seat: judged.append(seat) or is_sure(self, seat))
+    assert [placement.node for placement in cluster.delete(*names).put(tied("p")).step()] == ["z"]
+    assert 0 < len(judged) < 10
+
+
+def test_a_claimant_keeps_its_reserved_room_while_it_waits_for_calm():
+    tasks = [{"name": "t", "replicas": 2, "template": template(cpu=4, memory="1Gi")}]
+    owners = [{"labelSelector": {"matchLabels": {"team": "x"}}}]
+    cluster = just_left_by_a_pod(*FULL_ZONE, free=(0, 8))
+    cluster.put(obj(VOLCANO, "Reservation", "r", spec={"tasks": tasks, "owners": owners})).step()
+    claim = {"scheduling.volcano.sh/target-reservation": "r"}
+    claimant = group("g", 1, labels={"team": "x"}, annotations=claim), tied("p", group="g")
+    assert cluster.put(claimant, pinned("q", 4)).placed() == {}
+    cluster.now += CALM_AFTER
+    assert cluster.placed() == {"p": [1]}
+    assert cluster.put(running("p", 4, 1, group="g"), pinned("p2", 4, group="g")).placed() == {"p2": [1]}
+
+
+def test_room_that_was_kept_until_calm_is_offered_once_its_pod_starts_elsewhere():
+    cluster = just_left_by_a_pod(*FULL_ZONE, free=(0, 8))
+    only_here = pinned("q", 6, nodeSelector={"kubernetes.io/hostname": "a"})
+    cluster.put(node("b", cpu=5), pinned("busy", 5, on="b"))
+    assert cluster.put(tied("p", priority=1), only_here).placed() == {}
+    assert cluster.delete("busy").placed() == {"p": [], "q": [1]}

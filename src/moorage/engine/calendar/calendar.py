@@ -74,6 +74,7 @@ class Calendar:
         if not (entry and claim):
             return ()
         self.reservations.hand_over(entry, claim.placeholders, job)
+        entry.served.update(seat.member for seat in claim.seats)
         return claim.seats
 
     def make_room(

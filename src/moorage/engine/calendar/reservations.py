@@ -26,7 +26,7 @@ class Entry:
     owner: str | None
     restored: bool = False  # until we have acted on it, its stored status is the truth
     ended: ReservationPhase | None = None
-    served: set[Member] = field(default_factory=set)  # owners' pods that used it up while they were nominated
+    served: set[Member] = field(default_factory=set)  # owners' pods that have had their part of it
 
     @property
     def is_booking(self) -> bool:

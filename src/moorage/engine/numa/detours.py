@@ -5,6 +5,7 @@ so a freed zone may draw a container to where it blocks the next one, or the nex
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,10 +20,16 @@ def leftovers(layout: Layout, free: Ints, ask: Ask) -> tuple[list[Ints], bool]:
 
     The zones may have anything from `free` to all of their room.
     """
-    start = np.zeros((PLANES, *free.shape), np.int64)
-    start[USABLE] = free
+    return _leftovers(layout, free.tobytes(), *ask.key)
+
+
+@lru_cache(maxsize=4096)
+def _leftovers(layout: Layout, free: bytes, asks: bytes, kept: tuple[bool, ...]) -> tuple[list[Ints], bool]:
+    start = np.zeros((PLANES, *layout.empty.shape), np.int64)
+    start[USABLE] = np.frombuffer(free, np.int64).reshape(layout.empty.shape)
     ways, is_sure = [start], True
-    merges = list(zip(ask.amounts, ask.keeps.tolist(), strict=True))
+    rows = np.frombuffer(asks, np.int64).reshape(len(kept) + 1, -1).copy()  # kernels take no read-only array
+    merges = list(zip(rows, (*kept, True), strict=True))
     for amounts, keeps in merges[-1:] if layout.rules[admission.POD_SCOPE] else merges[:-1]:
         if not amounts.any():
             continue

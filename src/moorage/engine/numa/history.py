@@ -8,6 +8,7 @@ from moorage.engine.jobs import Seat, Tenancy
 from moorage.engine.numa.admission import FIRST_RESOURCE
 from moorage.engine.numa.detours import leftovers
 from moorage.engine.numa.layout import Layout, ask_of
+from moorage.engine.numa.promises import Promise
 from moorage.engine.numa.readings import read
 from moorage.engine.numa.replay import Replay, Step, World, distinct, extremes
 from moorage.engine.numa.states import MOST_OUTCOMES
@@ -16,14 +17,12 @@ from moorage.model.numa import NodeZones
 from moorage.model.tasks import Phase, Task
 
 _MOST_DEPARTED = 64  # remembered while no export comes
-CALM_AFTER = 10.0  # seconds since a pod last left a node, for which more are expected to
 
 
 class History:
     def __init__(self, export: NodeZones, layout: Layout) -> None:
         self.export, self.layout, self._available = export, layout, layout.available(export)
         self.in_doubt = export.lags  # about which pods the export shows
-        self.calm_at = -math.inf
         self._moments = count(1)
         self._received = next(self._moments)
         self._tenants: dict[tuple[str, str], Tenant] = {}
@@ -99,18 +98,17 @@ class History:
             return self._tenants.pop((task.key, task.uid))
         return None
 
-    def forget(self, task: Task, now: float) -> None:
+    def forget(self, task: Task) -> bool:
+        """Whether the pod had zones."""
         tenant = self._tenants.pop((task.key, task.uid), None)
-        if tenant and tenant.ask.aligned and self.export.lags and self.layout.can_refuse:
-            self.calm_at = now + CALM_AFTER
-        if tenant is None or tenant.released:
-            return
-        tenant.gone, tenant.left, self._outcomes = True, next(self._moments), None
-        tenant.leaving = tenant.leaving or tenant.left
-        self._departed.append(tenant)
-        if len(self._departed) > _MOST_DEPARTED:
-            del self._departed[0]
-            self.start_over()
+        if tenant and not tenant.released:
+            tenant.gone, tenant.left, self._outcomes = True, next(self._moments), None
+            tenant.leaving = tenant.leaving or tenant.left
+            self._departed.append(tenant)
+            if len(self._departed) > _MOST_DEPARTED:
+                del self._departed[0]
+                self.start_over()
+        return tenant is not None and tenant.ask.aligned
 
     def seats(self) -> list[Seat]:
         return [t.seat for t in (*self._tenants.values(), *self._placeholders.values()) if t.left is None]
@@ -124,6 +122,19 @@ class History:
             may_change = self._placeholders or any(t.leaving for t in aligned)
             self._is_certain = len(frees) == 1 and not may_change
         return self._outcomes
+
+    def promise(self) -> Promise | None:
+        """What the placeholders count on, if another pod could take it from them."""
+        if not (self._placeholders and self.layout.can_refuse and (promised := self._promised())):
+            return None
+        aligned = [tenant for tenant in self._all() if tenant.ask.aligned]
+        now, later = [], []
+        for reading in self._readings:
+            replay, steps = self._replay(reading, aligned), _steps(reading, aligned)
+            leaving = _leaving(reading, aligned)
+            now += [world.free for world in replay.raced(replay.play(steps), leaving)]
+            later += [world.free for world in replay.play([*steps, *(Step(t, False) for t in leaving)])]
+        return Promise(self.layout, distinct(now), distinct(later), [tenant.ask for tenant in promised])
 
     def is_sure(self, seat: Seat) -> bool:
         """Whether the pod, seated or about to be, is admitted whichever others leave or never come."""
@@ -148,15 +159,15 @@ class History:
 
     def _worlds(self, reading: Reading, aligned: list[Tenant]) -> list[World]:
         replay, steps = self._replay(reading, aligned), _steps(reading, aligned)
-        leaving = [t for t in aligned if t.leaving and t.left is None and t not in reading.departures]
+        leaving = _leaving(reading, aligned)
         worlds = replay.raced(replay.play(steps), leaving)
         # The kubelet knows of no placeholder, so a pod must do both without them and beside them.
-        promised = [
-            Step(tenant, True) for _, tenant in sorted(self._placeholders.items()) if tenant.ask.aligned
-        ]
-        if promised:
+        if promised := [Step(tenant, True) for tenant in self._promised()]:
             return worlds + replay.play([*steps, *(Step(tenant, False) for tenant in leaving), *promised])
         return worlds
+
+    def _promised(self) -> list[Tenant]:
+        return [tenant for _, tenant in sorted(self._placeholders.items()) if tenant.ask.aligned]
 
     def _all(self) -> list[Tenant]:
         return self._departed + [tenant for tenant in self._tenants.values() if not tenant.released]
@@ -213,6 +224,10 @@ class History:
         self._departed = [tenant for tenant in self._departed if not tenant.released]
         self._readings = [Reading()]
         self.start_over()
+
+
+def _leaving(reading: Reading, aligned: list[Tenant]) -> list[Tenant]:
+    return [t for t in aligned if t.leaving and t.left is None and t not in reading.departures]
 
 
 def _steps(reading: Reading, aligned: list[Tenant]) -> list[Step]:

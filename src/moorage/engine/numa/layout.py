@@ -86,6 +86,13 @@ class Layout:
     def clamp(self, free: Ints) -> Ints:
         return np.minimum(np.maximum(free, 0), self._ceiling)
 
+    def admit(self, free: Ints, ask: Ask) -> Ints | None:
+        """What the pod takes, or None if it is refused."""
+        score, _, taken = admission.admit.run(
+            free, self.sizes, self.costs, self.rules, ask.amounts, ask.keeps, 0
+        )
+        return None if score == admission.REFUSED else taken
+
     def take(self, free: Ints, ask: Ask) -> tuple[int, Ints]:
         """The zones that the pod gets and what it takes. One that would be refused takes what it can."""
         if self._last and self._last[0] is free and self._last[1] is ask:

@@ -6,12 +6,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from moorage.engine.columns import Bar, Columns, Mask
 from moorage.engine.jobs import Seat, Tenancy
 from moorage.engine.numa import admission
 from moorage.engine.numa.history import History
 from moorage.engine.numa.layout import MOST_ZONES, Layout, ask_of
+from moorage.engine.numa.promises import Promises
 from moorage.engine.numa.states import States
 from moorage.engine.numa.tenants import Tenant
 from moorage.engine.shapes import Shape
@@ -27,6 +29,8 @@ _SCORINGS = {
     NumaScoring.BALANCED_ALLOCATION: admission.BALANCED,
 }
 _MOST_LIFTED = 4096
+CALM_AFTER = 10.0  # seconds since a pod last left a node, for which more are expected to
+PATIENCE = 300.0  # a busy node, or the many of a gang, may never be calm; after this a pod takes the risk
 
 
 class Numa:
@@ -41,7 +45,9 @@ class Numa:
         self._layouts: WeakValueDictionary[object, Layout] = WeakValueDictionary()
         self._lifted: dict[tuple[History, str, str], Tenant] = {}  # decisions that may come back, bound
         self._states: States | None = None
-        self._stale: set[int] = set()  # rows that `_states` has wrong
+        self._promises = Promises(0)
+        self._stale: set[int] = set()  # rows that these two have wrong
+        self._calm_at = np.zeros(0)  # by row
         self._to_review: set[int] = set()
         self._review_at: dict[int, float] = {}
         self._policy_masks: dict[NumaPolicy, Mask] = {}
@@ -74,6 +80,7 @@ class Numa:
             self._attach(row, export)
         elif not export and row in self._histories:
             del self._histories[row]
+            self._calm_times()[row] = -math.inf
             self.active = bool(self._histories)
             self._stale.add(row)
             self._policy_masks.clear()
@@ -98,7 +105,8 @@ class Numa:
         """A bound pod whose seat has been removed is really gone, or has finished."""
         row = self._columns.rows.get(task.node or "", -1)
         if history := self._histories.get(row):
-            history.forget(task, now)
+            if history.forget(task) and history.export.lags and history.layout.can_refuse:
+                self._calm_times()[row] = now + CALM_AFTER
             self._stale.add(row)
             if history.in_doubt:
                 self._to_review.add(row)
@@ -155,15 +163,18 @@ class Numa:
 
     def is_risky(self, seat: Seat, now: float) -> bool:
         """Whether pods have been leaving the node, and more of them going could get this pod refused."""
-        history = self._histories.get(seat.row)
-        if history is None or history.calm_at <= now or not seat.zones or seat.member.job.reservation:
+        member = seat.member
+        if not seat.zones or self._calm_times()[seat.row] <= now or member.job.reservation:
             return False
-        return not history.is_sure(seat)
+        return now < member.unsure_since + PATIENCE and not self._histories[seat.row].is_sure(seat)
+
+    def calm(self, now: float) -> Mask:
+        return self._calm_times() <= now
 
     def calm_at(self, seats: Iterable[Seat], now: float) -> float:
         """When time alone may next end the risk of one of these seats."""
-        histories = (self._histories.get(seat.row) for seat in seats)
-        return min((each.calm_at for each in histories if each and each.calm_at > now), default=math.inf)
+        times = self._calm_times()[[seat.row for seat in seats]].tolist()
+        return min((time for time in times if time > now), default=math.inf)
 
     def problems(self) -> list[Problem]:
         message = f"only its first {MOST_ZONES} zones with resources are used"
@@ -201,17 +212,28 @@ class Numa:
 
     def _scores(self, shape: Shape, candidates: Mask) -> admission.Scores | None:
         needs = shape.needs.numa
-        return self._current_states().scores(needs, candidates) if needs and self.active else None
+        if not (needs and self.active):
+            return None
+        scores = self._current_states().scores(needs, candidates)
+        if scores is not None:
+            self._promises.protect(needs, scores)
+        return scores
+
+    def _calm_times(self) -> NDArray[np.float64]:
+        if missing := self._columns.size - len(self._calm_at):
+            self._calm_at = np.concatenate((self._calm_at, np.full(missing, -math.inf)))
+        return self._calm_at
 
     def _current_states(self) -> States:
         states = self._states
-        if states is None or states.rows != self._columns.size or states.crowded:
+        if states is None or states.rows != self._columns.size or states.crowded or self._promises.crowded:
             states = self._states = States(self._columns.size, _SCORINGS[self._settings.numa_scoring])
-            self._stale = set(self._histories)
+            self._promises, self._stale = Promises(self._columns.size), set(self._histories)
         for row in self._stale:
             if history := self._histories.get(row):
                 states.set_row(row, history.layout, history.outcomes())
             else:
                 states.clear_row(row)
+            self._promises.set_row(row, history.promise() if history else None)
         self._stale.clear()
         return states
