@@ -220,6 +220,16 @@ def test_a_gang_that_outran_its_promise_goes_whole_though_only_part_of_it_is_in_
     assert (result.evicted, result.placed) == ({"g-0": HELD, "g-1": HELD}, {"big": "a"})
 
 
+def test_a_pod_whose_own_promise_stands_does_not_pay_for_a_mate_that_is_late():
+    def guest(name, on, end):
+        promise = {"moorage.dev/promised-end": minutes(end)}
+        return pod(name, gpu=1, on=on, group="g", age=20, ran=20, annotations=promise)
+
+    guests = [group("g", 1, age=20), guest("g-0", "a", 60), guest("g-1", "b", -1)]
+    result = plan(node("a", gpu=8), node("b", gpu=1), BIG, guests)
+    assert (result.evicted, result.waiting) == ({}, {"big": FULL})
+
+
 @pytest.mark.parametrize("sizes, evicted", [((6,), 1), ((3, 3), 0)])
 def test_a_borrower_evicts_only_those_guests_that_could_not_reclaim_the_room(sizes, evicted):
     guests = [

@@ -63,7 +63,7 @@ class Holder:
             outran |= (facts["ends"] <= min(now, self.booked)) & came_after
         # Only the pods in held room have a promise on record, but their gang may have to go whole.
         if (gangs := facts["gang"][outran]).any():
-            outran |= np.isin(facts["gang"], gangs[gangs > 0])
+            outran |= np.isin(facts["gang"], gangs[gangs > 0]) & np.isinf(facts["promised_end"])
         guests = facts["occupied"] & facts["ours"] & (facts["tenancy"] == Tenancy.BOUND.value)
         guests &= facts["preemptible"] | outran
         if self.booked is None:
