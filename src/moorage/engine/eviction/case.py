@@ -15,7 +15,7 @@ from moorage.engine.gangs.gangs import Gangs
 from moorage.engine.jobs import Member, Seat
 from moorage.engine.placer import Placer
 from moorage.engine.queues.accounts import total
-from moorage.engine.queues.limits import Ask, Breach, breaches
+from moorage.engine.queues.limits import Ask, Breach, breaches, is_bounded
 from moorage.engine.shapes import Shape
 from moorage.model.reasons import Rule
 
@@ -41,7 +41,7 @@ class Case:
         self.candidates = candidates
         self.clearing = Clearing(cluster)
         self.toll = Toll(cluster, gangs, budgets, candidates, self.clearing, entitlement)
-        self.is_bounded = bool(entitlement.account.restricted or cluster.queues.root.guarantee)
+        self.is_bounded = is_bounded(cluster.queues, job)
         self.leaving = leaving
         self.table = table = cluster.table()
         self.alike: dict[Shape, list[Member]] = {}
