@@ -170,3 +170,23 @@ def test_a_job_in_the_way_goes_by_its_workloads_name():
     made["metadata"]["ownerReferences"] = [{"kind": "Job", "name": "train", "uid": "1f3a"}]
     remedies = explain(node("a", gpu=1), made, running, pod("p", gpu=1)).remedies
     assert remedies == ("it would start now if default/train ended",)
+
+
+@pytest.mark.parametrize(
+    "rival, contested",
+    [({"queue": "q", "age": 1}, True), ({"queue": "q", "age": -1}, False), ({"age": -1}, True)],
+    ids=["ahead", "behind", "in another queue"],
+)
+def test_room_that_another_job_might_take_first_is_not_promised(rival, contested):
+    full = [node("a", gpu=1), queue("q"), pod("x", gpu=1, on="a")]
+    (remedy,) = explain(full, pod("p", gpu=1, queue="q"), pod("rival", gpu=1, **rival)).remedies
+    assert ("unless another waiting job" in remedy) == contested
+
+
+@pytest.mark.parametrize("queue_name, contested", [("q", True), (None, False)])
+def test_only_jobs_under_a_limit_compete_for_a_higher_one(queue_name, contested):
+    full = [node("a", gpu=4), queue("q", capability={GPU: 1}), pod("x", gpu=1, on="a", queue="q")]
+    (remedy,) = explain(
+        full, pod("p", gpu=1, queue="q"), pod("rival", gpu=9, queue=queue_name, age=1)
+    ).remedies
+    assert ("unless another waiting job" in remedy) == contested

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from moorage.engine.attempts import Failure
 from moorage.engine.jobs import Job, Member
+from moorage.engine.lines import turn_of
 from moorage.engine.parts import Parts
+from moorage.engine.queues.accounts import Account
 from moorage.engine.queues.limits import Bound, Breach
 from moorage.engine.telling.relaxations import relaxations, tolerances
 from moorage.engine.telling.titles import title_of
@@ -207,9 +209,8 @@ class Remedies:
         enough = math.ceil(before.nanos.get(name, 0) + breach.asked - breach.left)
         raised = replace(account.queue, **{field: Resources.from_nanos({**before.nanos, name: enough})})
         if self._what_if.starts_with_queue(account, raised):
-            yield _Remedy(
-                0.6, f"if the {field} of queue {account.name} were {amount_of(name, enough)} {name}"
-            )
+            change = f"if the {field} of queue {account.name} were {amount_of(name, enough)} {name}"
+            yield _Remedy(0.6, change + self._proviso(account))
 
     def _after_others(self, members: Sequence[Member]) -> Iterator[_Remedy]:
         awaited = self._parts.calendar.estimator.awaited(self._job, members)
@@ -217,7 +218,19 @@ class Remedies:
             for spared in list(awaited):
                 if self._what_if.starts_without(other for other in awaited if other is not spared):
                     awaited.remove(spared)
-            yield _Remedy(1, f"if {some_of(map(title_of, awaited))} ended")
+            change = f"if {some_of(map(title_of, awaited))} ended"
+            yield _Remedy(1, change + self._proviso(self._parts.cluster.queues.root))
+
+    def _proviso(self, account: Account) -> str:
+        """For room that would open to every job under this account. A trial seats this job alone."""
+        job = self._job
+        contested = any(
+            turn_of(line.head.job) < turn_of(job)
+            if line.account is job.account
+            else account in line.account.path
+            for line in self._parts.backlog.lines()
+        )
+        return ", unless another waiting job took the room first" if contested else ""
 
 
 def _ungated(task: Task) -> Task:
