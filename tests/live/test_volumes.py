@@ -129,6 +129,6 @@ def test_a_pod_whose_zones_became_unsure_while_it_waited_is_nominated_instead(ap
     eventually(lambda: "later" in bound(api))
 
     provide_the_volume(api)
-    eventually(lambda: "a pod left n, which may change the zones of default/slow" in scheduler.log())
+    eventually(lambda: "n is not calm, which may change the zones of default/slow" in scheduler.log())
     eventually(lambda: api.get("pods", "slow")["status"].get("nominatedNodeName") == "n")
     assert "slow" not in bound(api)

@@ -182,7 +182,7 @@ class Binder:
     def _unsure(self, placements: Collection[Placement]) -> str | None:
         for placement in placements:
             if placement.zones and self._engine.risks_refusal(placement.task.key):
-                return f"a pod left {placement.node}, which may change the zones of {placement.task.key}"
+                return f"{placement.node} is not calm, which may change the zones of {placement.task.key}"
         return None
 
     def _enqueue(self, launch: _Launch) -> None:

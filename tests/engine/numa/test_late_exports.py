@@ -59,6 +59,12 @@ def test_a_restart_does_not_charge_again_what_the_export_shows(showing):
     assert Watching(bound, node("a"), export(2, 4, showing=showing), pinned("p", 4)).placed() == {"p": [1]}
 
 
+@pytest.mark.parametrize("showing", [["left"], None], ids=["fingerprint", "none"])
+def test_a_restart_does_not_mistake_a_new_pod_for_one_as_large_that_left_another_zone(showing):
+    cluster = Watching(node("a"), export(4, 8, showing=showing), running("new", 4, 1), pinned("p", 8))
+    assert cluster.placed() == {}
+
+
 def test_a_fingerprint_of_exclusive_pods_leaves_the_others_out():
     method = {"nodeTopologyPodsFingerprintMethod": "with-exclusive-resources"}
     bound = running("x", 4, 0), pod("shared", on="a", ran=30)
@@ -78,6 +84,12 @@ def test_with_nothing_to_go_by_a_pod_counts_as_shown_once_the_exporter_has_had_t
 def test_an_export_that_is_ahead_of_the_pods_is_matched_when_they_catch_up():
     cluster = Watching(node("a"), export(4, 0, showing=["x", "y"]), running("x", 4, 0), pinned("p", 4))
     assert cluster.put(running("y", 8, 1)).placed() == {"p": [0]}
+
+
+def test_pods_that_are_listed_after_an_export_with_no_fingerprint_are_not_charged_again():
+    cluster = Watching(node("a"), export(0, 6))
+    cluster.step()
+    assert cluster.put(running("x", 8), running("y", 2, 1), pinned("p", 6)).placed() == {"p": [1]}
 
 
 def test_another_schedulers_pod_is_charged_where_the_kubelet_will_put_it():
@@ -156,7 +168,7 @@ def just_left_by_a_pod(*staying, free):
     return cluster.delete("gone")
 
 
-FULL_ZONE = running("small", 2, 0), running("large", 6, 0)
+FULL_ZONE = running("small", 2, 0, ran=30), running("large", 6, 0, ran=30)
 
 
 def test_on_a_calm_node_a_pod_counts_on_the_others_staying():
@@ -169,8 +181,16 @@ def test_a_pod_that_a_departure_could_mislead_keeps_its_room_until_the_node_is_c
     assert cluster.put(tied("p", priority=1), pinned("q", 6)).placed() == {}
     verdict = next(wait.verdict for wait in cluster.engine.report().pending if wait.task.name == "p")
     assert verdict.reason is Reason.NUMA_MISALIGNED
-    assert "its room on node a is kept for it until pods stop leaving" in verdict.message
+    assert "its room on node a is kept for it until the node is calm" in verdict.message
     assert cluster.engine.wake_at <= cluster.now + CALM_AFTER
+    cluster.now += CALM_AFTER
+    assert cluster.placed() == {"p": [1]}
+
+
+def test_a_node_that_a_pod_has_just_come_to_is_not_calm_even_after_a_restart():
+    bound = running("small", 2, 0), running("large", 6, 0, ran=30)
+    cluster = Watching(node("a"), export(0, 8, showing=["small", "large"]), bound, tied("p"))
+    assert cluster.placed() == {}
     cluster.now += CALM_AFTER
     assert cluster.placed() == {"p": [1]}
 

@@ -47,11 +47,9 @@ class History:
         self._readings = [Reading(shown, shown.intersection(self._departed))]
         self._accept_common()
 
-    def review(self, now: float) -> float | None:
-        """Reads the export against the pods now known. Returns when to do so again, if time will help."""
-        if self._is_read:
-            self._remember_places()
-        elif not self._is_ordered:
+    def review(self, now: float) -> float:
+        """Reads the export against the pods now known. Returns when time will help to do so again."""
+        if not self._is_ordered:
             self._order_by_binding()
         findings = read(self.export, self.layout, self._all(), self._received, now)
         self._readings, self._is_read = findings.readings, True

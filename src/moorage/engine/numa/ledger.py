@@ -29,7 +29,7 @@ _SCORINGS = {
     NumaScoring.BALANCED_ALLOCATION: admission.BALANCED,
 }
 _MOST_LIFTED = 4096
-CALM_AFTER = 10.0  # seconds since a pod last left a node, for which more are expected to
+CALM_AFTER = 10.0  # seconds since a pod last came to a node or left it, in which pods are expected to leave
 PATIENCE = 300.0  # a busy node, or the many of a gang, may never be calm; after this a pod takes the risk
 
 
@@ -90,8 +90,8 @@ class Numa:
             task = seat.member.task
             history.add(seat, self._lifted.pop((history, task.key, task.uid), None))
             self._stale.add(seat.row)
-            if history.in_doubt and seat.tenancy in (Tenancy.BOUND, Tenancy.LEAVING):
-                self._to_review.add(seat.row)
+            if seat.tenancy in (Tenancy.BOUND, Tenancy.LEAVING):
+                self._see_bound(seat, history)
 
     def remove(self, seat: Seat) -> None:
         if history := self._histories.get(seat.row):
@@ -105,8 +105,8 @@ class Numa:
         """A bound pod whose seat has been removed is really gone, or has finished."""
         row = self._columns.rows.get(task.node or "", -1)
         if history := self._histories.get(row):
-            if history.forget(task) and history.export.lags and history.layout.can_refuse:
-                self._calm_times()[row] = now + CALM_AFTER
+            if history.forget(task):
+                self._stir(row, history, now)
             self._stale.add(row)
             if history.in_doubt:
                 self._to_review.add(row)
@@ -122,7 +122,7 @@ class Numa:
             self._review_at.pop(row, None)
             history = self._histories.get(row)
             if history and history.in_doubt:
-                if (again := history.review(now)) is not None:
+                if (again := history.review(now)) < math.inf:
                     self._review_at[row] = again
                 self._stale.add(row)
                 states = self._states
@@ -162,7 +162,7 @@ class Numa:
         return layout.record(*layout.take(history.outcomes()[0], ask)) if ask.aligned else None
 
     def is_risky(self, seat: Seat, now: float) -> bool:
-        """Whether pods have been leaving the node, and more of them going could get this pod refused."""
+        """Whether pods have been coming and going on the node, and one leaving could get this pod refused."""
         member = seat.member
         if not seat.zones or self._calm_times()[seat.row] <= now or member.job.reservation:
             return False
@@ -205,6 +205,8 @@ class Numa:
             history = self._histories[row] = History(export, layout)
             for seat in self._seats_on(row):
                 history.add(seat, None)
+                if seat.tenancy in (Tenancy.BOUND, Tenancy.LEAVING):
+                    self._see_bound(seat, history)
         self.active = True
         self._stale.add(row)
         if history.in_doubt:
@@ -218,6 +220,19 @@ class Numa:
         if scores is not None:
             self._promises.protect(needs, scores)
         return scores
+
+    def _see_bound(self, seat: Seat, history: History) -> None:
+        """A new pod is the likeliest to end, or never to come. Its time of binding outlives a restart."""
+        task = seat.member.task
+        if ask_of(seat.member.shape.needs.numa, history.layout.names).aligned:
+            self._stir(seat.row, history, task.scheduled or task.created)
+        if history.in_doubt:
+            self._to_review.add(seat.row)
+
+    def _stir(self, row: int, history: History, time: float) -> None:
+        if history.export.lags and history.layout.can_refuse:
+            times = self._calm_times()
+            times[row] = max(times[row], time + CALM_AFTER)
 
     def _calm_times(self) -> NDArray[np.float64]:
         if missing := self._columns.size - len(self._calm_at):

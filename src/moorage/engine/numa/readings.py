@@ -1,5 +1,6 @@
 """Works out which pods a late export shows: by its fingerprint, else by its amounts, else by their age."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -11,7 +12,7 @@ from xxhash import xxh64_hexdigest, xxh64_intdigest
 
 from moorage.engine.columns import Ints
 from moorage.engine.numa.admission import FIRST_RESOURCE
-from moorage.engine.numa.layout import Layout, is_memory
+from moorage.engine.numa.layout import Ask, Layout, is_memory
 from moorage.engine.numa.tenants import Reading, Tenant
 from moorage.model.numa import NodeZones, Stage
 from moorage.model.tasks import Task
@@ -24,7 +25,7 @@ _MOST_GUESSES = 1024
 class Findings(NamedTuple):
     readings: list[Reading]
     proven: bool = False  # by the fingerprint
-    review_at: float | None = None  # when age will rule some of them out
+    review_at: float = math.inf  # when age will rule some of them out
 
 
 def fingerprint(pod_hashes: Iterable[int]) -> str:
@@ -40,14 +41,16 @@ def pod_hash(namespace: str, name: str) -> int:
 def read(export: NodeZones, layout: Layout, tenants: Sequence[Tenant], received: int, now: float) -> Findings:
     """`received` is the moment at which the export came."""
     readings = _by_fingerprint(export, layout, tenants, received)
-    proven = bool(readings)
+    proven, review_at = bool(readings), math.inf
     if len(readings) != 1:
         aligned = [tenant for tenant in tenants if tenant.ask.aligned]
         guesses = readings or list(_guesses(aligned, received))
         used = layout.empty - layout.available(export)
-        readings = _by_amounts(guesses, used, aligned) or readings or _cautious(aligned, received)
-    readings, review_at = _by_age(readings, now)
-    return Findings(readings, proven, review_at)
+        # Age goes before zones, since a pod's zones are only what was worked out from earlier readings.
+        guesses, review_at = _by_age(_by_totals(guesses, used, aligned), now)
+        readings = _by_zones(guesses, used, aligned) or readings or _cautious(aligned, received)
+    readings, again_at = _by_age(readings, now)
+    return Findings(readings, proven, min(review_at, again_at))
 
 
 def _in_doubt(tenants: Sequence[Tenant], received: int) -> tuple[list[Tenant], list[Tenant]]:
@@ -97,22 +100,27 @@ def _is_exclusive(task: Task, layout: Layout) -> bool:
     )
 
 
-def _by_amounts(guesses: list[Reading], used: Ints, aligned: list[Tenant]) -> list[Reading]:
-    """Those whose pods add up to what is in use, and if any do so zone by zone, only these."""
+def _by_totals(guesses: list[Reading], used: Ints, aligned: list[Tenant]) -> list[Reading]:
+    """Those whose pods add up to what is in use on the node."""
     if not aligned:
         return guesses
-    # Init containers may or may not still hold what they had.
-    asks = [tenant.ask for tenant in aligned]
-    totals = [(ask.amounts[:-1][ask.keeps[:-1]].sum(axis=0), ask.amounts[:-1].sum(axis=0)) for ask in asks]
-    guesses = _adding_up(guesses, used.sum(axis=0), aligned, totals)
-    if len(guesses) < 2:
+    return _adding_up(guesses, used.sum(axis=0), aligned, [_held(tenant.ask) for tenant in aligned])
+
+
+def _by_zones(guesses: list[Reading], used: Ints, aligned: list[Tenant]) -> list[Reading]:
+    """Those whose pods also add up zone by zone. If none do, some pod went elsewhere than was foreseen."""
+    # Or pods found at a start add up by chance, in the place of others that left before it.
+    were_found = any(tenant.recorded and tenant.arrived is not None for tenant in aligned)
+    if not (guesses and aligned) or (len(guesses) == 1 and not were_found):
         return guesses
-    places = (
-        tenant.places or [0 * used, np.broadcast_to(most, used.shape)]
-        for tenant, (_, most) in zip(aligned, totals, strict=True)
-    )
+    places = (t.places or [0 * used, np.broadcast_to(_held(t.ask)[1], used.shape)] for t in aligned)
     by_zone = [(np.min(some, axis=0), np.max(some, axis=0)) for some in places]
-    return _adding_up(guesses, used, aligned, by_zone) or guesses
+    return _adding_up(guesses, used, aligned, by_zone) or ([] if were_found else guesses)
+
+
+def _held(ask: Ask) -> tuple[Ints, Ints]:
+    """The least and the most: init containers may or may not still hold what they had."""
+    return ask.amounts[:-1][ask.keeps[:-1]].sum(axis=0), ask.amounts[:-1].sum(axis=0)
 
 
 def _adding_up(
@@ -132,10 +140,10 @@ def _cautious(aligned: list[Tenant], received: int) -> list[Reading]:
     return [Reading(gone.union(staying[:came]), gone) for came in range(len(staying), -1, -1)]
 
 
-def _by_age(readings: list[Reading], now: float) -> tuple[list[Reading], float | None]:
+def _by_age(readings: list[Reading], now: float) -> tuple[list[Reading], float]:
     """Of readings that differ, drops those which miss a pod that the exporter has had time to see."""
-    if len(readings) == 1:
-        return readings, None
+    if len(readings) < 2:
+        return readings, math.inf
     arrivals = [reading.arrivals for reading in readings]
     disputed = frozenset.union(*arrivals) - frozenset.intersection(*arrivals)
     due = {
@@ -143,4 +151,4 @@ def _by_age(readings: list[Reading], now: float) -> tuple[list[Reading], float |
     }
     old = {tenant for tenant, time in due.items() if time <= now}
     kept = [reading for reading in readings if old <= reading.arrivals] or readings
-    return kept, min((time for time in due.values() if time > now), default=None)
+    return kept, min((time for time in due.values() if time > now), default=math.inf)

@@ -106,7 +106,7 @@ class Waits:
         node = self._parts.cluster.columns.names[member.seat.row] if member.seat else ""
         kept = f"its room on node {node} is kept for it"
         if not awaited and self._parts.cluster.any_risky(job.seated.values()):
-            cause = "pods stop leaving: one more going could make the kubelet choose NUMA zones that fail"
+            cause = "the node is calm: a pod leaving now could make the kubelet choose NUMA zones that fail"
             return Verdict(Reason.NUMA_MISALIGNED, f"{kept} until {cause}")
         message = f"{kept}, with {counted(len(awaited), 'pod')} still to leave"
         return Verdict(Reason.INSUFFICIENT_RESOURCES, message, estimated_start=max(ends, default=None))
