@@ -16,6 +16,7 @@ from moorage.engine.warmup import warm_up
 from moorage.kube.client import Client
 from moorage.kube.config import load_access
 from moorage.kube.resource import NODES, PODS, Resource
+from moorage.model.settings import Settings
 from moorage.sandbox.api import Json
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.processes import Process
@@ -24,7 +25,9 @@ from moorage.sandbox.scheduler import Scheduler
 QUEUES = Resource("scheduling.volcano.sh/v1beta1", "queues")
 QUEUE_COUNT = 200
 PODS_A_ROUND = 5
-SETTLED, PATIENCE, IDLE_SECONDS = 0.1, 300.0, 20.0
+SETTLED, PATIENCE, IDLE_SECONDS = 0.05, 500.0, 20.0
+# By then every queue's hold is due, and the scheduler has begun to retry all that waits.
+TIMERS_RUNG = Settings().hold_after + 10
 
 
 def measure(options: Options) -> Iterator[Figure]:
@@ -46,15 +49,15 @@ async def _measure(plane: ControlPlane, nodes: int) -> list[Figure]:
             scheduler = Scheduler(plane, f"--scheduler-name={SCHEDULER_NAME}")
             scheduler.wait_until(scheduler.ready)
             await lone_pod_seconds(client, binds, islice(fitting, 1))  # it waits for the first pass
+            began, elapsed = time.monotonic(), 0.0
             busy = await lone_pod_seconds(client, binds, islice(fitting, LONE_PODS))
-            began = time.monotonic()
-            while await _load(scheduler, 3) > SETTLED and time.monotonic() - began < PATIENCE:
+            while (await _load(scheduler, 3) > SETTLED or elapsed < TIMERS_RUNG) and elapsed < PATIENCE:
                 busy += await lone_pod_seconds(client, binds, islice(fitting, PODS_A_ROUND))
-            telling = time.monotonic() - began
+                elapsed = time.monotonic() - began
             idle = await _load(scheduler, IDLE_SECONDS)
             quiet = await lone_pod_seconds(client, binds, islice(fitting, LONE_PODS))
     return [
-        Figure("writing why the others wait", telling, "s"),
+        Figure("writing why the others wait, making holds and retrying them", elapsed, "s"),
         Figure("pods that fit, meanwhile", len(busy)),
         Figure("a pod that fits, meanwhile, median", 1000 * statistics.median(busy), "ms", at_most=100),
         Figure("a pod that fits, meanwhile, worst", 1000 * max(busy), "ms", at_most=100),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from heapq import heappop, heappush, heapreplace
+from heapq import heappop, heappush, heapreplace, nsmallest
 from itertools import count
 
 from moorage.engine.jobs import Job
@@ -10,6 +10,9 @@ from moorage.engine.lines import Entry, Line, Stage, likeness
 from moorage.engine.queues.accounts import Account
 from moorage.engine.queues.tree import Queues
 from moorage.engine.queues.turns import Turns
+
+# Lines whose time has come take turns, so that a new pod never waits for thousands of them.
+_BATCH, _BETWEEN_BATCHES = 20, 0.2
 
 
 class Backlog:
@@ -20,11 +23,17 @@ class Backlog:
         self._heads: dict[Account, list[Entry]] = {}  # of awake lines; stale entries are skipped
         self._serials = count()
         self.asleep: dict[Line, None] = {}
-        self.alarm = math.inf  # no sleeping line is to be retried before this
+        self._first_retry = math.inf  # of any sleeping line, or sooner
+        self._next_batch = -math.inf
 
     def __bool__(self) -> bool:
         """Whether some line is awake."""
         return len(self._lines) > len(self.asleep)
+
+    @property
+    def alarm(self) -> float:
+        """No sleeping line is to be retried before this."""
+        return max(self._first_retry, self._next_batch)
 
     @property
     def queues_awake(self) -> int:
@@ -80,7 +89,7 @@ class Backlog:
     def sleep(self, line: Line, retry_at: float) -> None:
         line.awake, line.retry_at, line.verdicts_stale = False, retry_at, True
         self.asleep[line] = None
-        self.alarm = min(self.alarm, retry_at)
+        self._first_retry = min(self._first_retry, retry_at)
 
     def wake(self, line: Line) -> None:
         if line in self.asleep:
@@ -92,12 +101,18 @@ class Backlog:
 
     def retry_by(self, line: Line, time: float) -> None:
         line.retry_at = min(line.retry_at, time)
-        self.alarm = min(self.alarm, time)
+        self._first_retry = min(self._first_retry, time)
 
     def ring(self, now: float) -> None:
-        if self.alarm <= now:
-            self.wake_where(lambda line: line.retry_at <= now)
-            self.alarm = min((line.retry_at for line in self.asleep), default=math.inf)
+        if self.alarm > now:
+            return
+        due = [line for line in self.asleep if line.retry_at <= now]
+        if len(due) > _BATCH:
+            due = nsmallest(_BATCH, due, key=lambda line: (-line.head.job.priority, line.retry_at, line.head))
+            self._next_batch = now + _BETWEEN_BATCHES
+        for line in due:
+            self._offer(line)
+        self._first_retry = min((line.retry_at for line in self.asleep), default=math.inf)
 
     def _offer(self, line: Line) -> None:
         """Wakes the line, with its present head. A new head may differ in age, which holds depend on."""

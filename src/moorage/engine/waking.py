@@ -15,7 +15,6 @@ from moorage.engine.news import News
 from moorage.engine.queues.accounts import Account
 
 _EVICTION_RETRY = 1.0  # searches for victims are dear, so changes that might yield some gather this long
-_BATCH, _BETWEEN_BATCHES = 20, 0.2  # and the lines take turns, so that a new pod never waits for all of them
 _SWEEP_AFTER = 300.0  # all lines are retried this long after any change, in case a trigger was missed
 
 
@@ -98,7 +97,7 @@ class Waker:
         backlog = self._backlog
         if not backlog.asleep:
             self._sweep_at = math.inf
-        elif news.everything or self._sweep_at <= now:
+        elif news.everything:
             self._sweep_at = math.inf
             backlog.wake_where(lambda line: True)
         elif news:
@@ -107,9 +106,13 @@ class Waker:
                 self.room_freed(news.freed_rows)
             if news.neighbours:
                 self.neighbours_changed()
-            hopeful = (line for line in backlog.asleep if line.might_evict or news.victims)
-            for place, line in enumerate(hopeful):
-                backlog.retry_by(line, now + _EVICTION_RETRY + place // _BATCH * _BETWEEN_BATCHES)
+            for line in backlog.asleep:
+                if line.might_evict or news.victims:
+                    backlog.retry_by(line, now + _EVICTION_RETRY)
+        if self._sweep_at <= now:
+            self._sweep_at = math.inf
+            for line in backlog.asleep:
+                backlog.retry_by(line, now)
         backlog.ring(now)
 
     def room_freed(self, freed: Collection[int]) -> None:

@@ -46,6 +46,7 @@ PODS_A_SLICE = 64
 STATUSES_A_SLICE = 200
 STATUS_SLICES, STATUS_INTERVAL = 10, 0.1
 SHORTEST_STATUS_PAUSE = 0.002
+STATUS_PATIENCE = 0.25  # a slice waits so long for the binds in flight, which it would hold up
 PAUSED_POLL = 0.1
 
 
@@ -226,6 +227,9 @@ class Driver:
             for _ in range(STATUS_SLICES):
                 if not self.engine.has_changes:
                     break
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(STATUS_PATIENCE):
+                        await self.binder.idle.wait()
                 began = time.perf_counter()
                 self._report_a_slice()
                 # A new pod takes several turns of the loop to reach its bind, behind all that came in
