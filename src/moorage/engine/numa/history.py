@@ -114,7 +114,7 @@ class History:
     def outcomes(self) -> list[Ints]:
         """Every way that the zones may stand when the kubelet meets another pod, likeliest first."""
         if self._outcomes is None:
-            aligned = [tenant for tenant in self._all() if tenant.ask.aligned]
+            aligned = self._aligned()
             frees = distinct([w.free for reading in self._readings for w in self._worlds(reading, aligned)])
             self._outcomes = frees if len(frees) <= MOST_OUTCOMES else extremes(frees)
             may_change = self._placeholders or any(t.leaving for t in aligned)
@@ -125,13 +125,9 @@ class History:
         """What the placeholders count on, if another pod could take it from them."""
         if not (self._placeholders and self.layout.can_refuse and (promised := self._promised())):
             return None
-        aligned = [tenant for tenant in self._all() if tenant.ask.aligned]
-        now, later = [], []
-        for reading in self._readings:
-            replay, steps = self._replay(reading, aligned), _steps(reading, aligned)
-            leaving = _leaving(reading, aligned)
-            now += [world.free for world in replay.raced(replay.play(steps), leaving)]
-            later += [world.free for world in replay.play([*steps, *(Step(t, False) for t in leaving)])]
+        aligned = self._aligned()
+        now = [world.free for reading in self._readings for world in self._now(reading, aligned)]
+        later = [world.free for reading in self._readings for world in self._later(reading, aligned, [])]
         return Promise(self.layout, distinct(now), distinct(later), [tenant.ask for tenant in promised])
 
     def is_sure(self, seat: Seat) -> bool:
@@ -139,7 +135,7 @@ class History:
         task = seat.member.task
         ask = ask_of(seat.member.shape.needs.numa, self.layout.names)
         itself = self._tenants.get((task.key, task.uid))
-        aligned = [tenant for tenant in self._all() if tenant.ask.aligned]
+        aligned = self._aligned()
         for reading in self._readings:
             steps = [
                 step._replace(may_stray=step.arrives and step.tenant.started == math.inf)
@@ -156,13 +152,22 @@ class History:
         self._outcomes = None
 
     def _worlds(self, reading: Reading, aligned: list[Tenant]) -> list[World]:
-        replay, steps = self._replay(reading, aligned), _steps(reading, aligned)
-        leaving = _leaving(reading, aligned)
-        worlds = replay.raced(replay.play(steps), leaving)
-        # The kubelet knows of no placeholder, so a pod must do both without them and beside them.
-        if promised := [Step(tenant, True) for tenant in self._promised()]:
-            return worlds + replay.play([*steps, *(Step(tenant, False) for tenant in leaving), *promised])
-        return worlds
+        """The kubelet knows of no placeholder, so a pod must do both without them and beside them."""
+        worlds, promised = self._now(reading, aligned), self._promised()
+        return worlds + self._later(reading, aligned, promised) if promised else worlds
+
+    def _now(self, reading: Reading, aligned: list[Tenant]) -> list[World]:
+        """Each leaving pod may or may not be gone."""
+        replay = self._replay(reading, aligned)
+        return replay.raced(replay.play(_steps(reading, aligned)), _leaving(reading, aligned))
+
+    def _later(self, reading: Reading, aligned: list[Tenant], arriving: list[Tenant]) -> list[World]:
+        """Once the leaving pods are gone, and these have come."""
+        steps = _steps(reading, aligned) + [Step(tenant, False) for tenant in _leaving(reading, aligned)]
+        return self._replay(reading, aligned).play(steps + [Step(tenant, True) for tenant in arriving])
+
+    def _aligned(self) -> list[Tenant]:
+        return [tenant for tenant in self._all() if tenant.ask.aligned]
 
     def _promised(self) -> list[Tenant]:
         return [tenant for _, tenant in sorted(self._placeholders.items()) if tenant.ask.aligned]

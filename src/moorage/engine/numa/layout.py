@@ -88,9 +88,7 @@ class Layout:
 
     def admit(self, free: Ints, ask: Ask) -> Ints | None:
         """What the pod takes, or None if it is refused."""
-        score, _, taken = admission.admit.run(
-            free, self.sizes, self.costs, self.rules, ask.amounts, ask.keeps, 0
-        )
+        score, _, taken = self._judge(free, ask, self.rules)
         return None if score == admission.REFUSED else taken
 
     def take(self, free: Ints, ask: Ask) -> tuple[int, Ints]:
@@ -98,9 +96,7 @@ class Layout:
         if self._last and self._last[0] is free and self._last[1] is ask:
             return self._last[2]  # a seat's zones are asked for, and then charged
         for rules in (self.rules, self._lenient_rules):
-            score, zones, taken = admission.admit.run(
-                free, self.sizes, self.costs, rules, ask.amounts, ask.keeps, 0
-            )
+            score, zones, taken = self._judge(free, ask, rules)
             if score != admission.REFUSED:
                 break
         self._last = free, ask, (zones, taken)
@@ -127,6 +123,9 @@ class Layout:
             taken[holding, HOLDERS] = -1
             taken[holding, SETS] = -(1 << holding).sum() if spans else -(1 << holding)
         return taken
+
+    def _judge(self, free: Ints, ask: Ask, rules: Ints) -> tuple[int, int, Ints]:
+        return admission.admit.run(free, self.sizes, self.costs, rules, ask.amounts, ask.keeps, 0)
 
     def _matrix(self, zones: list[Resources]) -> Ints:
         cells = [_cells(amounts, self.names, LARGEST, 0) for amounts in zones]

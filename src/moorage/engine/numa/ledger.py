@@ -204,9 +204,7 @@ class Numa:
         else:
             history = self._histories[row] = History(export, layout)
             for seat in self._seats_on(row):
-                history.add(seat, None)
-                if seat.tenancy in (Tenancy.BOUND, Tenancy.LEAVING):
-                    self._see_bound(seat, history)
+                self.add(seat)
         self.active = True
         self._stale.add(row)
         if history.in_doubt:

@@ -10,11 +10,10 @@ import numpy as np
 from moorage.engine.columns import Ints
 from moorage.engine.numa.admission import REFUSED, UNKNOWN, Scores
 from moorage.engine.numa.layout import Ask, Layout, ask_of
-from moorage.engine.rules.recent import Recent
+from moorage.engine.numa.score_cache import BLANK, ScoreCache
 from moorage.model.numa import NumaNeeds
 
-_KEPT_NEEDS = 256
-_NOTHING_PROMISED = 0
+_NOTHING_PROMISED = BLANK
 
 
 class Promise(NamedTuple):
@@ -49,9 +48,7 @@ class Promises:
         self._by_row = np.full(rows, _NOTHING_PROMISED, np.intp)
         self._numbers: dict[object, int] = {}
         self._promises: dict[int, Promise] = {}
-        self._verdicts: Recent[NumaNeeds, list[Scores]] = Recent(
-            lambda _: [np.zeros(_NOTHING_PROMISED + 1, np.int8)], _KEPT_NEEDS
-        )
+        self._verdicts = ScoreCache()
 
     def set_row(self, row: int, promise: Promise | None) -> None:
         if promise is not None:
@@ -69,11 +66,8 @@ class Promises:
         """Refuses the rows where this pod would break a promise."""
         if not self._rows:
             return
-        kept = self._verdicts[needs]
-        if missing := len(self._numbers) + 1 - len(kept[0]):
-            kept[0] = np.concatenate((kept[0], np.full(missing, UNKNOWN, np.int8)))
         rows = np.flatnonzero((scores != REFUSED) & (self._by_row != _NOTHING_PROMISED))
-        verdicts, numbers = kept[0], self._by_row[rows]
+        verdicts, numbers = self._verdicts.of(needs, len(self._numbers) + 1), self._by_row[rows]
         for number in set(numbers[verdicts[numbers] == UNKNOWN].tolist()):
             verdicts[number] = REFUSED if self._promises[number].is_broken_by(needs) else 0
         scores[rows[verdicts[numbers] == REFUSED]] = REFUSED

@@ -3,14 +3,13 @@
 import numpy as np
 
 from moorage.engine.columns import Ints, Mask
-from moorage.engine.numa.admission import FIRST_RESOURCE, RULE_COUNT, UNKNOWN, Scores, score_rows
+from moorage.engine.numa.admission import FIRST_RESOURCE, RULE_COUNT, Scores, score_rows
 from moorage.engine.numa.layout import Layout, ask_of
-from moorage.engine.rules.recent import Recent
+from moorage.engine.numa.score_cache import BLANK, ScoreCache
 from moorage.model.numa import NumaNeeds
 
 MOST_OUTCOMES = 8
-_KEPT_ASKS = 256
-_NO_ZONES = 0  # the state of a row with no export, which admits every pod and scores 0
+_NO_ZONES = BLANK  # the state of a row with no export
 
 
 class States:
@@ -28,9 +27,7 @@ class States:
         self._frees, self._layout_of = np.zeros((64, 1, 1), np.int64), np.zeros(64, np.int64)
         self._sizes, self._costs = np.zeros((1, 1, 1), np.int64), np.zeros((1, 1, 1), np.int64)
         self._rules, self._resources = np.zeros((1, RULE_COUNT), np.int64), np.zeros((1, 1), np.int64)
-        self._scores: Recent[object, list[Scores]] = Recent(
-            lambda _: [np.zeros(_NO_ZONES + 1, np.int8)], _KEPT_ASKS
-        )
+        self._scores = ScoreCache()
 
     def set_row(self, row: int, layout: Layout, outcomes: list[Ints]) -> None:
         self._counts[row] = len(outcomes)
@@ -49,12 +46,10 @@ class States:
         ask = ask_of(needs, self._names)
         if not ask.aligned:
             return None
-        kept = self._scores[ask.key]
-        if missing := len(self._layout_of) - len(kept[0]):
-            kept[0] = np.concatenate((kept[0], np.full(missing, UNKNOWN, np.int8)))
+        known = self._scores.of(ask.key, len(self._layout_of))
         states = self._outcomes, self._counts, self._frees, self._layout_of
         layouts = self._sizes, self._costs, self._rules, self._resources
-        return score_rows.run(candidates, kept[0], states, layouts, ask.amounts, ask.keeps, self._scoring)
+        return score_rows.run(candidates, known, states, layouts, ask.amounts, ask.keeps, self._scoring)
 
     def _state(self, layout: Layout, free: Ints) -> int:
         key = layout, free.tobytes()
