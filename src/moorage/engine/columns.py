@@ -133,6 +133,12 @@ class Columns:
             vector[self.index[name]] = min(amount, CEILING + 1)
         return vector
 
+    def has(self, resource: str, amount: int) -> Mask:
+        """The rows with so much of it free."""
+        if resource not in self.index:
+            return self.mask_of(())
+        return np.asarray(self.free[:, self.index[resource]] >= min(amount, CEILING + 1))
+
     def mask_of(self, rows: Iterable[int]) -> Mask:
         mask = np.zeros(self.size, np.bool_)
         mask[list(rows)] = True

@@ -86,7 +86,8 @@ class Placer:
         """How many nodes each rule takes from those that the rules before it left."""
         cluster, shape = self.cluster, member.shape
         bars = [*cluster.rules.nodes.bars(shape.needs.node), *self.bars(member)]
-        bars += (Bar(Rule.ROOM, self._has(name, amount), name) for name, amount in reversed(shape.amounts))
+        has = cluster.columns.has
+        bars += (Bar(Rule.ROOM, has(name, amount), name) for name, amount in reversed(shape.amounts))
         bars.append(Bar(Rule.ROOM, cluster.packer.room(shape), "share of a GPU"))
         bars.sort(key=lambda bar: _RULE_ORDER[bar.rule])
         if self._aligns():
@@ -145,10 +146,6 @@ class Placer:
 
     def _aligns(self) -> bool:
         return self.cluster.numa.active and Rule.NUMA not in self.waived
-
-    def _has(self, resource: str, amount: int) -> Mask:
-        columns = self.cluster.columns
-        return np.asarray((columns.free >= columns.vector(((resource, amount),))).all(axis=1))
 
 
 _RULE_ORDER = {rule: position for position, rule in enumerate(Rule)}

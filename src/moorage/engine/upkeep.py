@@ -113,7 +113,7 @@ class Upkeep:
             blocked = obstacle_of(job, parts.gangs, self._cluster.queues) is not None
             early = job.reservation is not None and parts.calendar.reservations.is_early(job)
             parts.roster.set_eligible(job, not (blocked or early))
-        if not (job.eligible and job.pending):
+        if not (job.eligible and job.pending) and (job.is_gang or not job.seated):
             parts.untold[job] = None
         self.refile(job)
         if job.line is not None and job.line.key is job:

@@ -46,7 +46,7 @@ class Estimator:
         for hold in self._holds.by_job.values():
             start = max(hold.start, now)
             estimates[hold.job] = Estimate(start if hold.made < hold.start < math.inf else None)
-            promises.append(Promise(hold.forecast.seats, hold.expected_end))
+            promises.append(hold.expectation)
         for job in jobs:
             members = None if job in estimates else self._gangs.select(job, {})
             if not members:

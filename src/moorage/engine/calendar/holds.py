@@ -41,10 +41,7 @@ class Hold:
         self.spare: Ints = np.zeros((0, 0), np.int64)  # by position in `rows`, as of the clock
         self.spare_at = -1
         self.promise = Promise(forecast.seats, NEVER)
-
-    @property
-    def expected_end(self) -> float:
-        return self.forecast.end if self.holder.booked is None else self.end
+        self.expectation = Promise(forecast.seats, forecast.end if holder.booked is None else end)
 
     def is_there_at(self, time: float) -> bool:
         return self.enforced and self.start <= time and (time < self.end or self.end == math.inf)
@@ -142,12 +139,12 @@ class Holds:
         own = self.by_job.get(member.job)
         bars = []
         for hold in self._where(lambda rows: np.asarray((columns.free[rows] >= ask).all(axis=1))):
-            if hold is own or not hold.enforced or self._lends(hold, member):
+            if hold is own or not hold.enforced:
                 continue
             short = hold.rows[(self._spare(hold) < ask).any(axis=1)]
             if own is not None:  # its own held seats are in those figures; `admits` decides there
                 short = short[~np.isin(short, own.rows)]
-            if len(short):
+            if len(short) and not self._lends(hold, member):  # asked last, as it may need the fair shares
                 allowed = np.ones(columns.size, np.bool_)
                 allowed[short] = False
                 bars.append(Bar(Rule.HELD, allowed, (hold.job.reservation or hold.job).key))

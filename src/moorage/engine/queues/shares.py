@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from math import lcm
 
 from moorage.engine.queues.accounts import Account, Tally, add, gpu_cost, less
 from moorage.engine.shapes import Amount
@@ -94,7 +95,7 @@ def _hand_down(parent: Account, pool: Tally) -> None:
 
 def _split(amount: Amount, children: list[Account], resource: str, pool: Tally) -> Mapping[Account, Amount]:
     wants = {child: child.usable_demand[resource] for child in children}
-    weights = {child: child.queue.weights.get(resource, child.queue.weight) for child in children}
+    weights = _whole_weights(children, resource)
     if sum(wants.values()) <= amount and all(weights.values()):
         return wants
     shares = {child: min(wants[child], _quota(child, resource, amount, pool)) for child in children}
@@ -102,8 +103,9 @@ def _split(amount: Amount, children: list[Account], resource: str, pool: Tally) 
     if surplus <= 0:
         return shares
     hungry = [child for child in children if weights[child] and shares[child] < wants[child]]
-    hungry.sort(key=lambda child: (wants[child] - shares[child]) / weights[child], reverse=True)
-    weight = sum((weights[child] for child in hungry), Fraction(0))
+    common = lcm(*(weights[child] for child in hungry))
+    hungry.sort(key=lambda child: (wants[child] - shares[child]) * (common // weights[child]), reverse=True)
+    weight = sum(weights[child] for child in hungry)
     while (
         hungry and (lack := wants[hungry[-1]] - shares[hungry[-1]]) * weight <= surplus * weights[hungry[-1]]
     ):
@@ -111,10 +113,22 @@ def _split(amount: Amount, children: list[Account], resource: str, pool: Tally) 
         shares[sated] += lack
         surplus -= lack
         weight -= weights[sated]
+    parts = {each: _exact(surplus * each, weight) for each in {weights[child] for child in hungry}}
     for child in hungry:
-        part = surplus * weights[child] / weight
-        shares[child] += part.numerator if part.denominator == 1 else part
+        shares[child] = shares[child] + parts[weights[child]] if shares[child] else parts[weights[child]]
     return shares
+
+
+def _whole_weights(children: list[Account], resource: str) -> dict[Account, int]:
+    """In the same proportions. Fractions would take most of the time, whenever a pod comes or goes."""
+    ratios = [child.queue.weights.get(resource, child.queue.weight).as_integer_ratio() for child in children]
+    scale = lcm(*(denominator for _, denominator in ratios))
+    return {child: top * scale // bottom for child, (top, bottom) in zip(children, ratios, strict=True)}
+
+
+def _exact(dividend: Amount, divisor: int) -> Amount:
+    quotient = Fraction(dividend, divisor)
+    return quotient.numerator if quotient.denominator == 1 else quotient
 
 
 def _quota(account: Account, resource: str, whole: Amount, pool: Tally) -> Amount:

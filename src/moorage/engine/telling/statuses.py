@@ -131,7 +131,7 @@ def hold_statuses(parts: Parts) -> list[HoldStatus]:
         )
 
     found = [
-        status(hold.job, hold.forecast.seats, hold.start, hold.expected_end)
+        status(hold.job, hold.forecast.seats, hold.start, hold.expectation.end)
         for hold in calendar.holds.by_job.values()
         if hold.enforced
     ]

@@ -12,6 +12,7 @@ from moorage.model.reasons import Problem, Verdict
 from moorage.model.statuses import GroupStatus, QueueStatus, Report, ReservationStatus, Status, Wait
 
 _DIAGNOSIS_COST = 20  # towards the limit, where one status costs 1
+_BETWEEN_SURVEYS = 200  # statuses of jobs, which a stream of changes must not starve
 _RETELL_AFTER = 60.0  # a long line hears that only the numbers in its message moved no more often than this
 _SHORT_LINE = 20
 _DEAR_PERIOD = 5.0  # between workings-out of estimates and warnings
@@ -28,6 +29,7 @@ class Teller:
         self._surveys: dict[
             Callable[[], Sequence[Status]], None
         ] = {}  # of the whole cluster, due in this order
+        self._since_survey = _BETWEEN_SURVEYS
         self._changed = False
         self._dear_stale = False
         self._dear_at = -math.inf  # when they were last worked out; never, where nobody asks for changes
@@ -52,7 +54,7 @@ class Teller:
     def changes(self, limit: int | None) -> list[Status]:
         parts, left = self._parts, math.inf if limit is None else limit
         found: list[Status] = []
-        if self._changed and not self._stale_lines:
+        if self._changed and not (self._stale_lines or self._surveys):
             self._changed = False
             self._surveys[self._shared_changes] = None
             self._stale_lines = [line for line in parts.backlog.asleep if line.verdicts_stale]
@@ -60,14 +62,21 @@ class Teller:
         while self._stale_lines and left > 0:
             left -= _DIAGNOSIS_COST
             self._rediagnose(self._stale_lines.pop())
-        if not self._stale_lines:
-            found += self._survey(just_one=limit is not None)
-        left = max(left - len(found), 1)
+        if self._dear_due and not self._stale_lines:
+            self._dear_stale, self._dear_at = False, parts.cluster.now
+            self._surveys.update(dict.fromkeys((self._estimate, self._new_problems)))
+        if limit is None:
+            while self._surveys:
+                found += self._survey()
+        elif self._surveys and left == limit and (self._since_survey >= _BETWEEN_SURVEYS or not parts.untold):
+            return self._survey()
+        left = max(left, 1)
         while parts.untold and left > 0:
             job, _ = parts.untold.popitem()
             changes = self._job_changes(job)
             found += changes
             left -= max(len(changes), 1)
+            self._since_survey += max(len(changes), 1)
         return found
 
     def report(self) -> Report:
@@ -118,16 +127,12 @@ class Teller:
             line.verdicts, line.verdicts_at = verdicts, self._parts.cluster.now
             self._parts.untold.update(dict.fromkeys(line.jobs()))
 
-    def _survey(self, *, just_one: bool) -> list[Status]:
-        """Each takes some milliseconds on a large cluster, during which no pod is bound."""
-        if self._dear_due:
-            self._dear_stale, self._dear_at = False, self._parts.cluster.now
-            self._surveys.update(dict.fromkeys((self._estimate, self._new_problems)))
-        found: list[Status] = []
-        for survey in list(self._surveys)[: 1 if just_one else None]:
-            del self._surveys[survey]
-            found += survey()
-        return found
+    def _survey(self) -> list[Status]:
+        """Each is a slice of its own: it takes milliseconds on a large cluster, in which no pod is bound."""
+        survey = next(iter(self._surveys))
+        del self._surveys[survey]
+        self._since_survey = 0
+        return list(survey())
 
     def _estimate(self) -> list[Status]:
         """The new estimates are told with their jobs."""

@@ -1,6 +1,7 @@
 """A verdict for every pod that waits."""
 
-from collections.abc import Iterator
+from bisect import insort
+from collections.abc import Iterable, Iterator
 from heapq import nsmallest
 from operator import attrgetter
 
@@ -45,18 +46,13 @@ class Waits:
     def estimate(self, also: Job | None = None) -> list[Job]:
         """Estimates afresh, for lines that are diagnosed. Returns the jobs whose estimate changed."""
         estimator, before = self._parts.calendar.estimator, self._estimates
-        lines = {
-            line: None
-            for line in self._parts.backlog.asleep
-            for verdict in line.verdicts.values()
-            if verdict.reason in _WORTH_ESTIMATING
-        }
-        count = estimator.affordable() if lines else 0
-        first = nsmallest(count, lines, key=attrgetter("head"))
+        asleep = self._parts.backlog.asleep
+        count = estimator.affordable() if any(map(_is_worth_estimating, asleep)) else 0
+        first = _first_worth_estimating(asleep, count)
         entries = nsmallest(count, (line.entry_of(job) for line in first for job in line.first(count)))
         jobs = [entry.job for entry in entries]
         self._estimates = estimator.estimate(jobs)
-        if also is not None and also.line in lines and also not in jobs:
+        if also is not None and also.line in asleep and _is_worth_estimating(also.line) and also not in jobs:
             # Without the jobs in between, a time would be a guess; that it never fits is not.
             self._estimates[also] = Estimate(never_fits=estimator.never_fits(also))
         return [job for job in {*before, *self._estimates} if before.get(job) != self._estimates.get(job)]
@@ -110,3 +106,17 @@ class Waits:
             return Verdict(Reason.NUMA_MISALIGNED, f"{kept} until {cause}")
         message = f"{kept}, with {counted(len(awaited), 'pod')} still to leave"
         return Verdict(Reason.INSUFFICIENT_RESOURCES, message, estimated_start=max(ends, default=None))
+
+
+def _is_worth_estimating(line: Line) -> bool:
+    return any(verdict.reason in _WORTH_ESTIMATING for verdict in line.verdicts.values())
+
+
+def _first_worth_estimating(lines: Iterable[Line], count: int) -> list[Line]:
+    """Of thousands of lines, only those that are early enough have their verdicts read."""
+    first: list[Line] = []
+    for line in lines if count else ():
+        if (len(first) < count or line.head < first[-1].head) and _is_worth_estimating(line):
+            insort(first, line, key=attrgetter("head"))
+            del first[count:]
+    return first
