@@ -64,6 +64,15 @@ async def test_a_malformed_object_affects_nothing_else(plane, api):
         await until(lambda: news[2:] == ["!c", "+b", "-a"])
 
 
+async def test_news_that_gathers_while_unhurried_arrives_whole_and_in_order(plane, api):
+    async with watching(plane.kubeconfig) as (watcher, news):
+        watcher.is_unhurried = lambda: True
+        for index in range(60):  # the loop is held up, so several times the read-ahead is waiting
+            api.create(config_map(f"m{index:02}", padding="x" * 20_000))
+        await until(lambda: len(news) == 60)
+        assert news == [f"+m{index:02}" for index in range(60)]
+
+
 async def test_pages_shrink_for_fat_objects(proxy, api, monkeypatch):
     monkeypatch.setattr(listing, "PAGE_BYTES", 150_000)
     api.create_all(config_map(f"m{i:02}", padding="x" * 10_000) for i in range(50))

@@ -29,6 +29,8 @@ Params = Mapping[str, str | int]
 
 # Longer than any watch or request lasts.
 RETIREMENT = 120.0
+# At least so many bytes of an answer are received while its reader does something else.
+READ_AHEAD = 1 << 18
 
 
 class Client:
@@ -235,6 +237,7 @@ def _new_session(access: Access) -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, ssl=access.tls, keepalive_timeout=60),
         cookie_jar=aiohttp.DummyCookieJar(),
         proxy=access.proxy,
+        read_bufsize=READ_AHEAD,
     )
 
 

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from moorage.kube.client import JSON, METADATA_LIST, METADATA_ONLY, Client, Params
+from moorage.kube.client import JSON, METADATA_LIST, METADATA_ONLY, READ_AHEAD, Client, Params
 from moorage.kube.errors import ApiError, KubeError, Unanswered
 from moorage.kube.listing import Change, Identity, decode, identify, pages
 from moorage.kube.nesting import at_any_depth
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 ABSENT_POLL = 30.0
 # In a burst, events are left to gather: fewer and larger batches cost less.
-BURST, BURST_PAUSE = 4, 0.01
+BURST, BURST_PAUSE, UNHURRIED_PAUSE = 4, 0.01, 0.06
 # A starting API server refuses everyone until it has read its roles.
 REFUSALS_BELIEVED = 3
 
@@ -73,6 +73,8 @@ class Watcher(Generic[T]):
         self.error: KubeError | None = None
         self.on_served: Callable[[bool], None] | None = None
         """Called when `served` is first known, and when it changes."""
+        self.is_unhurried: Callable[[], bool] = lambda: False
+        """Whether news would have to wait anyway, so that it may as well gather for longer."""
         self._client = client
         self._path = resource.path(namespace)
         self._decoder = msgspec.json.Decoder(wire)
@@ -190,8 +192,8 @@ class Watcher(Generic[T]):
             async for chunk in chunks:
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 self._take(lines)
-                if len(lines) >= BURST:
-                    await asyncio.sleep(BURST_PAUSE)
+                if len(lines) >= BURST and len(chunk) < READ_AHEAD:  # with more, it would fall behind
+                    await asyncio.sleep(UNHURRIED_PAUSE if self.is_unhurried() else BURST_PAUSE)
 
     def _take(self, lines: list[bytes]) -> None:
         changes: list[Change[T]] = []

@@ -36,6 +36,7 @@ from moorage.model.decisions import Decision, Start
 from moorage.model.events import Event
 from moorage.model.settings import Settings
 from moorage.objects.catalog import Catalog
+from moorage.objects.kinds import POD
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +44,8 @@ log = logging.getLogger(__name__)
 FULL_BACKLOG, LOW_BACKLOG = 6 * IN_FLIGHT, 2 * IN_FLIGHT
 # Watches, probes and the lease wait while a slice runs. The engine counts a search as many pods.
 PODS_A_SLICE = 64
-STATUSES_A_SLICE = 200
-STATUS_SLICES, STATUS_INTERVAL = 10, 0.1
+STATUSES_A_SLICE = 40
+STATUS_SLICES, STATUS_INTERVAL = 50, 0.1
 SHORTEST_STATUS_PAUSE = 0.002
 STATUS_PATIENCE = 0.25  # a slice waits so long for the binds in flight, which it would hold up
 PAUSED_POLL = 0.1
@@ -95,6 +96,7 @@ class Driver:
         self._wake = asyncio.Event()
         self._stepped = asyncio.Event()
         self.mirror.on_events.append(self.tell_engine)
+        self.mirror.watchers[POD].is_unhurried = lambda: self.binder.backlog > IN_FLIGHT
         if options.dry_run:
             client.before_write = _refuse_write
 
@@ -117,7 +119,7 @@ class Driver:
             if self.options.settings_file:
                 tasks.create_task(self.options.settings_file.follow(self.configure))
             await self.mirror.synced.wait()
-            collect_briefly()
+            tasks.create_task(collect_briefly())
             log.info("synced with %s", self.client.access.server)
 
     async def lead(self) -> None:

@@ -107,6 +107,19 @@ class Usage:
                     self._card_changed(key)
 
     def _follow(self, key: str, task: Task | None) -> None:
+        if key in self._seated or (task and (task.cards or task.holds_card)):
+            self._reseat(key, task)
+        claim = self.claims.get(key)
+        # The engine frees an unbound pod's room as soon as it is marked deleted, so the claim must end then.
+        if claim and (task is None or task.node or task.deleted is not None or task.uid != claim.task.uid):
+            self.release(key)
+        if task and task.node is None and card_labels(task.labels):
+            self.labelled[key] = task
+            self._pod_changed(key)
+        else:
+            self.labelled.pop(key, None)
+
+    def _reseat(self, key: str, task: Task | None) -> None:
         before = self._seated.pop(key, None)
         old, new = list(self._places(before)), list(self._places(task))
         for _, pods in old:
@@ -117,15 +130,6 @@ class Usage:
                 pods[key] = task
         for card_key in {card_key for card_key, _ in (*old, *new)}:
             self._touch(card_key)
-        claim = self.claims.get(key)
-        # The engine frees an unbound pod's room as soon as it is marked deleted, so the claim must end then.
-        if claim and (task is None or task.node or task.deleted is not None or task.uid != claim.task.uid):
-            self.release(key)
-        if task and task.node is None and card_labels(task.labels):
-            self.labelled[key] = task
-            self._pod_changed(key)
-        else:
-            self.labelled.pop(key, None)
 
     def _places(self, task: Task | None) -> Iterator[tuple[CardKey, dict[str, Task]]]:
         if task is None or task.node is None:

@@ -1,6 +1,6 @@
 """Events, as `kubectl describe` shows them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from moorage.model.decisions import Evict
 from moorage.model.tasks import Task
@@ -13,8 +13,7 @@ COMPONENT = "moorage"
 LONGEST_PREFIX = 230
 
 
-@dataclass(frozen=True, slots=True)
-class Notice:
+class Notice(NamedTuple):
     """Something that happened to an object."""
 
     kind: Kind
