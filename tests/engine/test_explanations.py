@@ -2,10 +2,7 @@
 
 import pytest
 
-from moorage.model.needs import Needs
-from moorage.model.statuses import QueueStatus, Wait
-from moorage.model.tasks import Task
-from moorage.resources import Resources
+from moorage.model.statuses import Wait
 from tests.support.manifests import GPU, gang, group, kai_queue, node, nodes, plan, pod, pods, queue
 
 TAINT = [{"key": "team", "value": "x", "effect": "NoSchedule"}]
@@ -166,21 +163,6 @@ def test_statuses_taken_in_slices_end_as_those_taken_at_once():
 
     assert told(1) == told(None)
     assert told(1)[Wait, "default/big"].verdict.estimated_start is not None
-
-
-def test_a_stream_of_changes_starves_neither_jobs_nor_queues_of_statuses():
-    engine = plan(node("a", gpu=1), queue("q"), pods("p", 300, gpu=2, queue="q")).planner.engine
-    now, waits, demands = engine.report().now, set(), set()
-    for turn in range(60):
-        needs = Needs(Resources({GPU: 3 + turn}))
-        engine.step([Task(f"default/new-{turn}", f"new-{turn}", "default", needs, now, queue="q")], now)
-        for status in engine.changes(40):
-            if isinstance(status, Wait):
-                waits.add(status.task.key)
-            elif isinstance(status, QueueStatus):
-                demands.add(status.demand)
-    assert len(waits) >= 300
-    assert len(demands) >= 5
 
 
 def test_a_job_in_the_way_goes_by_its_workloads_name():

@@ -1,7 +1,7 @@
 """Gives out statuses: all at once, or those that changed."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from moorage.engine.jobs import Job
 from moorage.engine.lines import Line, Verdicts
@@ -9,10 +9,9 @@ from moorage.engine.parts import Parts
 from moorage.engine.telling import statuses
 from moorage.engine.telling.waits import IN_TURN, Waits
 from moorage.model.reasons import Problem, Verdict
-from moorage.model.statuses import GroupStatus, QueueStatus, Report, ReservationStatus, Status, Wait
+from moorage.model.statuses import GroupStatus, Report, ReservationStatus, Status, Wait
 
 _DIAGNOSIS_COST = 20  # towards the limit, where one status costs 1
-_BETWEEN_SURVEYS = 200  # statuses of jobs, which a stream of changes must not starve
 _RETELL_AFTER = 60.0  # a long line hears that only the numbers in its message moved no more often than this
 _SHORT_LINE = 20
 _DEAR_PERIOD = 5.0  # between workings-out of estimates and warnings
@@ -22,14 +21,14 @@ class Teller:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self.waits = Waits(parts)
-        self._told: dict[tuple[type, str], Status] = {}
+        self._told: dict[Hashable, Status] = {}
         self._told_groups: dict[str, GroupStatus] = {}
         self._told_problems: set[Problem] = set()
         self._stale_lines: list[Line] = []
         self._surveys: dict[
             Callable[[], Sequence[Status]], None
         ] = {}  # of the whole cluster, due in this order
-        self._since_survey = _BETWEEN_SURVEYS
+        self._jobs_have_turn = False  # slices alternate, so that neither surveys nor jobs are starved
         self._changed = False
         self._dear_stale = False
         self._dear_at = -math.inf  # when they were last worked out; never, where nobody asks for changes
@@ -54,7 +53,7 @@ class Teller:
     def changes(self, limit: int | None) -> list[Status]:
         parts, left = self._parts, math.inf if limit is None else limit
         found: list[Status] = []
-        if self._changed and not (self._stale_lines or self._surveys):
+        if self._changed and not self._stale_lines and self._shared_changes not in self._surveys:
             self._changed = False
             self._surveys[self._shared_changes] = None
             self._stale_lines = [line for line in parts.backlog.asleep if line.verdicts_stale]
@@ -63,20 +62,21 @@ class Teller:
             left -= _DIAGNOSIS_COST
             self._rediagnose(self._stale_lines.pop())
         if self._dear_due and not self._stale_lines:
-            self._dear_stale, self._dear_at = False, parts.cluster.now
+            # A change that is still to be looked at may bring lines that need an estimate too.
+            self._dear_stale, self._dear_at = self._changed, parts.cluster.now
             self._surveys.update(dict.fromkeys((self._estimate, self._new_problems)))
         if limit is None:
             while self._surveys:
                 found += self._survey()
-        elif self._surveys and left == limit and (self._since_survey >= _BETWEEN_SURVEYS or not parts.untold):
+        elif self._surveys and left == limit and not (self._jobs_have_turn and parts.untold):
+            self._jobs_have_turn = True
             return self._survey()
-        left = max(left, 1)
+        self._jobs_have_turn, left = False, max(left, 1)
         while parts.untold and left > 0:
             job, _ = parts.untold.popitem()
             changes = self._job_changes(job)
             found += changes
             left -= max(len(changes), 1)
-            self._since_survey += max(len(changes), 1)
         return found
 
     def report(self) -> Report:
@@ -131,7 +131,6 @@ class Teller:
         """Each is a slice of its own: it takes milliseconds on a large cluster, in which no pod is bound."""
         survey = next(iter(self._surveys))
         del self._surveys[survey]
-        self._since_survey = 0
         return list(survey())
 
     def _estimate(self) -> list[Status]:
@@ -149,9 +148,10 @@ class Teller:
         return new
 
     def _shared_changes(self) -> list[Status]:
-        present: dict[tuple[type, str], Status] = {
-            **{(QueueStatus, status.queue.key): status for status in statuses.queue_statuses(self._parts)},
-            **{(ReservationStatus, status.reservation.key): status for status in self._reservations()},
+        present: dict[Hashable, Status] = {
+            # By identity: a queue that was made again is equal to the last, but has lost its status.
+            **{id(status.queue): status for status in statuses.queue_statuses(self._parts)},
+            **{status.reservation.key: status for status in self._reservations()},
         }
         told, self._told = self._told, present
         return [status for key, status in present.items() if told.get(key) != status]
