@@ -97,6 +97,13 @@ async def test_a_server_that_another_authority_signed_is_refused(plane, tmp_path
             await client.post_once("/version", {}, timeout=60)
 
 
+async def test_a_plugins_prompt_reaches_a_terminal(plane, monkeypatch, capfd):
+    monkeypatch.setattr("os.isatty", lambda descriptor: descriptor == 2)
+    with pytest.raises(NotSent, match=r"exit status 1$"):
+        await who(plane.write_kubeconfig("user", plugin("raise SystemExit('enter the code')")))
+    assert "enter the code" in capfd.readouterr().err
+
+
 async def test_a_failing_plugin_is_quoted(plane):
     with pytest.raises(NotSent, match="please log in"):
         await who(plane.write_kubeconfig("user", plugin("raise SystemExit('please log in')")))

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from moorage.kube import listing
+from moorage.kube import listing, watch
 from moorage.kube.client import Client
 from moorage.kube.config import load_access
 from moorage.kube.resource import Resource
@@ -64,13 +64,28 @@ async def test_a_malformed_object_affects_nothing_else(plane, api):
         await until(lambda: news[2:] == ["!c", "+b", "-a"])
 
 
-async def test_news_that_gathers_while_unhurried_arrives_whole_and_in_order(plane, api):
+async def test_a_burst_gathers_for_longer_while_nobody_is_in_a_hurry(plane, api, monkeypatch):
+    monkeypatch.setattr(watch, "BURST", 1)
+    monkeypatch.setattr(watch, "UNHURRIED_PAUSE", 3600)
     async with watching(plane.kubeconfig) as (watcher, news):
-        watcher.is_unhurried = lambda: True
-        for index in range(60):  # the loop is held up, so several times the read-ahead is waiting
-            api.create(config_map(f"m{index:02}", padding="x" * 20_000))
-        await until(lambda: len(news) == 60)
-        assert news == [f"+m{index:02}" for index in range(60)]
+        for name in "abc":
+            watcher.is_unhurried = lambda: "+c" in news
+            api.create(config_map(name))
+            await until(lambda name=name: f"+{name}" in news)
+        api.create(config_map("d"))
+        await asyncio.sleep(0.3)
+        assert news == ["+a", "+b", "+c"]
+
+
+async def test_a_watch_that_is_behind_does_not_pause(plane, api, monkeypatch):
+    monkeypatch.setattr(watch, "BURST", 1)
+    monkeypatch.setattr(watch, "BURST_PAUSE", 3600)
+    monkeypatch.setattr(watch, "READ_AHEAD", 1)
+    async with watching(plane.kubeconfig) as (_, news):
+        for name in "ab":
+            api.create(config_map(name))
+            await until(lambda name=name: f"+{name}" in news)
+        assert news == ["+a", "+b"]
 
 
 async def test_pages_shrink_for_fat_objects(proxy, api, monkeypatch):
@@ -109,6 +124,15 @@ async def test_a_silent_watch_is_given_up(proxy, api):
     async with watching(proxy.kubeconfig, silence=1.5) as (_, news):
         api.create(config_map("a"))
         await until(lambda: news == ["+a"])
+
+
+async def test_refresh_returns_though_the_watch_ends_at_that_moment(proxy, monkeypatch):
+    async with asyncio.timeout(60), watching(proxy.kubeconfig) as (watcher, _):
+        await until(lambda: proxy.requests("GET", "watch=true"))
+        monkeypatch.setattr(watcher, "_list_again", proxy.cut_watches)  # the interruption is not felt
+        await asyncio.sleep(0.3)
+        await watcher.refresh()
+    assert len(proxy.requests("GET", "limit=")) == 2
 
 
 async def test_refresh_catches_up_though_the_watch_is_stuck(proxy, api):

@@ -128,7 +128,7 @@ class Client:
         """The answer's body, undecoded. `body` is bytes or anything that msgspec can encode."""
         url = self._url(path, params)
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
-        limits = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT, sock_read=timeout or self._timeout)
+        limits = _limits(timeout or self._timeout)
         give_up = time.monotonic() + (self._patience if patience is None else patience)
         backoff = Backoff()
         while True:
@@ -147,7 +147,7 @@ class Client:
         self, path: str, params: Params, *, silence: float, accept: str = JSON
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """A long answer in chunks, tried once. `Unanswered` ends it after `silence` seconds with no data."""
-        limits = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT, sock_read=silence)
+        limits = _limits(silence)
         with self._translated_errors():
             async with await self._send(
                 "GET", self._url(path, params), None, JSON, accept, limits
@@ -224,12 +224,22 @@ class Client:
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             cause = str(error.__cause__ or error) or "it timed out"
             raise _NoConnection(f"cannot connect to {server}: {cause}") from error
+        # The text of these two holds the proxy's address, with its password.
+        except aiohttp.ClientHttpProxyError as error:
+            raise _NoConnection(f"cannot connect to {server}: the proxy answered {error.status}") from None
+        except aiohttp.ClientResponseError as error:
+            raise Unanswered(f"no answer from {server}: {error.message}") from None
         except (aiohttp.ClientError, OSError) as error:
             raise Unanswered(f"no answer from {server}: {str(error) or type(error).__name__}") from error
 
 
 class _NoConnection(NotSent):
     """The one reason for not sending that passes by itself."""
+
+
+def _limits(silence: float) -> aiohttp.ClientTimeout:
+    """Only `connect` covers the wait for a proxy's tunnel."""
+    return aiohttp.ClientTimeout(connect=2 * CONNECT_TIMEOUT, sock_connect=CONNECT_TIMEOUT, sock_read=silence)
 
 
 def _new_session(access: Access) -> aiohttp.ClientSession:

@@ -113,7 +113,7 @@ class ExecPlugin(Credentials):
             env={**os.environ, **self._env},
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
+            stderr=None if os.isatty(2) else asyncio.subprocess.PIPE,  # a login's prompt must be seen
         )
         try:
             output, complaint = await asyncio.wait_for(process.communicate(), PLUGIN_TIMEOUT)
@@ -121,7 +121,8 @@ class ExecPlugin(Credentials):
             if process.returncode is None:
                 process.kill()
         if process.returncode:
-            raise OSError(f"exit status {process.returncode}: {complaint.decode(errors='replace').strip()}")
+            said = (complaint or b"").decode(errors="replace").strip()
+            raise OSError(f"exit status {process.returncode}" + (f": {said}" if said else ""))
         return output
 
     def _load_certificate(self, pem: str) -> None:

@@ -25,6 +25,11 @@ class ApiError(KubeError):
         """A server error can come after the write was stored; a client error cannot."""
         return self.status >= 500 or self.status == 408
 
+    @property
+    def is_hopeless(self) -> bool:
+        """The request itself is at fault, so it would be refused again."""
+        return self.status in (400, 413, 422)
+
 
 class NotSent(KubeError):
     """The request never left: no connection, no credentials, or the write guard refused it."""

@@ -123,7 +123,7 @@ class Watcher(Generic[T]):
         """Lists if need be and watches until that ends. Returns the seconds to wait before the next try."""
         began = time.monotonic()
         try:
-            if not self._version:
+            if not self._version or self._awaiting_list:  # an interruption can come too late to be felt
                 await self._list()
             await self._watch()
         except KubeError as error:
