@@ -23,6 +23,7 @@ class _Entry:
     write: Write
     since: float
     failures: int = 0
+    timer: asyncio.TimerHandle | None = None  # until it is due
 
 
 class Outbox:
@@ -56,9 +57,12 @@ class Outbox:
         return len(self._entries)
 
     def put(self, key: Hashable, write: Write, delay: float = 0.0) -> None:
-        """Takes the place of a write with the same key that has not begun."""
+        """Takes the place of a write with the same key that has not begun, and the sooner of their times."""
         if entry := self._entries.get(key):
-            entry.write = write
+            entry.write, timer = write, entry.timer
+            if timer and not entry.failures and asyncio.get_running_loop().time() + delay < timer.when():
+                timer.cancel()
+                self._add(key, entry, delay)
         elif self._capacity is not None and len(self._entries) >= self._capacity:
             self._complain(f"{self._capacity} are waiting, so new ones are dropped")
         else:
@@ -76,8 +80,9 @@ class Outbox:
     def _add(self, key: Hashable, entry: _Entry, delay: float) -> None:
         self._entries[key] = entry
         if delay > 0:
-            asyncio.get_running_loop().call_later(delay, self._due.put_nowait, key)
+            entry.timer = asyncio.get_running_loop().call_later(delay, self._add, key, entry, 0.0)
         else:
+            entry.timer = None
             self._due.put_nowait(key)
 
     async def _work(self) -> None:
@@ -106,7 +111,7 @@ class Outbox:
             return
         self._complain(str(error))
         delay = FIRST_RETRY * 2 ** min(entry.failures, 10)
-        hopeless = answer is not None and answer.status in (400, 413, 422)
+        hopeless = answer is not None and answer.is_hopeless
         if hopeless or key in self._entries or (self._capacity is not None and delay > 2 * LONGEST_RETRY):
             return
         entry.failures += 1

@@ -138,18 +138,27 @@ class StatusWriter:
         target.based_on = stored.metadata.resource_version
         target.not_before = time.monotonic() + min(SPACING * 2 ** min(target.writes, 10), LONGEST_SPACING)
         target.writes += 1
+        wish = target.wish
         try:
             answer = await self._patch(kind, key, stored, update)
         except KubeError as error:
-            if not (isinstance(error, ApiError) and error.status == 409):
+            if isinstance(error, ApiError) and error.is_hopeless:
+                self._left_as_it_was(kind, key, target, wish)
+            elif not (isinstance(error, ApiError) and error.status == 409):
                 target.based_on = ""
             raise
-        if answer.metadata.resource_version == target.based_on:  # nothing was kept, so no event will come
-            target.based_on = ""
+        if answer.metadata.resource_version == target.based_on:  # nothing was kept
+            self._left_as_it_was(kind, key, target, wish)
         if update.written:
             update.written()
         if update.check:
             update.check(answer.status)
+
+    def _left_as_it_was(self, kind: Kind, key: str, target: _Target, tried: Wish) -> None:
+        """No event or retry will follow, which a wish that came meanwhile was counting on."""
+        target.based_on = ""
+        if target.wish is not tried:
+            self._review(kind, key)
 
     async def _patch(self, kind: Kind, key: str, stored: Object, update: Update) -> _Answer:
         answer = await self._client.request(

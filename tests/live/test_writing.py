@@ -1,0 +1,61 @@
+"""When a status is written, on a real API server."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from moorage.kube.client import Client
+from moorage.kube.config import load_access
+from moorage.live.mirror import Mirror
+from moorage.live.outbox import Outbox
+from moorage.live.status_writer import StatusWriter, Update
+from moorage.objects.catalog import Catalog
+from moorage.objects.kinds import POD
+from tests.support.cluster import pod
+from tests.support.proxy import first
+from tests.support.waiting import eventually
+
+
+def quiet():
+    lull = asyncio.Event()
+    lull.set()
+    return lull
+
+
+@asynccontextmanager
+async def running(*parts):
+    tasks = [asyncio.create_task(part.run()) for part in parts]
+    try:
+        async with asyncio.timeout(60):
+            yield
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def test_a_write_that_replaces_another_keeps_the_sooner_time():
+    outbox, written = Outbox("test", 1, quiet(), patience=0), asyncio.Queue()
+    for name, delay in (("first", 3600), ("second", 0.01), ("third", 3600)):
+        outbox.put("key", lambda name=name: written.put(name), delay)
+    async with running(outbox):
+        assert await written.get() == "third"
+        await outbox.flush()
+    assert written.empty() and len(outbox) == 0
+
+
+async def test_a_wish_that_comes_during_a_refused_write_is_not_lost(proxy, api):
+    api.create(pod("p", 1))
+    proxy.fault = first(1, 422, "PATCH", "status")
+    async with Client(load_access(proxy.kubeconfig)) as client:
+        mirror = Mirror(client, Catalog(live=True))
+        writer = StatusWriter(client, mirror, quiet())
+
+        def wish(reason):
+            changes = {"reason": reason}
+            writer.want(POD, "default/p", None, lambda now: Update(changes if not now.status.reason else {}))
+
+        client.before_write = lambda: None if proxy.writes() else wish("Second")
+        async with running(mirror, *writer.outboxes):
+            await mirror.synced.wait()
+            wish("First")
+            await asyncio.to_thread(eventually, lambda: "reason" in api.get("pods", "p")["status"])
+    assert api.get("pods", "p")["status"]["reason"] == "Second"
