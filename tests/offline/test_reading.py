@@ -52,6 +52,8 @@ FORMS = {
     "PowerShell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
     "UTF-32": CLEAN.encode("utf-32"),
+    "UTF-32 with no mark, little-endian": CLEAN.encode("utf-32-le"),
+    "UTF-32 with no mark, big-endian": CLEAN.encode("utf-32-be"),
     "empty documents": f"---\n---\n{NODE}---\n\n---\n{POD}...\n",
     "helm template": HELM + CLEAN.replace("spec:\n", "  annotations:\nspec:\n  tolerations:\n"),
     "an empty mapping": f"{NODE}---\n{{}}\n---\n{POD}",

@@ -42,4 +42,8 @@ def _encoding_of(data: bytes) -> str:
             return "utf-16-le"
         case [True, False, True, False]:
             return "utf-16-be"
+        case [False, True, True, True]:
+            return "utf-32-le"
+        case [True, True, True, False]:
+            return "utf-32-be"
     return "utf-8"
