@@ -13,6 +13,15 @@ SECRET = "hunter2"
 IN_GANG = {"scheduling.k8s.io/group-name": "train"}
 QUEUE_NAME = "scheduling.volcano.sh/queue-name"
 RBAC = "rbac.authorization.k8s.io"
+WEB = {"app": "web"}
+TEMPLATE = {"spec": pod("")["spec"]}
+
+
+def owned(manifest, kind, name):
+    manifest["metadata"]["ownerReferences"] = [
+        {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name}
+    ]
+    return manifest
 
 
 @pytest.fixture
@@ -62,10 +71,22 @@ def test_the_plan_of_a_snapshot_is_what_the_scheduler_then_does(
     assert rows["research"]["allocated"]["nvidia.com/gpu"] == "16"
 
 
+def test_a_broken_operator_leaves_out_only_its_own_kind(moorage, cluster, proxy):
+    proxy.fault = lambda seen: (500, "conversion failed") if "rayclusters" in seen.path else None
+    printed = moorage("why", "train", "--kubeconfig", proxy.kubeconfig)
+    assert "can start now" in printed.out
+    assert "left out rayclusters.ray.io" in printed.err and "conversion failed" in printed.err
+
+
+def test_a_wrong_address_is_not_an_empty_cluster(moorage, plane):
+    astray = plane.write_kubeconfig("astray", {"token": plane.token}, f"{plane.url}/astray")
+    assert "/astray has no pods" in moorage("snapshot", "--kubeconfig", astray, status=1).err
+
+
 def test_a_user_of_one_namespace_gets_the_recorded_answer(moorage, cluster, plane, api):
     reading = {
-        "apiGroups": ["", "scheduling.volcano.sh"],
-        "resources": ["pods", "podgroups"],
+        "apiGroups": ["", "apps", "scheduling.volcano.sh"],
+        "resources": ["pods", "replicasets", "podgroups"],
         "verbs": ["list"],
     }
     role = {"apiGroup": RBAC, "kind": "Role", "name": "reader"}
@@ -82,5 +103,9 @@ def test_a_user_of_one_namespace_gets_the_recorded_answer(moorage, cluster, plan
 
     printed = moorage("why", "train-0", *limited).out
     assert "waits: QueueLimit\n  over 4 GPUs" in printed and "2/2 tasks in gang" in printed
+    replicas = {"selector": {"matchLabels": WEB}, "template": {"metadata": {"labels": WEB}} | TEMPLATE}
+    api.create(owned(obj("apps/v1", "ReplicaSet", "default/web-1", spec=replicas), "Deployment", "web"))
+    api.create(owned(pod("web-1-a"), "ReplicaSet", "web-1"))
+    assert "default/web waits" in moorage("why", "deploy/web", *limited).out
     assert "forbidden" in moorage("snapshot", *limited, status=1).err
     assert "forbidden" in moorage("why", "x", "-n", "kube-system", *limited, status=1).err

@@ -81,7 +81,7 @@ class Mirror:
             for watcher in others.values():
                 tasks.create_task(watcher.run())
             for kind, watcher in others.items():
-                if not is_operators_kind(kind):
+                if not kind.is_an_operators:
                     await watcher.synced.wait()
             with suppress(TimeoutError):
                 async with asyncio.timeout(OPERATOR_PATIENCE):
@@ -137,11 +137,6 @@ class Mirror:
             for listener in self.on_wire:
                 listener(kind, key, wire)
         self.publish(events)
-
-
-def is_operators_kind(kind: Kind) -> bool:
-    """It can fail for long, as when its conversion webhook is down, and only its own pods wait for it."""
-    return kind.owner and kind.optional
 
 
 def _unreadable(kind: Kind, identity: Identity, cause: str) -> Unreadable:

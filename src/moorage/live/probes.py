@@ -7,7 +7,6 @@ from typing import Any
 from moorage.kube.watch import Watcher
 from moorage.live.driver import Driver
 from moorage.live.election import Election
-from moorage.live.mirror import is_operators_kind
 
 UNREADY_AFTER = 10.0
 
@@ -19,7 +18,7 @@ class Probes:
         self._driver = driver
         self._stuck_after = stuck_after
         self._watchers: list[Watcher[Any]] = [
-            watcher for kind, watcher in driver.mirror.watchers.items() if not is_operators_kind(kind)
+            watcher for kind, watcher in driver.mirror.watchers.items() if not kind.is_an_operators
         ]
         if election:
             self._watchers.append(election.watcher)

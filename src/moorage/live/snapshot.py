@@ -7,7 +7,7 @@ from typing import Any
 
 from moorage.kube.client import Client
 from moorage.kube.config import Access
-from moorage.kube.errors import ApiError
+from moorage.kube.errors import ApiError, KubeError
 from moorage.kube.listing import pages
 from moorage.kube.nesting import pruned
 from moorage.live.paths import resource_of
@@ -17,20 +17,23 @@ from moorage.objects.snapshot import snapshot_manifest
 
 _FORBIDDEN, _NOT_FOUND = 403, 404
 _PATIENCE_SECONDS = 2.0
-_PODS_AND_GROUPS = (kinds.VOLCANO_GROUP, kinds.KAI_GROUP, kinds.COSCHEDULING_GROUP, kinds.POD)
+_ESSENTIAL = (kinds.POD, kinds.NODE)
+_OF_JOBS = (*kinds.OWNER_KINDS, kinds.VOLCANO_GROUP, kinds.KAI_GROUP, kinds.COSCHEDULING_GROUP, kinds.POD)
 
 
 @dataclass
 class Snapshot:
     manifests: list[dict[str, Any]] = field(default_factory=list)
     forbidden: dict[Kind, ApiError] = field(default_factory=dict)  # kinds that exist and may not be listed
+    failed: dict[Kind, KubeError] = field(default_factory=dict)  # operators' kinds that could not be
 
     def gaps(self) -> list[str]:
         """What is missing. Raises the API server's refusal if that is pods or nodes."""
-        for kind in (kinds.POD, kinds.NODE):
+        for kind in _ESSENTIAL:
             if kind in self.forbidden:
                 raise self.forbidden[kind]
-        return [f"left out {resource_of(kind)}: you may not list them" for kind in self.forbidden]
+        causes = dict.fromkeys(self.forbidden, "you may not list them") | self.failed
+        return [f"left out {resource_of(kind)}: {cause}" for kind, cause in causes.items()]
 
 
 def take_snapshot(access: Access) -> Snapshot:
@@ -38,8 +41,8 @@ def take_snapshot(access: Access) -> Snapshot:
 
 
 def namespace_snapshot(access: Access, namespace: str) -> Snapshot:
-    """Only the pods and groups of one namespace."""
-    return asyncio.run(_read(access, _PODS_AND_GROUPS, namespace))
+    """Only the pods, groups and workloads of one namespace."""
+    return asyncio.run(_read(access, _OF_JOBS, namespace))
 
 
 async def _read(access: Access, wanted: Sequence[Kind], namespace: str) -> Snapshot:
@@ -54,13 +57,24 @@ async def _read(access: Access, wanted: Sequence[Kind], namespace: str) -> Snaps
                     async for page in pages(client, resource_of(kind).path(namespace), {})
                     for raw in page.items or ()
                 ]
-            except ApiError as error:
-                if error.status not in (_FORBIDDEN, _NOT_FOUND):
-                    raise
-                if error.status == _FORBIDDEN and await _is_served(client, kind):
-                    snapshot.forbidden[kind] = error
+            except KubeError as error:
+                await _note(snapshot, client, kind, error)
     snapshot.manifests = [manifest for kind in wanted for manifest in listed.get(kind, ())]
     return snapshot
+
+
+async def _note(snapshot: Snapshot, client: Client, kind: Kind, error: KubeError) -> None:
+    """Raises the error if a snapshot without this kind would mislead."""
+    if isinstance(error, ApiError) and error.status == _FORBIDDEN:
+        if await _is_served(client, kind):
+            snapshot.forbidden[kind] = error
+    elif isinstance(error, ApiError) and error.status == _NOT_FOUND:
+        if kind in _ESSENTIAL:
+            raise KubeError(f"{client.access.server} has no {kind.plural}: is it an API server's address?")
+    elif kind.is_an_operators:
+        snapshot.failed[kind] = error
+    else:
+        raise error
 
 
 async def _is_served(client: Client, kind: Kind) -> bool:

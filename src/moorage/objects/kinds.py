@@ -28,6 +28,11 @@ class Kind:
     def version(self) -> str:
         return self.api_version.rpartition("/")[2]
 
+    @property
+    def is_an_operators(self) -> bool:
+        """It can fail for long, as when its conversion webhook is down, and only its own pods wait for it."""
+        return self.owner and self.optional
+
     def convert(self, document: object) -> Object | Unreadable:
         """The wire object of a parsed manifest, whatever it holds."""
         return tolerant.convert(document, self.wire)
