@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.chart import helm_template
+
 ROOT = Path(__file__).parents[2]
 TEXT = "\n".join(page.read_text() for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))))
 
@@ -29,7 +31,7 @@ def beside_the_examples(tmp_path, monkeypatch):
 @pytest.mark.parametrize("command", sorted(set(commands())))
 def test_a_command_works_as_shown(moorage, command):
     words = shlex.split(command)
-    if "examples/" in command and words[0] != "simulate":  # which is slow, and test_simulate.py runs it
+    if "examples/" in command:
         assert moorage(*words).out
     else:
         assert "Usage:" in moorage(*words, "--help").out  # an unknown flag is refused even beside --help
@@ -39,3 +41,13 @@ def test_a_command_works_as_shown(moorage, command):
 def test_a_command_prints_what_is_shown(moorage, block):
     command, _, shown = block.partition("\n")
     assert moorage(*shlex.split(command.removeprefix("$ moorage "))).out == shown
+
+
+@pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split("\n")[0])
+def test_chart_values_and_settings_are_accepted(moorage, block):
+    if "schedulerNames" in block:
+        result = helm_template(values=block)
+        assert result.returncode == 0, result.stderr
+    else:
+        Path("settings.yaml").write_text(block)
+        assert moorage("queues", "-f", "examples/cluster", "--config", "settings.yaml").err == ""

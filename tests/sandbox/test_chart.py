@@ -1,31 +1,11 @@
 """The chart's files, and what Helm makes of them."""
 
-import subprocess
-from pathlib import Path
-
 import pytest
 import yaml
 
 from moorage.objects.kai.webhooks import configurations
 from moorage.objects.kinds import KINDS
-from moorage.sandbox.programs import program
-
-CHART = Path(__file__).parents[2] / "charts/moorage"
-
-
-def helm_template(*settings, values=""):
-    flags = ["--values=-", *(f"--set={setting}" for setting in ("image.repository=moorage", *settings))]
-    command = [
-        program("helm"),
-        "template",
-        "moorage",
-        CHART,
-        "--kube-version=1.34.3",
-        "-n",
-        "default",
-        *flags,
-    ]
-    return subprocess.run(command, input=values, capture_output=True, text=True)
+from tests.support.chart import CHART, helm_template
 
 
 def rendered(*settings):
