@@ -2,6 +2,10 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from functools import partial
+
+import pytest
+import uvloop
 
 from moorage.kube.client import Client
 from moorage.kube.config import load_access
@@ -32,14 +36,16 @@ async def running(*parts):
             task.cancel()
 
 
-async def test_a_write_that_replaces_another_keeps_the_sooner_time():
-    outbox, written = Outbox("test", 1, quiet(), patience=0), asyncio.Queue()
-    for name, delay in (("first", 3600), ("second", 0.01), ("third", 3600)):
-        outbox.put("key", lambda name=name: written.put(name), delay)
-    async with running(outbox):
-        assert await written.get() == "third"
-        await outbox.flush()
-    assert written.empty() and len(outbox) == 0
+@pytest.mark.parametrize("soon", [0.01, 0.0001])  # uvloop sets no timer for less than a millisecond
+def test_a_write_that_replaces_another_keeps_the_sooner_time(soon):
+    async def first_written():
+        outbox, written = Outbox("test", 1, quiet(), patience=0), asyncio.Queue()
+        for name, delay in (("first", 3600), ("second", soon), ("third", 3600)):
+            outbox.put("key", partial(written.put, name), delay)
+        async with running(outbox):
+            return await written.get(), len(outbox)
+
+    assert uvloop.run(first_written()) == ("third", 0)
 
 
 async def test_a_wish_that_comes_during_a_refused_write_is_not_lost(proxy, api):

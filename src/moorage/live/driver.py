@@ -47,7 +47,7 @@ PODS_A_SLICE = 64
 STATUSES_A_SLICE = 40
 STATUS_SLICES, STATUS_INTERVAL = 50, 0.1
 SHORTEST_STATUS_PAUSE = 0.002
-STATUS_PATIENCE = 0.25  # a slice waits so long for the binds in flight, which it would hold up
+STATUS_PATIENCE = 0.05  # a slice waits so long for the binds in flight, which it would hold up
 PAUSED_POLL = 0.1
 
 

@@ -23,7 +23,8 @@ class _Entry:
     write: Write
     since: float
     failures: int = 0
-    timer: asyncio.TimerHandle | None = None  # until it is due
+    timer: asyncio.Handle | None = None  # until it is due
+    due_at: float = 0.0
 
 
 class Outbox:
@@ -59,9 +60,9 @@ class Outbox:
     def put(self, key: Hashable, write: Write, delay: float = 0.0) -> None:
         """Takes the place of a write with the same key that has not begun, and the sooner of their times."""
         if entry := self._entries.get(key):
-            entry.write, timer = write, entry.timer
-            if timer and not entry.failures and asyncio.get_running_loop().time() + delay < timer.when():
-                timer.cancel()
+            entry.write = write
+            if entry.timer and not entry.failures and time.monotonic() + delay < entry.due_at:
+                entry.timer.cancel()
                 self._add(key, entry, delay)
         elif self._capacity is not None and len(self._entries) >= self._capacity:
             self._complain(f"{self._capacity} are waiting, so new ones are dropped")
@@ -80,6 +81,7 @@ class Outbox:
     def _add(self, key: Hashable, entry: _Entry, delay: float) -> None:
         self._entries[key] = entry
         if delay > 0:
+            entry.due_at = time.monotonic() + delay
             entry.timer = asyncio.get_running_loop().call_later(delay, self._add, key, entry, 0.0)
         else:
             entry.timer = None

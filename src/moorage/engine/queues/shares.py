@@ -115,7 +115,7 @@ def _split(amount: Amount, children: list[Account], resource: str, pool: Tally) 
         weight -= weights[sated]
     parts = {each: _exact(surplus * each, weight) for each in {weights[child] for child in hungry}}
     for child in hungry:
-        shares[child] = shares[child] + parts[weights[child]] if shares[child] else parts[weights[child]]
+        shares[child] += parts[weights[child]]
     return shares
 
 
