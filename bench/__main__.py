@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import pkgutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -25,15 +26,26 @@ def main() -> int:
     if unknown := set(arguments.topics) - set(topics):
         parser.error(f"no such topic: {', '.join(sorted(unknown))}")
 
-    missed = 0
-    for topic in arguments.topics or [each for each in topics if each not in ONLY_BY_NAME]:
-        print(f"\n## {topic}", flush=True)
-        for figure in importlib.import_module(f"bench.{topic}").measure(
-            Options(arguments.trace, arguments.scale)
-        ):
-            print(figure, flush=True)
-            missed += figure.missed
-    return 1 if missed else 0
+    chosen = arguments.topics or [each for each in topics if each not in ONLY_BY_NAME]
+    run = _measure if len(chosen) == 1 else _measure_apart
+    met = [run(topic, Options(arguments.trace, arguments.scale)) for topic in chosen]
+    return 0 if all(met) else 1
+
+
+def _measure(topic: str, options: Options) -> bool:
+    """Whether every figure meets its target."""
+    print(f"\n## {topic}", flush=True)
+    missed = False
+    for figure in importlib.import_module(f"bench.{topic}").measure(options):
+        print(figure, flush=True)
+        missed |= figure.missed
+    return not missed
+
+
+def _measure_apart(topic: str, options: Options) -> bool:
+    """In a process of its own, or one topic's memory would count in the peaks of the next."""
+    flags = [f"--scale={options.scale}", *([f"--trace={options.trace}"] if options.trace else [])]
+    return subprocess.run([sys.executable, "-m", "bench", topic, *flags]).returncode == 0
 
 
 if __name__ == "__main__":
