@@ -43,7 +43,7 @@ def test_a_stream_of_changes_starves_neither_jobs_nor_queues():
         engine.step([task(f"new-{turn}", 3 + turn // 20)], turn / 4)
         told.update(map(type, engine.changes(40)))
     assert told[Wait] >= 190
-    assert told[QueueStatus] >= 50
+    assert told[QueueStatus] >= 40
 
 
 def test_a_pod_gets_its_estimate_between_whichever_slices_it_comes():
@@ -57,6 +57,17 @@ def test_a_pod_gets_its_estimate_between_whichever_slices_it_comes():
             engine.step([], engine.wake_at)
             statuses += drained(engine)
         assert [each for each in statuses if isinstance(each, Wait)][-1].verdict.estimated_start == 3600
+
+
+def test_many_queues_are_told_less_often_but_in_the_end():
+    engine = full_cluster()
+    engine.step([replace(QUEUE, key=f"q{number}") for number in range(200)], 0.0)
+    drained(engine)
+    engine.step([task("new", 1)], 0.1)
+    assert not any(isinstance(each, QueueStatus) for each in drained(engine))
+    assert engine.wake_at < 1.5
+    engine.step([], engine.wake_at)
+    assert [each.demand for each in drained(engine) if isinstance(each, QueueStatus)] == [Resources({GPU: 3})]
 
 
 def test_a_queue_that_is_made_again_is_told_again():

@@ -1,7 +1,8 @@
 """Gives out statuses: all at once, or those that changed."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from moorage.engine.jobs import Job
 from moorage.engine.lines import Line, Verdicts
@@ -9,62 +10,74 @@ from moorage.engine.parts import Parts
 from moorage.engine.telling import statuses
 from moorage.engine.telling.waits import IN_TURN, Waits
 from moorage.model.reasons import Problem, Verdict
-from moorage.model.statuses import GroupStatus, Report, ReservationStatus, Status, Wait
+from moorage.model.statuses import GroupStatus, QueueStatus, Report, ReservationStatus, Status, Wait
+
+K = TypeVar("K")
+S = TypeVar("S", bound=Status)
 
 _DIAGNOSIS_COST = 20  # towards the limit, where one status costs 1
 _RETELL_AFTER = 60.0  # a long line hears that only the numbers in its message moved no more often than this
 _SHORT_LINE = 20
 _DEAR_PERIOD = 5.0  # between workings-out of estimates and warnings
+_PERIOD_PER_QUEUE = 0.005  # between surveys of the queues, which with hundreds would follow every pod
+
+
+class _Pace:
+    """Of work that follows changes, but only so often."""
+
+    def __init__(self) -> None:
+        self.stale = False
+        self.not_before = -math.inf  # stays so where nobody asks for changes
+
+    def is_due(self, now: float) -> bool:
+        return self.stale and self.not_before <= now
+
+    def alarm(self, now: float) -> float:
+        return self.not_before if self.stale and now < self.not_before else math.inf
 
 
 class Teller:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self.waits = Waits(parts)
-        self._told: dict[Hashable, Status] = {}
+        self._told_queues: dict[int, QueueStatus] = {}
+        self._told_reservations: dict[str, ReservationStatus] = {}
         self._told_groups: dict[str, GroupStatus] = {}
         self._told_problems: set[Problem] = set()
         self._stale_lines: list[Line] = []
-        self._surveys: dict[
-            Callable[[], Sequence[Status]], None
-        ] = {}  # of the whole cluster, due in this order
+        # Of the whole cluster, and due in this order.
+        self._surveys: dict[Callable[[], Sequence[Status]], None] = {}
         self._jobs_have_turn = False  # slices alternate, so that neither surveys nor jobs are starved
         self._changed = False
-        self._dear_stale = False
-        self._dear_at = -math.inf  # when they were last worked out; never, where nobody asks for changes
+        self._queues, self._dear = _Pace(), _Pace()
 
     @property
     def alarm(self) -> float:
-        return self._dear_at + _DEAR_PERIOD if self._dear_stale and not self._dear_due else math.inf
+        now = self._parts.cluster.now
+        return min(self._queues.alarm(now), self._dear.alarm(now))
 
     @property
     def has_changes(self) -> bool:
-        return bool(
-            self._changed or self._stale_lines or self._surveys or self._parts.untold or self._dear_due
-        )
-
-    @property
-    def _dear_due(self) -> bool:
-        return self._dear_stale and self._dear_at + _DEAR_PERIOD <= self._parts.cluster.now
+        now = self._parts.cluster.now
+        is_due = self._queues.is_due(now) or self._dear.is_due(now)
+        return bool(self._changed or self._stale_lines or self._surveys or self._parts.untold or is_due)
 
     def note_change(self) -> None:
-        self._changed = self._dear_stale = True
+        self._changed = self._queues.stale = self._dear.stale = True
 
     def changes(self, limit: int | None) -> list[Status]:
         parts, left = self._parts, math.inf if limit is None else limit
         found: list[Status] = []
-        if self._changed and not self._stale_lines and self._shared_changes not in self._surveys:
+        if self._changed and not self._stale_lines and self._reservation_changes not in self._surveys:
             self._changed = False
-            self._surveys[self._shared_changes] = None
+            self._surveys[self._reservation_changes] = None
             self._stale_lines = [line for line in parts.backlog.asleep if line.verdicts_stale]
             parts.untold.update(dict.fromkeys(parts.admission.review()))
         while self._stale_lines and left > 0:
             left -= _DIAGNOSIS_COST
             self._rediagnose(self._stale_lines.pop())
-        if self._dear_due and not self._stale_lines:
-            # A change that is still to be looked at may bring lines that need an estimate too.
-            self._dear_stale, self._dear_at = self._changed, parts.cluster.now
-            self._surveys.update(dict.fromkeys((self._estimate, self._new_problems)))
+        if not self._stale_lines:
+            self._add_paced_surveys()
         if limit is None:
             while self._surveys:
                 found += self._survey()
@@ -127,6 +140,17 @@ class Teller:
             line.verdicts, line.verdicts_at = verdicts, self._parts.cluster.now
             self._parts.untold.update(dict.fromkeys(line.jobs()))
 
+    def _add_paced_surveys(self) -> None:
+        cluster, queues, dear = self._parts.cluster, self._queues, self._dear
+        if queues.is_due(cluster.now):
+            queues.stale = False
+            queues.not_before = cluster.now + _PERIOD_PER_QUEUE * len(cluster.queues.accounts)
+            self._surveys[self._queue_changes] = None
+        if dear.is_due(cluster.now):
+            # A change that is still to be looked at may bring lines that need an estimate too.
+            dear.stale, dear.not_before = self._changed, cluster.now + _DEAR_PERIOD
+            self._surveys.update(dict.fromkeys((self._estimate, self._new_problems)))
+
     def _survey(self) -> list[Status]:
         """Each is a slice of its own: it takes milliseconds on a large cluster, in which no pod is bound."""
         survey = next(iter(self._surveys))
@@ -147,14 +171,14 @@ class Teller:
         self._told_problems = set(problems)
         return new
 
-    def _shared_changes(self) -> list[Status]:
-        present: dict[Hashable, Status] = {
-            # By identity: a queue that was made again is equal to the last, but has lost its status.
-            **{id(status.queue): status for status in statuses.queue_statuses(self._parts)},
-            **{status.reservation.key: status for status in self._reservations()},
-        }
-        told, self._told = self._told, present
-        return [status for key, status in present.items() if told.get(key) != status]
+    def _queue_changes(self) -> list[QueueStatus]:
+        """By identity: a queue that was made again is equal to the last, but has lost its status."""
+        present = {id(status.queue): status for status in statuses.queue_statuses(self._parts)}
+        return _news(self._told_queues, present)
+
+    def _reservation_changes(self) -> list[ReservationStatus]:
+        present = {status.reservation.key: status for status in self._reservations()}
+        return _news(self._told_reservations, present)
 
     def _job_changes(self, job: Job) -> list[Status]:
         if job.reservation is not None:
@@ -176,6 +200,14 @@ class Teller:
     def _reservations(self) -> list[ReservationStatus]:
         entries = sorted(self._parts.calendar.reservations.entries.items())
         return [statuses.reservation_status(self._parts, entry) for _, entry in entries if entry.restored]
+
+
+def _news(told: dict[K, S], present: dict[K, S]) -> list[S]:
+    """Also brings `told` up to date."""
+    news = [status for key, status in present.items() if told.get(key) != status]
+    told.clear()
+    told.update(present)
+    return news
 
 
 def _verdicts_of(waits: list[Wait]) -> list[Verdict]:
