@@ -2,20 +2,20 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from bench.figures import Figure, Options
 from bench.support.backlog import Backlog
 from bench.support.race import BARE_BINDS, KUBE_SCHEDULER, MOORAGE, Result, race
 
-ROUNDS = 5
+ROUNDS = 9
 MOST_MEBIBYTES = 350
 MEMORY_NOISE = 1.05
 
 
 def measure(options: Options) -> Iterator[Figure]:
     backlog = Backlog(round(5_000 * options.scale), round(10_000 * options.scale))
-    # A virtual machine's speed drifts by a fifth, so each race is held against the ceiling run beside it.
+    # A virtual machine's speed can differ by a fifth from one race to the next, so they take many turns.
     rounds = [
         (
             race(MOORAGE, backlog, lone_pods=True),
@@ -25,7 +25,7 @@ def measure(options: Options) -> Iterator[Figure]:
         for _ in range(ROUNDS)
     ]
     singly, ceilings, in_gangs = zip(*rounds, strict=True)
-    yield from _spread("bare binds (the ceiling)", [result.rate for result in ceilings], "pods/s")
+    yield from _rates("bare binds (the ceiling)", ceilings)
 
     peer = race(KUBE_SCHEDULER, backlog, lone_pods=True)
     yield Figure("kube-scheduler", peer.rate, "pods/s")
@@ -35,7 +35,7 @@ def measure(options: Options) -> Iterator[Figure]:
     yield Figure("kube-scheduler, first bind to last Event", peer.events_seconds, "s")
     yield Figure("kube-scheduler, create to bound", peer.lone_pod_milliseconds, "ms")
 
-    thin = _median(singly)
+    thin = _mean(singly)
     yield from _compare("Moorage singly", singly, peer, ceilings, backlog)
     yield Figure(
         "Moorage, create to bound", thin.lone_pod_milliseconds, "ms", at_most=peer.lone_pod_milliseconds
@@ -50,24 +50,25 @@ def measure(options: Options) -> Iterator[Figure]:
     )
 
 
-def _median(results: Sequence[Result]) -> Result:
-    return sorted(results, key=lambda result: result.rate)[len(results) // 2]
+def _mean(rounds: Sequence[Result]) -> Result:
+    return Result(*map(statistics.mean, zip(*map(astuple, rounds), strict=True)))
 
 
-def _spread(name: str, values: list[float], unit: str, at_least: float | None = None) -> Iterator[Figure]:
-    yield Figure(name, statistics.median(values), unit, at_least=at_least)
-    yield Figure(f"{name}, lowest round", min(values), unit)
-    yield Figure(f"{name}, highest round", max(values), unit)
+def _rates(name: str, rounds: Sequence[Result]) -> Iterator[Figure]:
+    yield Figure(name, _mean(rounds).rate, "pods/s")
+    yield Figure(f"{name}, slowest round", min(each.rate for each in rounds), "pods/s")
+    yield Figure(f"{name}, fastest round", max(each.rate for each in rounds), "pods/s")
 
 
 def _compare(
     name: str, rounds: Sequence[Result], peer: Result, ceilings: Sequence[Result], backlog: Backlog
 ) -> Iterator[Figure]:
-    ours = _median(rounds)
+    ours = _mean(rounds)
     shares = [100 * each.rate / ceiling.rate for each, ceiling in zip(rounds, ceilings, strict=True)]
-    yield from _spread(name, [each.rate for each in rounds], "pods/s")
+    yield from _rates(name, rounds)
     yield Figure(f"{name}, over kube-scheduler", ours.rate / peer.rate, "x", at_least=4)
-    yield from _spread(f"{name}, of the ceiling", shares, "%", at_least=75)
+    yield Figure(f"{name}, of the ceiling", statistics.mean(shares), "%", at_least=75)
+    yield Figure(f"{name}, its standard error", statistics.stdev(shares) / len(shares) ** 0.5, "points")
     yield Figure(f"{name}, CPU", ours.cpu_seconds, "s", at_most=peer.cpu_seconds / 3)
     yield Figure(f"{name}, peak memory", ours.peak_mebibytes, "MiB", at_most=MOST_MEBIBYTES)
     yield Figure(f"{name}, Events that arrived", ours.events, at_least=backlog.pods)
