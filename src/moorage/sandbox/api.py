@@ -21,6 +21,8 @@ Json = dict[str, Any]
 DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 DISCOVERY_PATIENCE_SECONDS = 15
 
+_CLASS_PATIENCE = 5.0  # admission learns of a new PriorityClass a moment after it is stored
+
 
 class Refused(SandboxError):
     """The API server answered with an error."""
@@ -49,7 +51,14 @@ class Api:
     def create(self, manifest: Json) -> Json:
         namespace = manifest["metadata"].get("namespace", "default")
         path = self.path(f"{manifest['apiVersion']}/{manifest['kind']}", namespace=namespace)
-        return self.request("POST", path, manifest)
+        give_up = time.monotonic() + _CLASS_PATIENCE
+        while True:
+            try:
+                return self.request("POST", path, manifest)
+            except Refused as refusal:
+                if "no PriorityClass with name" not in str(refusal) or time.monotonic() > give_up:
+                    raise
+            time.sleep(0.02)
 
     def create_all(self, manifests: Iterable[Json]) -> list[Json]:
         """Creates several at a time, so in no particular order."""

@@ -1,0 +1,11 @@
+import threading
+
+from tests.support.cluster import pod
+
+
+def test_a_pod_waits_for_admission_to_know_its_priority_class(api):
+    late = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "late"}}
+    creating = threading.Timer(0.1, api.create, [late | {"value": 7}])
+    creating.start()
+    assert api.create(pod("p", priorityClassName="late"))["spec"]["priority"] == 7
+    creating.join()
