@@ -21,7 +21,7 @@ Json = dict[str, Any]
 DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 DISCOVERY_PATIENCE_SECONDS = 15
 
-_CLASS_PATIENCE = 5.0  # admission learns of a new PriorityClass a moment after it is stored
+CLASS_PATIENCE_SECONDS = 5  # admission learns of a new PriorityClass a moment after it is stored
 
 
 class Refused(SandboxError):
@@ -51,7 +51,7 @@ class Api:
     def create(self, manifest: Json) -> Json:
         namespace = manifest["metadata"].get("namespace", "default")
         path = self.path(f"{manifest['apiVersion']}/{manifest['kind']}", namespace=namespace)
-        give_up = time.monotonic() + _CLASS_PATIENCE
+        give_up = time.monotonic() + CLASS_PATIENCE_SECONDS
         while True:
             try:
                 return self.request("POST", path, manifest)
