@@ -1,5 +1,7 @@
 """Fixtures for live tests. The tests of one process share a real control plane, wiped after each."""
 
+from contextlib import ExitStack
+
 import pytest
 
 
@@ -53,6 +55,28 @@ def kubelets(plane):
 
     with Kubelets(plane.kubeconfig) as kubelets:
         yield kubelets
+
+
+@pytest.fixture
+def start_real_kubelet(plane):
+    """Starts a RealNode with these arguments and waits until it is ready. Not for use with `kubelets`."""
+    from moorage.sandbox.errors import SandboxError
+    from tests.support.real_kubelet.launcher import NO_NAMESPACES
+    from tests.support.real_kubelet.node import RealNode
+
+    def start(*arguments, **options):
+        node = nodes.enter_context(RealNode(plane, *arguments, **options))
+        nodes.callback(lambda: print(f"--- kubelet of {node.name}\n{node.kubelet.log()[-6000:]}"))
+        try:
+            node.wait_until_ready()
+        except SandboxError:
+            if NO_NAMESPACES in node.kubelet.log():
+                pytest.skip(node.kubelet.log().strip())
+            raise
+        return node
+
+    with ExitStack() as nodes:
+        yield start
 
 
 @pytest.fixture
