@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.engine.devices.dra.alternatives import NO_SKIPS
 from moorage.engine.eviction import search_budget
 from moorage.engine.eviction.candidates import Candidates, loss_of
 from moorage.engine.eviction.policies.base import EvictionPolicy, Preemptor
@@ -19,7 +20,7 @@ from moorage.engine.eviction.search import Search, SearchResult
 from moorage.engine.eviction.terminating import TerminatingPods
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gangs import Gangs
-from moorage.engine.queues.limits import violation
+from moorage.engine.queues.limits import is_bounded, violation
 from moorage.engine.state.job_settings import may_preempt
 from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import BOUND, Allocation, JobInfo, PodInfo
@@ -84,17 +85,25 @@ class Solver:
         if not all(cluster.fits_if_empty(shape).any() for shape in examples):
             self.retry_at, self.had_candidates = math.inf, False
             return None
+        # A lone pod's own search falls back on its node, so only a limit can call for more.
+        may_fall_back = len(pods) > 1 or is_bounded(cluster.queues, job)
+        fallbacks = cluster.dra.alternatives.fallbacks(pods) if may_fall_back else ()
         for last_resort in (
             (False, True) if any(each.last_resort is not None for each in policies) else (True,)
         ):
             candidates = Candidates(preemptor, policies, last_resort=last_resort)
-            scenario = Scenario(preemptor, candidates, terminating)
-            if plan := _search(scenario, stuck, within):
-                return plan
+            plans, trials = [], 0
+            for skips in NO_SKIPS, *fallbacks:
+                with cluster.dra.alternatives.skipping(skips):
+                    scenario = Scenario(preemptor, candidates, terminating)
+                    plans.append(_search(scenario, stuck, within))
+                trials += scenario.trials
+            if any(plans):
+                return min(filter(None, plans), key=lambda plan: _harm(plan, cluster.now))
             self.retry_at = min(self.retry_at, candidates.retry_at)
             is_large = len(candidates) > search_budget.MANY_CANDIDATES
-            if is_large and scenario.trials > search_budget.TRIALS_BEFORE_BACKOFF:
-                self._back_off(key, scenario.trials)
+            if is_large and trials > search_budget.TRIALS_BEFORE_BACKOFF:
+                self._back_off(key, trials)
         return None
 
     def _may_evict(self, job: JobInfo, stuck: list[PodInfo], backoff_end: float) -> bool:
@@ -130,6 +139,12 @@ class Solver:
             self.retry_at = min(self.retry_at, policy.retry_at)
             self.had_candidates |= policy.may_arise or mask is not None
         return found
+
+
+def _harm(plan: EvictionPlan, now: float) -> tuple[float, int, int]:
+    """Sort key, as within one search: the victims' top priority, their loss, and their number."""
+    top = max((alloc.pod.job.priority for alloc, _ in plan.victims), default=-math.inf)
+    return top, plan.loss(now), len(plan.victims)
 
 
 def _search(scenario: Scenario, stuck: list[PodInfo], within: Mask | None) -> EvictionPlan | None:

@@ -6,10 +6,11 @@ A holder is the pod that reserves a shared GPU. `Committer` emits the Start and 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from moorage.engine.cache.job_cache import JobCache
+from moorage.engine.devices.dra.alternatives import NO_SKIPS
 from moorage.engine.eviction.terminating import EvictionTracker
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gang_state import largest_first
@@ -180,22 +181,33 @@ class Nominations:
     def _place(self, job: JobInfo, named: list[tuple[PodInfo, int]], *, later: bool) -> bool:
         """Place the pods on the named rows. Other jobs' holds are ignored: the room was freed for these."""
         cluster, pods = self._cluster, [pod for pod, _ in named]
-        with cluster.trial() as trial, self._placer.waiving(Rule.HELD):
+
+        def place() -> bool:
             if self.gangs.has_network_limits(job):
-                fits = not self.gangs.place(job, pods, cluster.node_table.mask_of(row for _, row in named))
-            else:
-                fits = all(self._placer.place_on(pod, row) for pod, row in named)
-            if fits and not self._is_blocked(job, pods, later=later):
-                trial.keep()
-                return True
-        return False
+                return not self.gangs.place(job, pods, cluster.node_table.mask_of(row for _, row in named))
+            return all(self._placer.place_on(pod, row) for pod, row in named)
+
+        with self._placer.waiving(Rule.HELD):
+            return self._place_unblocked(job, pods, place, later=later)
 
     def _place_elsewhere(self, job: JobInfo, nomination: Nomination) -> bool:
         """Place the pods on any node, or on any calm one if they wait for calm and have tried the rest."""
         cluster, pods = self._cluster, nomination.pods
         waits_for_calm = pods[0].calm_wait_since < math.inf
         within = cluster.numa.calm(cluster.now) if waits_for_calm else None
-        return not self.gangs.place(job, pods, within) and not self._is_blocked(job, pods, later=False)
+        return self._place_unblocked(job, pods, lambda: not self.gangs.place(job, pods, within), later=False)
+
+    def _place_unblocked(
+        self, job: JobInfo, pods: list[PodInfo], place: Callable[[], bool], *, later: bool
+    ) -> bool:
+        """Call `place` for each order of the claims' alternatives, until nothing blocks the placed pods."""
+        alternatives = self._cluster.dra.alternatives
+        for skips in NO_SKIPS, *alternatives.fallbacks(pods):
+            with self._cluster.trial() as trial, alternatives.skipping(skips):
+                if place() and not self._is_blocked(job, pods, later=later):
+                    trial.keep()
+                    return True
+        return False
 
     def _is_blocked(self, job: JobInfo, pods: list[PodInfo], *, later: bool) -> bool:
         """True if a queue limit, the kubelet or a claim stops them. `later`: once awaited pods are gone."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from moorage.engine.placement.capacity import FitError
 from moorage.engine.placement.gangs import Gangs
 from moorage.engine.queues.limits import LimitViolation, is_bounded, violation
 from moorage.engine.state.node_table import Mask
@@ -72,28 +73,43 @@ class Allocator:
         self, job: JobInfo, pods: list[PodInfo], caps: dict[Shape, int], skipped: set[str]
     ) -> AllocateFailure | None:
         """Place the pods or, on failure, lower a cap or skip a sub-gang so that the next try differs."""
-        queues = self._cluster.queues
-        exceeded = violation(queues, job, pods)
-        within: Mask | None = None
-        while exceeded is None or within is not None:
-            with self._cluster.trial() as trial:
-                if error := self.gangs.place(job, pods, within):
-                    if exceeded:
-                        break
-                    if error.sub_gang and error.sub_gang not in skipped:
-                        skipped.add(error.sub_gang)
-                    else:
-                        alike = sum(pod.shape is error.pod.shape for pod in pods)
-                        caps[error.pod.shape] = min(error.placed_alike, alike - 1)
-                    return AllocateFailure(pods)
-                within = self._cheaper_rows(pods, within)
-                if within is None or (exceeded := violation(queues, job, pods)) is None:
-                    trial.keep()
-                    return None
+        if (exceeded := violation(self._cluster.queues, job, pods)) is None:
+            outcome = self._place(job, pods)
+            if isinstance(outcome, FitError):
+                if outcome.sub_gang and outcome.sub_gang not in skipped:
+                    skipped.add(outcome.sub_gang)
+                else:
+                    alike = sum(pod.shape is outcome.pod.shape for pod in pods)
+                    caps[outcome.pod.shape] = min(outcome.placed_alike, alike - 1)
+                return AllocateFailure(pods)
+            if outcome is None or self._place_with_later_alternatives(job, pods):
+                return None
+            exceeded = outcome
         askers = (pod for pod in pods if exceeded.resource in exceeded.queue.counted(total([pod.demand])))
         shape = next(askers, pods[0]).shape  # only the group's `minResources` may name the resource
         caps[shape] = sum(pod.shape is shape for pod in pods) - 1
         return AllocateFailure(pods, exceeded)
+
+    def _place(self, job: JobInfo, pods: list[PodInfo]) -> FitError | LimitViolation | None:
+        """Place the pods. If they then pass a limit, try nodes where their cards or devices cost less."""
+        exceeded: LimitViolation | None = None
+        within: Mask | None = None
+        while True:
+            with self._cluster.trial() as trial:
+                if error := self.gangs.place(job, pods, within):
+                    return exceeded or error
+                within = self._cheaper_rows(pods, within)
+                if within is None or (exceeded := violation(self._cluster.queues, job, pods)) is None:
+                    trial.keep()
+                    return None
+
+    def _place_with_later_alternatives(self, job: JobInfo, pods: list[PodInfo]) -> bool:
+        alternatives = self._cluster.dra.alternatives
+        for skips in alternatives.fallbacks(pods):
+            with alternatives.skipping(skips):
+                if self._place(job, pods) is None:
+                    return True
+        return False
 
     def _cheaper_rows(self, pods: list[PodInfo], within: Mask | None) -> Mask | None:
         """If some placed pods cost their queue more than estimated, return the nodes where they cost less."""

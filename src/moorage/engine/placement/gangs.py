@@ -96,9 +96,18 @@ class Gangs:
         if not pods:
             return None
         batch = _flat(pods) if anywhere else self.batch(job, pods)
+        error, alternatives = self._place(batch, within), self.cluster.dra.alternatives
+        # The first pods' preferred devices may be those that the rest need.
+        for skips in alternatives.fallbacks(pods) if error and error.placed else ():
+            with alternatives.skipping(skips):
+                if self._place(batch, within) is None:
+                    return None
+        return error
+
+    def _place(self, batch: PodBatch, within: Mask | None) -> FitError | None:
         # A whole domain may have to be passed over, which the choice for each pod cannot do.
         if (refusals := self.cluster.kubelet_refusals).refusing:
-            trusted = refusals.trusted(pods, within)
+            trusted = refusals.trusted(batch.pods, within)
             if trusted is not None and self._gang_placer.place(batch, trusted) is None:
                 return None
         return self._gang_placer.place(batch, within)

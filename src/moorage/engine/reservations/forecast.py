@@ -12,6 +12,7 @@ import numpy as np
 
 from moorage.engine.cache.allocation_table import AllocationTable
 from moorage.engine.cache.cluster import Cluster
+from moorage.engine.devices.dra.alternatives import NO_SKIPS, Skips
 from moorage.engine.filters.network.tiers import outermost
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gangs import Gangs
@@ -96,7 +97,27 @@ class Forecaster:
 
         `free_at` gives each allocation's end time, indexed as the allocation table, which must be up to date.
         """
-        by_shape = self._free_slots(pods, free_at, plans, within)
+        best, alternatives = None, self.cluster.dra.alternatives
+        for skips in self._orders(pods):
+            with alternatives.skipping(skips):
+                by_shape = self._free_slots(pods, free_at, plans, within)
+                best = self._soonest(job, pods, by_shape, free_at, plans, best or beats, not_before) or best
+        return best
+
+    def _orders(self, pods: Sequence[PodInfo]) -> list[Skips]:
+        """Return the orders of claims' alternatives to try, since later ones may let a gang start sooner."""
+        return [NO_SKIPS, *(self.cluster.dra.alternatives.fallbacks(pods) if len(pods) > 1 else ())]
+
+    def _soonest(
+        self,
+        job: JobInfo,
+        pods: Sequence[PodInfo],
+        by_shape: list[_FreeSlots],
+        free_at: Floats,
+        plans: Sequence[PlannedAllocations],
+        beats: Forecast | None,
+        not_before: float,
+    ) -> Forecast | None:
         if not_before > self.cluster.now:
             by_shape = [each.put_off(not_before) for each in by_shape]
         choices = self._by_domain(job, by_shape)
@@ -111,7 +132,11 @@ class Forecaster:
 
     def has_enough_slots(self, job: JobInfo, pods: Sequence[PodInfo], free_at: Floats) -> bool:
         """True if the pods would ever fit by count alone."""
-        return bool(self._by_domain(job, self._free_slots(pods, free_at, (), None)))
+        for skips in self._orders(pods):
+            with self.cluster.dra.alternatives.skipping(skips):
+                if self._by_domain(job, self._free_slots(pods, free_at, (), None)):
+                    return True
+        return False
 
     def _by_domain(self, job: JobInfo, by_shape: list[_FreeSlots]) -> list[list[_FreeSlots]]:
         """Return the free slots of each widest network domain that the job may use and that has enough."""

@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 from msgspec.structs import replace
 
+from moorage.engine.devices.dra.alternatives import Alternatives
 from moorage.engine.devices.dra.charges import Charges
 from moorage.engine.devices.dra.claims import ClaimInfo, ClaimLedger
 from moorage.engine.devices.dra.columns import DeviceColumns
@@ -47,6 +48,7 @@ class DeviceFilter(Filter):
         self._matching = matching
         self._allocations_on = allocations_on
         self.charges = Charges(ledger)
+        self.alternatives = Alternatives(ledger.inventory)
         self._fits: LruCache[Ask, NodeFits] = LruCache(
             lambda a: NodeFits(a, ledger, node_table), _ASKS_CACHED
         )
@@ -147,6 +149,8 @@ class DeviceFilter(Filter):
 
     def has_preferences(self, pod: PodInfo) -> bool:
         """True if the pod's devices differ between nodes in ways that its shape does not show."""
+        if not self.applies_to(pod.shape):
+            return False
         fits = self._fits_of(pod)[0]
         return fits.has_choice or fits.most_gpus > pod.shape.request.nanos.get(GPU, 0)
 
@@ -161,7 +165,7 @@ class DeviceFilter(Filter):
 
     def cheaper_rows(self, alloc: Allocation) -> Mask:
         """Return the rows where the pod's devices cost its queue less than in this allocation."""
-        fits = self._fits[self._asks(alloc.pod.shape)]
+        fits = self._fits[self._ask(alloc.pod.shape)]
         fits.masks()
         cheaper: Mask = fits.gpus < float(dict(alloc.charge).get(GPU, 0)) * (1 - 1e-9)
         return cheaper
@@ -188,7 +192,7 @@ class DeviceFilter(Filter):
 
     def free_devices(self, shape: Shape) -> Floats:
         """Return `DeviceColumns.free` as it is now."""
-        return self._fits[self._asks(shape)].free()
+        return self._fits[self._ask(shape)].free()
 
     def most_pods(self, pods: Sequence[PodInfo]) -> Floats:
         """Return, by row, an upper bound on how many of these pods of one shape can get devices."""
@@ -245,12 +249,18 @@ class DeviceFilter(Filter):
 
     def _fits_of(self, pod: PodInfo) -> tuple[NodeFits, dict[str, ClaimInfo]]:
         """Return the search results for what the pod has yet to be allocated, and its allocated claims."""
-        ask, claims, keys = self._asks(pod.shape), self._ledger.claims, pod.task.claims
+        ask, claims, keys = self._ask(pod.shape), self._ledger.claims, pod.task.claims
         allocated = {key: claims[key] for key in keys if key in claims and claims[key].allocation}
         if allocated:
             left = tuple(spec for key, spec in zip(keys, ask.specs, strict=True) if key not in allocated)
             ask = Ask(left, ask.resources)
         return self._fits[ask], allocated
+
+    def _ask(self, shape: Shape) -> Ask:
+        ask = self._asks(shape)
+        if self.alternatives.skips:
+            return Ask(tuple(map(self.alternatives.reordered, ask.specs)), ask.resources)
+        return ask
 
     def _ask_of(self, shape: Shape) -> Ask:
         """Leaves out what does not affect the search: each ComputeDomain has a configuration of its own."""
