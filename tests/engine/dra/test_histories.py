@@ -46,6 +46,7 @@ ASKS = {
     "half": profile(2),
     "part": ask(capacity={"requests": {"memory": "30Gi"}}),
     "either": first_of("gpu", ask("large", where=LARGE), ask("any", count=2)),
+    "fewer": first_of("gpu", ask("three", count=3), ask("one")),
     "nic": ask(of="nic"),
     "imex": ask(of="channel"),
 }
@@ -56,6 +57,10 @@ HARDWARE = [
     node("d"),
     pool("d", [card(0, allowMultipleAllocations=True)]),
     node("e", gpu=2),
+    node("f"),
+    pool(
+        "f", [card(0, {"value": "80Gi", "requestPolicy": {"default": "20Gi"}}, allowMultipleAllocations=True)]
+    ),
     pool("fabric", [device("n0"), device("n1")], NIC, allNodes=True),
     *(pool(name, [device("channel-0")], DOMAIN) for name in "abcd"),
 ]

@@ -1,4 +1,4 @@
-"""Evictions under a queue's limit, where pods share a claim that only one of them pays for."""
+"""Evictions for a limit, a quota or a share, where pods share a claim that only one of them pays for."""
 
 import pytest
 
@@ -12,7 +12,7 @@ from tests.support.claims import (
     running,
     using,
 )
-from tests.support.manifests import GPU, group, minutes, plan, pod, pods, queue
+from tests.support.manifests import GPU, group, minutes, node, plan, pod, pods, queue
 
 LOW = {"preemptible": True, "priority": 1}
 URGENT = pod("p", queue="x", priority=9, **using("one"))
@@ -113,3 +113,39 @@ def test_the_estimate_under_a_limit_is_the_end_of_the_last_sharer(ends, start):
     work = pod("p", queue="x", age=60, **using("one"))
     waiting = planned(host("a", 2), queue("x", capability={GPU: 1}), held, work).by_name("pending")["p"]
     assert waiting.get("estimatedStart") == (start and minutes(start))
+
+
+@pytest.mark.parametrize("bystanders", [0, 100])
+@pytest.mark.parametrize(
+    ("third", "second", "evicted"),
+    [
+        ({}, LOW, {"r0", "r1"}),
+        ({}, {}, set()),
+        ({"deserved": {GPU: 1}}, LOW, set()),
+        ({"guarantee": {"resource": {GPU: 1}}}, LOW, set()),
+        ({"reclaimable": False}, LOW, set()),
+    ],
+)
+def test_a_third_queues_sharer_is_reclaimed_if_paying_would_put_it_above_its_quota(
+    third, second, evicted, bystanders
+):
+    queues = [queue("x", deserved={GPU: 1}), queue("y"), queue("z", **third)]
+    others = pods("cpu", bystanders, on="a", queue="z", cpu="100m", ran=1, **LOW)
+    held = sharers({"queue": "y", **LOW}, {"queue": "z", **second})
+    result = planned(host("a", 1), host("b", 1, unschedulable=True), queues, held, others, URGENT)
+    assert result.evicted == dict.fromkeys(evicted, "Reclaimed")
+    assert bool(result.placed) == bool(evicted)
+
+
+def test_sharers_in_several_queues_are_reclaimed_for_a_share():
+    queues = [queue("x", weight=9), *map(queue, "wyz")]
+    held = [sharers(*({"queue": name, **LOW} for name in "ywz")), running("kept", "a", "gpu-1", queue="y")]
+    result = planned(host("a", 2), queues, held, URGENT)
+    assert (set(result.evicted), set(result.placed)) == ({"r0", "r1", "r2"}, {"p"})
+
+
+def test_a_sharer_is_not_reclaimed_for_its_cpus_while_the_claim_stays():
+    queues = [queue("x", deserved={GPU: 1, "cpu": 90}), queue("y"), queue("z", deserved={GPU: 0, "cpu": 90})]
+    held = sharers({"queue": "y"}, {"queue": "z", "cpu": 90, **LOW})
+    result = planned(host("a", 2), node("b"), queues, held, pod("p", queue="x", cpu=90, **using("one")))
+    assert (result.evicted, result.placed) == ({}, {})

@@ -241,14 +241,3 @@ def test_a_compute_domain_evicts_and_waits_within_one_clique():
         for on in ends
     ]
     assert set(planned(cluster, held, work).evicted) == {"x-b0", "x-b1"}
-
-
-@pytest.mark.parametrize(
-    ("policy", "cards", "gpus"),
-    [({}, {"a/gpu-0", "a/gpu-1"}, 2), ({"requestPolicy": {"default": "20Gi"}}, {"a/gpu-0"}, 0.5)],
-)
-def test_a_plain_gpu_pod_takes_a_shareable_cards_default_capacity(policy, cards, gpus):
-    shareable = [card(index, {"value": "80Gi"} | policy, allowMultipleAllocations=True) for index in range(2)]
-    cluster = [node("a"), pool("a", shareable), device_class(NVIDIA, extendedResourceName=GPU)]
-    result = planned(cluster, pods("p", 2, gpu=1))
-    assert ({each for (each,) in devices_of(result).values()}, gpus_of(result, "default")) == (cards, gpus)

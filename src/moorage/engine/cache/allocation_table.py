@@ -129,7 +129,10 @@ class AllocationTable(Ledger):
     def ask_of(self, pod: PodInfo) -> Floats:
         """Return the least that a pending pod would take from any node."""
         shared = dict(pod.demand).get(GPU, 0) if pod.shape.share else 0
-        return np.append(pod.shape.ask, float(shared / NANO))
+        ask = np.append(pod.shape.ask, float(shared / NANO))
+        if (part := self._node_table.least_gpu_part) < 1:
+            ask[GPU_COLUMN] -= (ask[GPU_COLUMN] - pod.shape.claimed_gpus) * (1 - part)
+        return ask
 
     def taken_by(self, alloc: Allocation) -> Floats:
         """Return what an allocation takes from its node, whether or not it is in the table."""

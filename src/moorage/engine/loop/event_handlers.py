@@ -17,6 +17,7 @@ from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.records import ASSUMED, BOUND, TERMINATING, Allocation, JobInfo, PodInfo
 from moorage.model.events import BindAllowed, BindFailed, BindRefused, Event, EvictionRefused, Gone
+from moorage.model.gpus import GPU
 from moorage.model.nodes import Node
 from moorage.model.settings import Settings
 from moorage.model.tasks import Task
@@ -173,9 +174,13 @@ class EventHandlers:
             return
         for node in cluster.claims.refresh():
             self._set_node(node.key, node)
-            allocs = cluster.allocations_on(cluster.node_table.rows[node.key])
+            cluster.claims.node_changed(row := cluster.node_table.rows[node.key])
+            allocs = cluster.allocations_on(row)
             cluster.claims.stale_pods.update((alloc.pod, None) for alloc in allocs if alloc.devices)
         cluster.queues.scale_guarantees()
+        if cluster.dra.charges.reprice_requests():
+            pending = (pod for job in self._all_jobs() for pod in job.pending.values())
+            cluster.claims.stale_pods.update((pod, None) for pod in pending if GPU in pod.shape.request)
         repriced = cluster.dra.charges.reprice(cluster.shapes.claims())
         if repriced and (outdated := cluster.shapes.drop(repriced)):
             for job in self._all_jobs():

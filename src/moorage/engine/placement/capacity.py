@@ -4,6 +4,7 @@ A tier is one level of the network, such as racks. Its domains are numbered from
 Pods with equal requirements have one shape, and a row is a node's index in the node table.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -52,6 +53,8 @@ class Capacity:
             alike.setdefault(counted_as(pod.shape), []).append(pod)
         self._alike = {some[0].shape: some for some in islice(alike.values(), _SHAPES_COUNTED)}
         self._free = node_table.free.take(self.rows, axis=0)
+        if node_table.least_gpu_part < 1:  # a free card may take several pods
+            self._free[:, GPU_COLUMN] *= math.ceil(1 / node_table.least_gpu_part)
         free, room = self._free, cluster.packer.room
         self._slots = [count_fits.run(shape.ask, free) * room(shape).take(self.rows) for shape in self._alike]
         for slots, some in zip(self._slots, self._alike.values(), strict=True):

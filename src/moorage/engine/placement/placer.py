@@ -97,7 +97,9 @@ class Placer:
             within = cluster.kube.nodes.in_best_groups(access.groups, self._with_room(pod, within))
         if cluster.kube.has_preferences(pod.task):
             within = cluster.kube.preferred(pod.task, self._with_room(pod, within))
-        if shape.requirements.claims and cluster.dra.has_preferences(pod):
+        if (shape.requirements.claims or cluster.claims.inventory.card_parts) and cluster.dra.has_preferences(
+            pod
+        ):
             within = cluster.dra.preferred(pod, self._with_room(pod, within))
         if aligns:
             room = cluster.packer.room(shape)

@@ -14,7 +14,15 @@ from moorage.engine.cache.cluster import Cluster
 from moorage.engine.reservations.backfill import HoldOwner
 from moorage.engine.reservations.forecast import NEVER, Forecast, PlannedAllocations
 from moorage.engine.state.guard import JobGuard
-from moorage.engine.state.node_table import CEILING, ClearedBy, FilterResult, Ints, Mask, NodeTable
+from moorage.engine.state.node_table import (
+    CEILING,
+    GPU_COLUMN,
+    ClearedBy,
+    FilterResult,
+    Ints,
+    Mask,
+    NodeTable,
+)
 from moorage.engine.state.protocols import Filter
 from moorage.engine.state.records import TERMINATING, Allocation, JobInfo, PodInfo
 from moorage.engine.state.shapes import Shape
@@ -290,6 +298,8 @@ def _room_left(node_table: NodeTable, row: int, allocs: Iterable[Allocation]) ->
         for name, amount in pod.shape.amounts:
             if name in node_table.index:
                 left[node_table.index[name]] -= amount
+        if alloc.devices:  # for a part of a card, `would_fit` decides
+            left[GPU_COLUMN] += max(alloc.devices.requested_cards - int(alloc.devices.gpus), 0)
         if share := pod.shape.share:
             cards.update(alloc.cards or ((pod, device) for device in range(min(share.devices, 64))))
     node = node_table.nodes[row]

@@ -85,7 +85,8 @@ class BlockedReclaims:
         ):
             others = (queue for queue in among if queue is not job.queue and queue.allocated)
             for borrower, thresholds in reclaim.borrowers(others).items():
-                excess = thresholds[0].excess()
+                if not (excess := thresholds[0].excess()):
+                    continue  # it only uses a claim that another queue pays for
                 resource = min(excess, key=lambda name: (name == PODS, "/" not in name, name))
                 if cause := self._cause(reclaim, borrower, resource, excess[resource], rows):
                     return BlockedReclaim(preemptor.queue, borrower, resource, cause)

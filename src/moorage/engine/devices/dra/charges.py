@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from moorage.engine.devices.dra.claims import ClaimLedger
+from moorage.engine.devices.dra.claims import ClaimInfo, ClaimLedger
 from moorage.engine.state.records import (
     ALLOCATED_TOTALS,
     PREEMPTIBLE_TOTALS,
@@ -28,6 +28,15 @@ class Charges:
     def __init__(self, ledger: ClaimLedger) -> None:
         self._ledger = ledger
         self._least: dict[ClaimSpec, tuple[int, Amount]] = {}
+        self._requested_gpu: Amount = NANO  # what one `nvidia.com/gpu` in a pending pod's request counts as
+
+    def reprice_requests(self) -> bool:
+        """Return whether the demand of pods that request `nvidia.com/gpu` has changed with the devices.
+
+        It is the most that they can cost, or a few shared cards would let such pods reclaim whole ones.
+        """
+        before, self._requested_gpu = self._requested_gpu, self._ledger.inventory.gpu_costs()[1]
+        return before != self._requested_gpu
 
     def reprice(self, in_use: Iterable[ClaimSpec]) -> set[ClaimSpec]:
         """Return those of the claims whose least cost has changed with the devices."""
@@ -41,6 +50,8 @@ class Charges:
     def demand(self, pod: PodInfo, charge: Charge) -> Charge:
         """Return `charge` plus the least that the pending pod's claims cost beyond its shape's request."""
         gpus: Amount = -pod.shape.claimed_gpus * NANO
+        if self._requested_gpu != NANO:
+            gpus -= pod.shape.requirements.request.nanos.get(GPU, 0) // NANO * (NANO - self._requested_gpu)
         for key, spec in zip(pod.task.claims, pod.shape.requirements.claims, strict=True):
             claim = self._ledger.claims.get(key) if spec.shared else None
             if claim is None:
@@ -107,6 +118,12 @@ class Charges:
         """Return the pods, these included, that use a claim which these pay for and are not terminating."""
         keys = (key for alloc in payers if alloc.devices for key in alloc.devices.paid)
         return {pod for key in keys for pod in self._ledger.claims[key].users if _stays(pod)}
+
+    def unpaid(self) -> list[tuple[ClaimInfo, Charge]]:
+        """Return the claims that have a pod which does not pay, each with what its payer is charged."""
+        claims = (self._ledger.claims[key] for key in sorted(self._ledger.shared))
+        costs = ((each, self._cost(each.allocation.results)[0]) for each in claims if each.allocation)
+        return [(claim, charge) for claim, cost in costs if (charge := self._plus((), cost))]
 
     def _cost(self, results: Iterable[DeviceResult]) -> tuple[Amount, Amount]:
         """Return what the devices cost, and how much of that is on their pod's node."""

@@ -2,7 +2,8 @@
 
 A row is a node's index in the node table. The table's `nvidia.com/gpu` includes the cards of DRA, and a shape
 asks for the whole cards that its claims are sure to take. This ledger corrects that column to the cards that
-are really in use, so that packing, shares and the search for victims need not know about claims.
+are really in use, so that packing, shares and the search for victims need not know about claims. Where a
+request for `nvidia.com/gpu` gets only a part of a card, the card counts as free while another such part fits.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,7 @@ from moorage.model.gpus import GPU
 from moorage.model.nodes import Node
 from moorage.model.settings import Settings
 from moorage.model.tasks import Task
+from moorage.resources import NANO
 
 _LOG_SIZE = 65_536
 
@@ -63,6 +65,7 @@ class ClaimLedger(Ledger):
         # Claims whose pods have ended. Their devices count as free, but no pod may start on them until the
         # controller manager has cleared the allocation.
         self.lingering: dict[str, ClaimAllocation] = {}
+        self.shared: set[str] = set()  # the claims that several allocated pods use
         self.stale_pods: dict[PodInfo, None] = {}  # whose devices, charge or demand may have changed
         self.changed_rows: list[int] = []  # a log of the rows whose own devices were taken, freed or changed
         self.log_start = 0  # how many entries have been dropped from the log
@@ -86,16 +89,14 @@ class ClaimLedger(Ledger):
         self.counts_gpus = GPU not in settings.ignored_resources
 
     def refresh(self) -> list[Node]:
-        """Apply the changes to slices, classes and taint rules. Return the nodes to put again."""
+        """Apply the changes to slices, classes and taint rules. Return the nodes to put and report again."""
         for before, after in self.inventory.rebuild_pools():
             self.usage.redefine(before, after)
         for claim in self.claims.values():
             if claim.is_pinned and claim.pods and not claim.users:
                 self._count_awaited(claim)
-        nodes = self.inventory.take_stale_nodes()
-        for node in nodes:
-            self._settle(self._node_table.rows[node.key])
-        return nodes
+        self._node_table.least_gpu_part = float(self.inventory.gpu_costs()[0] / NANO)
+        return self.inventory.take_stale_nodes()
 
     def node_changed(self, row: int) -> None:
         self._settle(row)
@@ -146,6 +147,7 @@ class ClaimLedger(Ledger):
                 claim.users[pod] = choice.allocation
             else:
                 del claim.users[pod]
+            (self.shared.add if len(claim.users) > 1 else self.shared.discard)(choice.claim)
             if choice.claim in devices.paid and claim.payer in (None, pod):
                 claim.payer = pod if sign > 0 else None
             self._recount(claim)
@@ -195,6 +197,7 @@ class ClaimLedger(Ledger):
             if claim.awaited_cards:
                 tally(awaited, *claim.awaited_cards)
             usage.take_all(claim.allocation.results if claim.allocation else (), 1)
+        assert self.shared == {key for key, some in users.items() if len(some) > 1}, "the shared claims"
         assert vars(usage) == vars(self.usage), "the devices in use differ from a recount"
         assert (requested, awaited) == (self._requested, self._awaited), (
             "the cards in requests differ from a recount"
@@ -277,6 +280,8 @@ class ClaimLedger(Ledger):
         if node is None:
             return 0
         in_use = self.usage.cards_on.get(node.key, 0) - self._awaited.get(node.key, 0)
+        if parts := self.inventory.card_parts.get(node.key):
+            in_use -= len(self.usage.cards.keys() & {p.device.card for p in parts if self.usage.allows(*p)})
         return max(in_use, 0) - self._requested.get(row, 0)
 
     def _settle(self, row: int) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.engine.devices.dra.pools import NO_MATCHES, Matches, Pool, PoolDevice, match, order_of
+from moorage.engine.devices.dra.pools import NO_MATCHES, Candidate, Matches, Pool, PoolDevice, match, order_of
 from moorage.engine.state.protocols import store
 from moorage.engine.state.shapes import Amount
 from moorage.model.dra import (
@@ -108,6 +108,9 @@ class Inventory:
         self.stale = False
         self.by_resource: dict[str, DeviceClass] = {}  # the class that meets each extended resource
         self.offered: dict[str, set[str]] = {}  # the nodes to which devices add each resource
+        # By node, the devices that give a request for `nvidia.com/gpu` only a part of a card.
+        self.card_parts: dict[str, list[Candidate]] = {}
+        self._with_plugin: set[str] = set()  # the nodes whose own allocatable has `nvidia.com/gpu`
         self._asked_for: set[str] = set()  # the extended resources that some pod has requested
         self._nodes: dict[str, Node] = {}
         self._slices: dict[str, ResourceSlice] = {}
@@ -161,6 +164,8 @@ class Inventory:
         """Store the node, and return it with what its devices add to its allocatable resources."""
         store(self._nodes, name, node)
         self._views.pop(name, None)
+        self.card_parts.pop(name, None)
+        self._note_plugin(name, bool(node and node.allocatable.nanos.get(GPU)))
         for resource in list(self.offered):
             self.offered[resource].discard(name)
             if not self.offered[resource]:
@@ -180,6 +185,8 @@ class Inventory:
                 found = view.matches(DeviceRequest(resource, self.by_resource[resource])).candidates
                 others = (each for each in found if not (resource == GPU and each.device.card in cards))
                 added[resource] = added.get(resource, 0) + sum(_most_allocations(*each) for each in others)
+                if resource == GPU and (parts := list(filter(_is_part_of_card, found))):
+                    self.card_parts[name] = parts
         more = {
             resource: stated.get(resource, 0) + count * NANO for resource, count in added.items() if count
         }
@@ -238,6 +245,22 @@ class Inventory:
         return nodes
 
     def cost(self, request: DeviceRequest) -> Cost:
+        costs = self._costs_of(request)
+        return min(costs, default=Cost()) if len(costs) < 2 else Cost(min(costs).gpus)
+
+    def gpu_costs(self) -> tuple[Amount, Amount]:
+        """Return the least and the most that one `nvidia.com/gpu` in a pod's request can cost, in 1e-9."""
+        if GPU not in self._asked_for or GPU not in self.by_resource:
+            return NANO, NANO
+        costs = [each.gpus or NANO for each in self._costs_of(DeviceRequest(GPU, self.by_resource[GPU]))]
+        return min(costs, default=NANO), NANO if self._with_plugin else max(costs, default=NANO)
+
+    def _note_plugin(self, name: str, has_plugin: bool) -> None:
+        had_any = bool(self._with_plugin)
+        (self._with_plugin.add if has_plugin else self._with_plugin.discard)(name)
+        self.stale |= GPU in self.by_resource and had_any != bool(self._with_plugin)
+
+    def _costs_of(self, request: DeviceRequest) -> Counter[Cost]:
         costs = self._costs.get(request)
         if costs is None:
             if len(self._costs) >= 16 * _REQUESTS_CACHED:
@@ -245,7 +268,7 @@ class Inventory:
             costs = self._costs[request] = Counter()
             for pool in self.pools.values():
                 _count_costs(costs, pool, request, 1)
-        return min(costs, default=Cost()) if len(costs) < 2 else Cost(min(costs).gpus)
+        return costs
 
     def _enter(self, pool: Pool, sign: int) -> None:
         index = self._local.setdefault(pool.node, {}) if pool.node else self._shared
@@ -268,6 +291,11 @@ class Inventory:
 
 def _has_other_accelerators(pool: Pool) -> bool:
     return pool.node is not None and pool.key[0] != GPU_DRIVER and is_accelerator(pool.key[0])
+
+
+def _is_part_of_card(candidate: Candidate) -> bool:
+    device, consumed = candidate
+    return bool(device.node and device.card) and device.gpus(consumed) < NANO
 
 
 def _serves(pool: Pool, node: Node) -> bool:

@@ -14,8 +14,8 @@ import numpy as np
 from moorage.engine.cache.allocation_table import AllocationTable
 from moorage.engine.eviction.elastic import lost_together
 from moorage.engine.eviction.policies.base import EvictionPolicy
+from moorage.engine.eviction.policies.sharers import Sharers
 from moorage.engine.eviction.removed_pods import RemovedPods, gone_of
-from moorage.engine.placement.gangs import Gangs
 from moorage.engine.queues.entitlement import (
     branch_of,
     is_within_quota,
@@ -35,8 +35,11 @@ class Threshold(NamedTuple):
     queue: QueueInfo
     amounts: Mapping[str, Amount | float]
 
-    def excess(self) -> dict[str, Amount | float]:
+    def excess(self, sharers: Sharers | None = None) -> dict[str, Amount | float]:
+        """With `sharers`, as it would be if the queue paid for all the shared claims that it uses."""
         used = self.queue.staying()
+        if sharers and self.queue in sharers.by_queue:
+            used = total((used.items(), self.queue.counted(sharers.by_queue[self.queue]).items()))
         return {name: used[name] - most for name, most in self.amounts.items() if used.get(name, 0) > most}
 
 
@@ -70,26 +73,52 @@ class Reclaim(EvictionPolicy):
         return self.settled(_of_queues(table, self._thresholds) & facts["preemptible"])
 
     def may_accept(self, victims: Sequence[Allocation]) -> bool:
+        gangs, sharers = self.preemptor.gangs, self.preemptor.sharers
         for queue, jobs in by_queue(victims).items():
-            by_job = (_losses(self.preemptor.gangs, job, some) for job, some in jobs.items())
-            losses = list(chain.from_iterable(by_job))
-            if not all(was_above(each, losses, to_lose=losses) for each in self._thresholds[queue]):
+            parts = [each for job, some in jobs.items() for each in lost_together(gangs, job, some)]
+            going = [total(alloc.charge for alloc in each) for each in parts]
+            losses = list(map(sharers.loss, parts)) if sharers else going
+            if not all(was_above(each, losses, to_lose=going) for each in self._thresholds[queue]):
                 return False
         return True
 
     def accepts(self, victims: Sequence[Allocation], removed: RemovedPods) -> bool:
-        gangs = self.preemptor.gangs
+        return self.may_lose(victims, removed, only_freed=False)
+
+    def accepts_placement(
+        self, victims: Sequence[Allocation], removed: RemovedPods, placed: Sequence[Allocation]
+    ) -> bool:
+        """A claim's pods are removed one by one, so only now can it be required that none stays."""
+        return not self.preemptor.sharers or self.may_lose(victims, removed, only_freed=True)
+
+    def may_lose(self, victims: Sequence[Allocation], removed: RemovedPods, *, only_freed: bool) -> bool:
+        """True if the victims' queues were above their thresholds. `only_freed` is as in `Sharers.loss`."""
         return all(
             not self.guarantor(queue, chain(*jobs.values()))
             and all(
-                was_above(each, all_losses(gangs, removed, queue, jobs)) for each in self._thresholds[queue]
+                was_above(each, self.losses(removed, queue, jobs, only_freed=only_freed))
+                for each in self._thresholds[queue]
             )
             for queue, jobs in by_queue(victims).items()
         )
 
+    def losses(
+        self, removed: RemovedPods, queue: QueueInfo, likeliest: Iterable[JobInfo], *, only_freed: bool
+    ) -> Iterator[Totals]:
+        """Lazily yield all that the queue has lost in the trial, beginning with the `likeliest` jobs.
+
+        Each loss is that of an elastic pod, a whole sub-gang or a whole job.
+        """
+        tried, preemptor = removed.tried[queue], self.preemptor
+        for job in chain(likeliest, tried):
+            if gone := gone_of(tried[job]):
+                for some in lost_together(preemptor.gangs, job, gone):
+                    yield preemptor.sharers.loss(some, only_freed=only_freed)
+
     def exhausted_queues(self, victims: Sequence[Allocation]) -> list[QueueInfo]:
         """A branch's threshold is shared by its leaves, so one leaf's victims can exhaust the others too."""
-        return [queue for queue, some in self._thresholds.items() if not all(each.excess() for each in some)]
+        sharers, thresholds = self.preemptor.sharers, self._thresholds.items()
+        return [queue for queue, some in thresholds if not all(each.excess(sharers) for each in some)]
 
     def unreclaimable_ancestor(self, borrower: QueueInfo) -> QueueInfo | None:
         """Return the first unreclaimable queue from the borrower up to below the common ancestor."""
@@ -101,7 +130,7 @@ class Reclaim(EvictionPolicy):
         levels = [level for level in borrower.path_outside(self.preemptor.queue) if level.spec.guarantee]
         victims = list(victims) if levels else []
         going = total(alloc.charge for alloc in victims if alloc.pod.allocation is alloc)
-        taken = {name for alloc in victims for name, _ in alloc.charge}
+        taken = self.preemptor.sharers.loss(victims)
         for level in levels:
             left, stated = less(level.staying(), going), level.spec.guarantee.nanos
             if any(
@@ -131,7 +160,7 @@ class ReclaimQuota(Reclaim):
                     )
                 else:
                     threshold = _quota_threshold(branch_of(queue, own), claim, asked)
-                if threshold.excess():
+                if threshold.excess(self.preemptor.sharers):
                     found[queue] = [threshold]
         return found
 
@@ -179,18 +208,3 @@ def by_queue(victims: Iterable[Allocation]) -> dict[QueueInfo, dict[JobInfo, lis
         if queue := alloc.pod.job.queue:
             found.setdefault(queue, {}).setdefault(alloc.pod.job, []).append(alloc)
     return found
-
-
-def all_losses(
-    gangs: Gangs, removed: RemovedPods, queue: QueueInfo, likeliest: Iterable[JobInfo]
-) -> Iterator[Totals]:
-    """Lazily yield all that the queue has lost in the trial, beginning with the `likeliest` jobs."""
-    tried = removed.tried[queue]
-    for job in chain(likeliest, tried):
-        if gone := gone_of(tried[job]):
-            yield from _losses(gangs, job, gone)
-
-
-def _losses(gangs: Gangs, job: JobInfo, allocs: list[Allocation]) -> list[Totals]:
-    """Return what a queue loses with each elastic pod or whole sub-gang of a job, or with the whole job."""
-    return [total(alloc.charge for alloc in some) for some in lost_together(gangs, job, allocs)]

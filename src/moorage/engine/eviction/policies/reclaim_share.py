@@ -10,7 +10,7 @@ import numpy as np
 from moorage.engine.cache.allocation_table import AllocationTable, gpu_parts
 from moorage.engine.eviction import search_budget
 from moorage.engine.eviction.policies.preempt import Preempt
-from moorage.engine.eviction.policies.reclaim import Reclaim, Threshold, all_losses, by_queue, was_above
+from moorage.engine.eviction.policies.reclaim import Reclaim, Threshold, by_queue, was_above
 from moorage.engine.eviction.removed_pods import RemovedPods, gone_of
 from moorage.engine.queues.entitlement import (
     binding_overshoot,
@@ -51,7 +51,7 @@ class ReclaimShare(Reclaim):
                 thresholds = [
                     Threshold(each, {n: each.share.get(n, 0) for n in each.counted(names)}) for each in levels
                 ]
-                if all(each.excess() for each in thresholds):
+                if all(each.excess(self.preemptor.sharers) for each in thresholds):
                     found[queue] = thresholds
         return found
 
@@ -97,21 +97,21 @@ class ReclaimShare(Reclaim):
         self.last_resort = lent = lent & np.isin(facts["row"], facts["row"][preemptor.candidates[Preempt]])
         return lent if len(preemptor.pods) <= search_budget.FEW_PODS and lent.any() else None
 
-    def accepts(self, victims: Sequence[Allocation], removed: RemovedPods) -> bool:
+    def may_lose(self, victims: Sequence[Allocation], removed: RemovedPods, *, only_freed: bool) -> bool:
         """A queue within its quota would take the room straight back, so it must be above that too."""
         for queue, jobs in by_queue(victims).items():
             branch = branch_of(queue, self.preemptor.queue)
-            quota = branch.quota and quota_for(branch, total(each.charge for each in chain(*jobs.values())))
+            quota = branch.quota and quota_for(branch, self.preemptor.sharers.loss(chain(*jobs.values())))
             if quota and not was_above(
-                Threshold(branch, quota), all_losses(self.preemptor.gangs, removed, queue, jobs)
+                Threshold(branch, quota), self.losses(removed, queue, jobs, only_freed=only_freed)
             ):
                 return False
-        return super().accepts(victims, removed)
+        return super().may_lose(victims, removed, only_freed=only_freed)
 
     def accepts_placement(
         self, victims: Sequence[Allocation], removed: RemovedPods, placed: Sequence[Allocation]
     ) -> bool:
-        if self._would_be_preempted:
+        if self._would_be_preempted or not super().accepts_placement(victims, removed, placed):
             return False
         own, lacked = self.preemptor.queue, dict.fromkeys(self._lacked(placed), 1)
         displaced = (
@@ -124,7 +124,7 @@ class ReclaimShare(Reclaim):
                 in_lacked = Threshold(
                     level, {name: share[name] for name in level.counted(lacked) if name in share}
                 )
-                if not was_above(in_lacked, all_losses(self.preemptor.gangs, removed, queue, jobs)):
+                if not was_above(in_lacked, self.losses(removed, queue, jobs, only_freed=True)):
                     return False
         return True
 
