@@ -41,10 +41,16 @@ scheduler:
 # Fractions of a GPU by KAI's protocol: an admission webhook, and a holder pod for each shared card.
 sharing:
   enabled: true
-  # For sharers that name none, and for holders. Empty where NVIDIA's runtime is the nodes' default.
-  runtimeClass: nvidia
-  # Name cards as Container Device Interface devices.
-  cdi: false
+  # Preload HAMi-core into sharers, so that they cannot allocate more GPU memory than their share.
+  enforce: false
+  # Where the library is copied from. It needs /bin/sh and /k8s-vgpu/lib/nvidia/libvgpu.so.
+  hamiCoreImage: projecthami/volcano-vgpu-device-plugin:v1.12.0
+  # The Dockerfile's small target `holder`, with its tag. Default: the scheduler's image.
+  holderImage: ""
+  # For sharers that name none, and for holders. `auto` is the GPU Operator's, or else `nvidia`. Empty for none.
+  runtimeClass: auto
+  # Whether cards go by their Container Device Interface names. `auto` follows the GPU Operator.
+  cdi: auto
   webhook:
     replicas: 2
     # A kubernetes.io/tls Secret of yours. By default Helm makes a certificate and keeps it across upgrades.
@@ -56,7 +62,8 @@ sharing:
       requests: {cpu: 50m, memory: 96Mi}
       limits: {memory: 256Mi}
 
-# Stops tenants from editing, on a bound pod, the labels and annotations that its charge rests on.
+# Stops tenants from editing, on a bound pod, the labels and annotations that its charge rests on,
+# and from replacing the ConfigMaps that hold its share of a GPU.
 policy:
   enabled: true
   # Whoever may bind pods in all namespaces is exempt too. These two put pods into groups.

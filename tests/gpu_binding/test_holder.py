@@ -1,5 +1,8 @@
 """The holder's agent, with a stand-in for NVML."""
 
+import os
+import sys
+
 import pynvml
 import pytest
 
@@ -20,6 +23,7 @@ def nvmlShutdown(): ...
 def nvmlDeviceGetCount(): return 1
 def nvmlDeviceGetHandleByIndex(index): return index
 def nvmlDeviceGetMigMode(device): raise NVMLError_NotSupported
+def nvmlDeviceGetMemoryInfo(device): return type("Memory", (), {"total": 2**34})
 def nvmlDeviceGetUUID(device): return f"GPU-fake-{device}"
 """
 
@@ -34,9 +38,12 @@ def test_the_agent_records_its_gpu_on_its_pod_and_keeps_running(plane, api, tmp_
         name: created["metadata"][field["fieldPath"].removeprefix("metadata.")]
         for name, field in fields.items()
     }
-    env |= {"PYTHONPATH": str(tmp_path), "KUBECONFIG": str(plane.kubeconfig)}
+    search_path = os.pathsep.join([str(tmp_path), *sys.path])
+    env |= {"PYTHONPATH": search_path, "KUBECONFIG": str(plane.kubeconfig)}
     agent = plane.workspace.spawn("holder", [*MOORAGE, *container["args"]], env)
     eventually(lambda: holders(api)["n-0"]["annotations"].get(keys.HOLDER_DEVICE) == "GPU-fake-0")
+    assert holders(api)["n-0"]["annotations"][keys.HOLDER_MEMORY] == "16384"
+    assert created["status"]["qosClass"] == "Burstable"
     assert agent.running and agent.terminate() == 0
 
 

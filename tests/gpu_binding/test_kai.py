@@ -4,11 +4,12 @@ import pytest
 
 from moorage.model.nodes import HOSTNAME
 from moorage.objects import keys
+from moorage.objects.writes.cards import device_patch
 from moorage.sandbox.kubelet.background import Kubelets
 from moorage.sandbox.kubelet.machine import card_uuid
 from tests.support.cluster import GPU, bound, node, phases, pod
 from tests.support.live import condition, events, gang, manifest, status
-from tests.support.sharing import HOLDERS, config_maps, devices, holders, labels, sharer
+from tests.support.sharing import HOLDERS, config_maps, devices, holders, install_gpu_operator, labels, sharer
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("webhook")
@@ -89,8 +90,32 @@ def test_no_pod_of_a_gang_binds_until_every_holder_reports_its_gpu(api, start_sc
     assert bound(api).keys() == {"bystander"}
     api.patch("pods", slow["name"], {"metadata": {"annotations": {keys.HOLDER_DEVICE: "GPU-b"}}}, HOLDERS)
     eventually(lambda: len(bound(api)) == 3)
-    listed = {data["NVIDIA_VISIBLE_DEVICES"] for data in config_maps(api).values() if data}
+    listed = {data["NVIDIA_VISIBLE_DEVICES"] for data in config_maps(api).values() if "GPU_PORTION" in data}
     assert listed == {f"k8s.device-plugin.nvidia.com/gpu=GPU-{letter}" for letter in "ab"}
+
+
+def test_the_pull_of_a_holders_image_does_not_count_against_its_timeout(plane, api, start_scheduler):
+    def report(reason):
+        state = {"name": "resource-reservation", "state": {"waiting": {"reason": reason}}}
+        api.patch("pods", f"{holder['name']}/status", {"status": {"containerStatuses": [state]}}, HOLDERS)
+
+    install_gpu_operator(plane, "v26.3.0", cdi={"enabled": True, "nriPluginEnabled": True})
+    api.create_all([node("n", 2), sharer("patient", "0.75")])
+    start_scheduler("--holder-timeout=2s", "--holder-runtime-class=auto")
+    holder = eventually(lambda: holders(api).get("n-0"))
+    report("ContainerCreating")
+    api.create(sharer("unlucky", "0.75"))
+    pulling, holder = holder, eventually(lambda: holders(api).get("n-1"))
+    report("ErrImagePull")
+    eventually(lambda: "did not report its GPU within 2 s (ErrImagePull)" in message(api, "unlucky"))
+
+    api.patch("pods", pulling["name"], device_patch("GPU-a", 8000), HOLDERS)
+    eventually(lambda: bound(api) == {"patient": "n"})
+    held = api.get("pods", pulling["name"], HOLDERS)
+    assert held["metadata"]["uid"] == pulling["uid"] and "runtimeClassName" not in held["spec"]
+    marks = api.get("pods", "patient")["metadata"]["annotations"]
+    assert marks["nvidia.cdi.k8s.io/container.main"] == "k8s.device-plugin.nvidia.com/gpu=GPU-a"
+    assert config_maps(api)[f"{marks[keys.SHARED_GPU_CONFIGMAP]}-0"]["CUDA_DEVICE_MEMORY_LIMIT"] == "6000m"
 
 
 def test_a_failed_bind_leaves_nothing_behind(plane, api, proxy, start_scheduler):

@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from moorage.objects import keys
-from moorage.objects.kai.environment import gpu_env_refs, mutation
+from moorage.objects.kai.environment import gpu_env_refs
+from moorage.objects.kai.mutation import mutation
 from moorage.sandbox.api import Refused
 from moorage.sandbox.processes import LOOPBACK
 from moorage.sandbox.scheduler import MOORAGE
@@ -17,6 +18,7 @@ from tests.support.cluster import pod
 from tests.support.sharing import sharer
 
 OWN_MEMORY = "nvidia.com/container.{}.gpu-memory.request".format
+NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
 
 
 def with_containers(manifest):
@@ -55,8 +57,19 @@ def test_the_chosen_container_is_wired_to_its_config_maps(api, webhook):
         assert env_refs.container["envFrom"] == [{"configMapRef": {"name": f"{env_refs.config_map}-evar"}}]
         assert [volume["configMap"]["name"] for volume in spec["volumes"]] == [env_refs.config_map]
         assert spec["runtimeClassName"] == "nvidia"
-        again = [step["value"] for step in mutation(admitted, "another", "another")]
-        assert again == [admitted["metadata"]["annotations"], env_refs.container["env"]]
+        others = [each for each in spec["containers"] + spec["initContainers"] if each["name"] != name]
+        assert [[e for e in each["env"] if e["name"] != "KEPT"] for each in others] == [[NO_GPUS]] * 2
+        assert mutation(admitted, "another", "another") == []
+
+
+def test_a_debugging_container_gets_no_gpu(api, webhook):
+    api.create(sharer("p"))
+    for name in ("first", "second"):
+        debugged = api.get("pods", "p")
+        added = {"name": name, "image": "example", "env": [NO_GPUS | {"value": "all"}]}
+        debugged["spec"].setdefault("ephemeralContainers", []).append(added)
+        api.request("PUT", api.path("pods", "p/ephemeralcontainers", "default"), debugged)
+    assert [each["env"] for each in api.get("pods", "p")["spec"]["ephemeralContainers"]] == [[NO_GPUS]] * 2
 
 
 def test_an_invalid_request_is_refused_with_its_cause(api, webhook):

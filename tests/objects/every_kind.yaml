@@ -5,6 +5,10 @@
   metadata: {name: vm}
   overhead: {podFixed: {cpu: 250m}}
   scheduling: {nodeSelector: {vm: "yes"}, tolerations: [{key: vm, operator: Exists}]}
+- apiVersion: nvidia.com/v1
+  kind: ClusterPolicy
+  metadata: {name: cluster-policy}
+  spec: {operator: {runtimeClass: nvidia}, cdi: {enabled: true, default: true, nriPluginEnabled: true}}
 - {apiVersion: v1, kind: Namespace, metadata: {name: default, labels: {team: a}}}
 - apiVersion: v1
   kind: Node

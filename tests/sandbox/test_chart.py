@@ -71,6 +71,26 @@ def test_the_webhooks_are_those_that_the_sandbox_registers():
     assert "Secret" not in {one["kind"] for one in manifests}
 
 
+@pytest.mark.parametrize(
+    "settings, flags, has_token",
+    [
+        ((), {"--runtime-class=auto", "--holder-runtime-class=auto", "--holder-image=moorage:0.1.0"}, True),
+        (
+            ("runtimeClass=", "cdi=false", "holderImage=small:1", "enforce=true", "hamiCoreImage=hami:2"),
+            {"--runtime-class=", "--holder-runtime-class=", "--holder-image=small:1"}
+            | {"--no-cdi", "--hami-core-image=hami:2"},
+            False,
+        ),
+    ],
+)
+def test_the_values_for_sharing_become_flags(settings, flags, has_token):
+    manifests = rendered(*(f"sharing.{one}" for one in settings))
+    pods = [one["spec"]["template"]["spec"] for one in manifests if one["kind"] == "Deployment"]
+    given = {flag for pod in pods for flag in pod["containers"][0]["args"]}
+    assert {flag for flag in given if any(word in flag for word in ("runtime", "cdi", "image"))} == flags
+    assert any(one.get("automountServiceAccountToken") for one in manifests) == has_token
+
+
 @pytest.mark.parametrize("tag", ["20250101", "v1.2"])
 def test_the_image_has_the_tag_of_the_values_file(tag):
     assert f'image: "moorage:{tag}"' in helm_template(values=f"image: {{tag: {tag}}}").stdout

@@ -5,6 +5,7 @@ import itertools
 import re
 import ssl
 import time
+from fractions import Fraction
 
 import httpx2
 import psutil
@@ -13,6 +14,7 @@ import pytest
 from moorage.kube.config import load_config
 from moorage.live.snapshot import take_snapshot
 from moorage.objects import keys
+from moorage.objects.kai.environment import Grant, config_maps, gpu_env_refs
 from moorage.sandbox.api import Api, Refused
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.errors import SandboxError
@@ -24,6 +26,7 @@ from tests.support.chart import CHART, shell_blocks
 from tests.support.cluster import namespace, node, phases, pod
 from tests.support.live import VOLCANO, VOLCANO_GROUPS, VOLCANO_QUEUES, events, gang, manifest, status
 from tests.support.live_claims import claim, dra_object, using
+from tests.support.sharing import install_gpu_operator, sharer
 from tests.support.usage import stored_seconds
 from tests.support.waiting import eventually
 
@@ -58,12 +61,13 @@ def cluster():
         # Nothing routes to a Service's own address here.
         local = {"type": "ExternalName", "externalName": "localhost", "clusterIP": "", "clusterIPs": None}
         plane.api.patch("services", WEBHOOK, {"spec": local}, NAMESPACE)
+        install_gpu_operator(plane, "v25.10.0", operator={"runtimeClass": "operators"})
         webhook = serve_webhook(plane)
         plane.api.create(
             {
                 "apiVersion": "node.k8s.io/v1",
                 "kind": "RuntimeClass",
-                "metadata": {"name": "nvidia"},
+                "metadata": {"name": "operators"},
                 "handler": "nvidia",
             }
         )
@@ -73,7 +77,7 @@ def cluster():
 
 @pytest.fixture(scope="module")
 def tenant(cluster):
-    cluster.kubectl("create", "role", "tenant", "--verb=*", "--resource=pods,pods/status")
+    cluster.kubectl("create", "role", "tenant", "--verb=*", "--resource=pods,pods/status,configmaps")
     cluster.kubectl("create", "rolebinding", "tenant", "--role=tenant", "--serviceaccount=default:default")
     api = Api(cluster.port, cluster.ca_file, token_of(cluster, "default", "default"))
     eventually(lambda: "cannot be changed" in edit(cluster, api, {"labels": {keys.KAI_QUEUE: "x"}}))
@@ -135,6 +139,25 @@ def test_a_tenant_cannot_edit_a_bound_pods_accounting_metadata(cluster, tenant, 
 def test_a_tenant_cannot_add_a_turn_to_a_waiting_pod(cluster, tenant):
     turn = {"annotations": {keys.IN_TURN: "true"}}
     assert f"{keys.IN_TURN} cannot be changed" in edit(cluster, tenant, turn, nodeName="")
+
+
+def test_a_tenant_can_neither_edit_nor_replace_the_config_maps_of_a_share(cluster, tenant):
+    created = tenant.create(sharer("guarded"))
+    assert created["spec"]["runtimeClassName"] == "operators"
+    collection = cluster.api.path("configmaps", namespace="default")
+    for config_map in config_maps(created, gpu_env_refs(created), Grant(["GPU-a"], Fraction(1, 2), None)):
+        name = cluster.api.request("POST", collection, config_map)["metadata"]["name"]
+        with pytest.raises(Refused, match="immutable"):
+            tenant.patch("configmaps", name, {"data": {"NVIDIA_VISIBLE_DEVICES": "all"}})
+        with pytest.raises(Refused, match="share of a GPU"):
+            tenant.patch("configmaps", name, {"metadata": {"labels": None}})
+        for path in (f"{collection}/{name}", collection):
+            with pytest.raises(Refused, match="share of a GPU"):
+                tenant.request("DELETE", path)
+        cluster.api.delete("configmaps", name)
+    tenant.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "own"}})
+    tenant.delete("configmaps", "own")
+    tenant.delete("pods", "guarded")
 
 
 def test_other_edits_are_allowed(cluster, tenant):
@@ -201,13 +224,17 @@ def serve_webhook(cluster):
         (cluster.folder / name).write_bytes(base64.b64decode(secret[name]))
     port = free_port()
     files = ["--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key"]
+    account = cluster.write_kubeconfig("webhook-account", {"token": token_of(cluster, WEBHOOK, NAMESPACE)})
+    files.append(f"--kubeconfig={account}")
     command = [*MOORAGE, "webhook", f"--listen=127.0.0.1:{port}", *files, *container_flags(cluster, WEBHOOK)]
     webhook = cluster.workspace.spawn("webhook", command)
     for resource in WEBHOOK_RESOURCES:
         (hook,) = cluster.api.get(resource, WEBHOOK)["webhooks"]
         hook["clientConfig"]["service"]["port"] = port
         cluster.api.patch(resource, WEBHOOK, {"webhooks": [hook]})
-    webhook.wait_until(lambda: psutil.Process(webhook.pid).net_connections())
+    webhook.wait_until(
+        lambda: port in (each.laddr.port for each in psutil.Process(webhook.pid).net_connections())
+    )
     return webhook
 
 

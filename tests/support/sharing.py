@@ -2,7 +2,7 @@
 
 from moorage.objects import keys
 from moorage.sandbox.kubelet.pods import DEVICES
-from tests.support.cluster import pod
+from tests.support.cluster import crd, pod
 
 HOLDERS = keys.HOLDER_NAMESPACE
 
@@ -34,3 +34,16 @@ def labels(api, name):
 def config_maps(api):
     found = api.items("configmaps", "default", labelSelector="!moorage.dev/past-usage")
     return {each["metadata"]["name"]: each.get("data", {}) for each in found}
+
+
+def cluster_policy(version, **spec):
+    """The configuration of NVIDIA's GPU Operator."""
+    metadata = {"name": "cluster-policy", "labels": {"app.kubernetes.io/version": version}}
+    return {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": metadata, "spec": spec}
+
+
+def install_gpu_operator(plane, version, **spec):
+    definition = crd("nvidia.com", "v1", "ClusterPolicy", "clusterpolicies")
+    definition["spec"]["scope"] = "Cluster"
+    plane.install_crds([definition])
+    plane.api.create(cluster_policy(version, **spec))

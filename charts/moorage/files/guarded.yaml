@@ -2,6 +2,7 @@
 prefixes:
   - moorage.dev/           # queue and preemptibility at the bind, run time, promised end, turn, who handed over its cards
   - nvidia.com/container.  # a container's share
+  - nvidia.cdi.k8s.io/     # the cards that NVIDIA's NRI plugin injects
   - runai-gpu-group        # its cards
 keys:
   # Share

@@ -10,6 +10,7 @@ kubeflow.org: [jaxjobs, mpijobs, mxjobs, paddlejobs, pytorchjobs, tfjobs, xgboos
 leaderworkerset.x-k8s.io: [leaderworkersets]
 node.k8s.io: [runtimeclasses]
 nodeinfo.volcano.sh: [numatopologies]
+nvidia.com: [clusterpolicies]
 policy: [poddisruptionbudgets]
 ray.io: [rayclusters, rayjobs, rayservices]
 resource.k8s.io: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]

@@ -56,4 +56,38 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
+{{- if include "moorage.shares" . }}
+{{- $name = printf "%s-gpu-shares" (include "moorage.name" .) }}
+---
+# A container reads these again at each restart, so replacing one would give it other cards or another limit.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "moorage.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchLabels: {moorage.dev/gpu-share: "true"}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE, DELETE]
+        resources: [configmaps]
+  validations:
+    # The scheduler, the garbage collector and the namespace controller may do so in every namespace.
+    - expression: authorizer.group("").resource("configmaps").check("delete").allowed()
+      message: this ConfigMap holds a pod's share of a GPU, and goes when the pod does
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "moorage.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}
 {{- end }}

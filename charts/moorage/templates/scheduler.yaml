@@ -50,12 +50,12 @@ spec:
             - --leader-elect-resource-name={{ $name }}
             - --leader-elect-resource-namespace={{ $.Release.Namespace }}
             {{- if include "moorage.shares" $ }}
-            - {{ printf "--holder-image=%s" (include "moorage.image" $) | quote }}
+            - {{ printf "--holder-image=%s" ($.Values.sharing.holderImage | default (include "moorage.image" $)) | quote }}
             - --holder-service-account={{ $name }}-holder
             - --holder-priority-class={{ include "moorage.priorityClass" $ }}
             - {{ printf "--holder-runtime-class=%s" $.Values.sharing.runtimeClass | quote }}
-            {{- if $.Values.sharing.cdi }}
-            - --cdi
+            {{- if kindIs "bool" $.Values.sharing.cdi }}
+            - {{ ternary "--cdi" "--no-cdi" $.Values.sharing.cdi }}
             {{- end }}
             {{- end }}
             {{- with $.Values.scheduler.shardBy }}

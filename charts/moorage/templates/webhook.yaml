@@ -48,6 +48,9 @@ spec:
             - --tls-cert-file=/etc/moorage/tls.crt
             - --tls-private-key-file=/etc/moorage/tls.key
             - {{ printf "--runtime-class=%s" .Values.sharing.runtimeClass | quote }}
+            {{- if .Values.sharing.enforce }}
+            - {{ printf "--hami-core-image=%s" .Values.sharing.hamiCoreImage | quote }}
+            {{- end }}
           ports:
             - {name: https, containerPort: 8443}
           readinessProbe:
@@ -73,7 +76,28 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "moorage.labels" . | nindent 4 }}
-automountServiceAccountToken: false
+automountServiceAccountToken: {{ eq .Values.sharing.runtimeClass "auto" }}
+{{- if eq .Values.sharing.runtimeClass "auto" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "moorage.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [nvidia.com]
+    resources: [clusterpolicies]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "moorage.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -125,6 +149,12 @@ webhooks:
         apiVersions: [v1]
         resources: [pods]
         operations: {{ ternary "[CREATE]" "[CREATE, UPDATE]" (eq $kind "Mutating") }}
+      {{- if eq $kind "Mutating" }}
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/ephemeralcontainers]
+        operations: [UPDATE]
+      {{- end }}
     matchConditions:
       - name: ours
         expression: {{ printf "object.spec.schedulerName in %s" (toJson $.Values.schedulerNames) | quote }}

@@ -15,8 +15,8 @@ from moorage.serving import stop_signal
 log = logging.getLogger(__name__)
 
 
-def visible_device() -> str:
-    """The UUID of the one GPU that this container sees."""
+def visible_device() -> tuple[str, int | None]:
+    """The UUID of the one GPU that this container sees, and its MiB if it has memory of its own."""
     try:
         pynvml.nvmlInit()
         try:
@@ -30,21 +30,24 @@ def visible_device() -> str:
         ) from error
 
 
-def _only_device() -> str:
+def _only_device() -> tuple[str, int | None]:
     if (count := pynvml.nvmlDeviceGetCount()) != 1:
         raise Failure(f"a holder must see exactly one GPU, and this one sees {count}")
     device = pynvml.nvmlDeviceGetHandleByIndex(0)
     with suppress(pynvml.NVMLError_NotSupported):
         if pynvml.nvmlDeviceGetMigMode(device)[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
             raise Failure("this GPU is divided by MIG, and a slice of it cannot be shared")
-    return str(pynvml.nvmlDeviceGetUUID(device))
+    mebibytes = None
+    with suppress(pynvml.NVMLError_NotSupported):
+        mebibytes = pynvml.nvmlDeviceGetMemoryInfo(device).total // 2**20
+    return str(pynvml.nvmlDeviceGetUUID(device)), mebibytes
 
 
 async def hold(config: ClusterConfig, namespace: str, name: str) -> None:
     """Annotate the pod with its GPU, then wait for SIGTERM or SIGINT. The kubelet retries on failure."""
     stop = stop_signal()
-    device = visible_device()
+    device, mebibytes = visible_device()
     async with Client(config) as client:
-        await client.patch(PODS.path(namespace, name), device_patch(device))
+        await client.patch(PODS.path(namespace, name), device_patch(device, mebibytes))
     log.info("holding %s", device)
     await stop.wait()

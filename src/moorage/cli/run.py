@@ -57,13 +57,18 @@ def run(
         str, typer.Option(metavar="NAME", help="For holder pods, in kai-resource-reservation.")
     ] = HOLDER_APP,
     holder_runtime_class: Annotated[
-        str, typer.Option(metavar="NAME", help="For holder pods, where NVIDIA's runtime is not the default.")
+        str, typer.Option(metavar="NAME", help="For holder pods. auto: the GPU Operator's, or else nvidia.")
     ] = "",
     holder_priority_class: Annotated[str, typer.Option(metavar="NAME", help="For holder pods.")] = "",
     holder_timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long a new holder has to report its GPU.")
+        str, typer.Option(metavar="DURATION", help="How long a holder has to report its GPU, its pull aside.")
     ] = "40s",
-    cdi: Annotated[bool, typer.Option("--cdi", help="Name a sharer's GPUs as CDI devices.")] = False,
+    cdi: Annotated[
+        bool | None,
+        typer.Option(
+            "--cdi/--no-cdi", help="Name a sharer's GPUs as CDI devices. Default: as the GPU Operator does."
+        ),
+    ] = None,
     default_queue: Annotated[
         str | None, typer.Option(metavar="NAME", help="For pods that name none. Wins over the settings.")
     ] = None,

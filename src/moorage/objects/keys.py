@@ -14,11 +14,14 @@ IN_TURN = "moorage.dev/in-turn"
 BOUND_AS = "moorage.dev/bound-as"
 BOUND_WITH = "moorage.dev/bound-with"
 CARDS_HANDED = "moorage.dev/cards-handed"
+SHARE_ENFORCED = "moorage.dev/share-enforced"
+HOLDER_MEMORY = "moorage.dev/card-memory"  # on a holder: the MiB of its GPU
 EXPAND = "moorage.dev/expand"  # "false" on a workload in a snapshot, which already has its pods
 NOT_LISTED = "moorage.dev/not-listed"  # on an owner in a snapshot: why only its name is known
 UNREADABLE = "moorage.dev/unreadable"  # on an object in a snapshot: why the original was read only in part
 
 # Moorage's own labels.
+SHARE_CONFIG = "moorage.dev/gpu-share"  # on a sharer's ConfigMaps, which the chart's policy guards
 USAGE_RECORD = "moorage.dev/past-usage"  # on a ConfigMap that holds a record of past usage
 USAGE_RECORD_NAME = "moorage.dev/past-usage-in"  # on the chart's scheduler pods: the name of that ConfigMap
 
@@ -151,7 +154,7 @@ READ_ANNOTATIONS = frozenset(
         *(MIRROR_POD, SELECTED_NODE, BIND_COMPLETED, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS, FINGERPRINT),
         *(VOLCANO_GROUP, VOLCANO_QUEUE, GROUP_MIN_MEMBER, TARGET_RESERVATION, TASK_SPEC, TASK_PRIORITY),
         *(PREEMPTABLE, REVOCABLE_ZONE, JDB_MIN_AVAILABLE, JDB_MAX_UNAVAILABLE, COOLDOWN_TIME),
-        *(BOUND_AS, NOT_LISTED),
+        *(BOUND_AS, HOLDER_MEMORY, NOT_LISTED),
         EXTENDED_RESOURCE_CLAIM,
         *(NUMA_POLICY, TOPOLOGY_DECISION, NETWORK_MODE, NETWORK_HIGHEST_TIER, GPU_INDEX, UNHEALTHY_GPUS),
         *(HIERARCHY, HIERARCHY_WEIGHTS, STALENESS_GRACE_PERIOD, STALE_SINCE),

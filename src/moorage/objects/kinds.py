@@ -85,6 +85,9 @@ NODE = _cluster("v1", "Node", "nodes", cluster.Node)
 NAMESPACE = _cluster("v1", "Namespace", "namespaces", cluster.Namespace)
 PRIORITY_CLASS = _cluster("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", cluster.PriorityClass)
 RUNTIME_CLASS = _cluster("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", cluster.RuntimeClass)
+CLUSTER_POLICY = _cluster(
+    "nvidia.com/v1", "ClusterPolicy", "clusterpolicies", cluster.ClusterPolicy, optional=True
+)
 PDB = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", cluster.DisruptionBudget)
 RESOURCE_QUOTA = Kind("v1", "ResourceQuota", "resourcequotas", cluster.ResourceQuota)
 
@@ -173,7 +176,7 @@ OTHER_OWNER = Kind("", "Owner", "", workloads.OtherOwner, owner=True)
 
 # Dependencies come first, so that loading in this order parses each object only once.
 KINDS = (
-    *(PRIORITY_CLASS, RUNTIME_CLASS, NAMESPACE, NODE),
+    *(PRIORITY_CLASS, RUNTIME_CLASS, CLUSTER_POLICY, NAMESPACE, NODE),
     *(RESOURCE_TOPOLOGY, NUMATOPOLOGY, HYPERNODE, KAI_TOPOLOGY),
     *(STORAGE_CLASS, CSI_DRIVER, CSI_NODE, STORAGE_CAPACITY, VOLUME, CLAIM, ATTACHMENT),
     *(DEVICE_CLASS, RESOURCE_SLICE, DEVICE_TAINT_RULE, CLAIM_TEMPLATE, RESOURCE_CLAIM),

@@ -11,12 +11,12 @@ from moorage.sandbox.processes import LOOPBACK, Process, free_port
 from moorage.sandbox.scheduler import MOORAGE
 
 
-def start_webhook(plane: ControlPlane, scheduler_names: Sequence[str]) -> Process:
+def start_webhook(plane: ControlPlane, scheduler_names: Sequence[str], *more_flags: str) -> Process:
     """Starts and registers the webhook, and waits until it mutates pods. Needs the RuntimeClass `nvidia`."""
     address = f"{LOOPBACK}:{free_port()}"
     certificate, key = plane.issue_certificate("webhook")
     flags = [f"--listen={address}", f"--tls-cert-file={certificate}", f"--tls-private-key-file={key}"]
-    webhook = plane.workspace.spawn("webhook", [*MOORAGE, "webhook", *flags])
+    webhook = plane.workspace.spawn("webhook", [*MOORAGE, "webhook", *flags, *more_flags])
     client_config = {"url": f"https://{address}", "caBundle": plane.ca_bundle}
     # The chart looks for this name, and then registers no webhook of its own.
     plane.api.create_all(configurations("moorage-sandbox", scheduler_names, client_config))

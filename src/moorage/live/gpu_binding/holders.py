@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from moorage.kube.client import METADATA_ONLY, Client
 from moorage.kube.errors import ApiError, KubeError
@@ -14,12 +15,15 @@ from moorage.live.paths import path_of
 from moorage.live.prebind import PreBindError
 from moorage.model.decisions import Placement
 from moorage.model.tasks import Task
-from moorage.objects.kinds import POD
+from moorage.objects.gpu_operator import gpu_runtime
+from moorage.objects.kinds import CLUSTER_POLICY, POD
 from moorage.objects.wire.pod import Pod
 from moorage.objects.writes.cards import (
     HolderSpec,
     device_of,
     holder_pod,
+    memory_of,
+    waiting_reason,
     was_handed_cards,
     was_handed_cards_by_us,
 )
@@ -28,6 +32,8 @@ log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 16
 WATCH_TIMEOUT = 3.0
+PULL_TIMEOUT = 600.0
+_BEING_CREATED = "ContainerCreating"  # what a kubelet reports while it pulls the image
 
 
 class Holders:
@@ -55,13 +61,16 @@ class Holders:
                 usage.track_creation((node, name), asyncio.create_task(self._create((node, name), card)))
             if creation := usage.creations.get((node, name)):
                 await asyncio.shield(creation)
-        await _wait_until(card, lambda: self._is_settled(card), self._timeout)
+        await self._wait_for_report(card)
         holder = card.holder
         if holder is None or card.is_unusable(holder) or not (device := self._device(holder)):
             raise PreBindError(f"the holder of card {name} on {node} {self._failure_cause(card)}", [key])
         if key in card.claimants:
             card.claimants[key] = holder.uid
         return device
+
+    def card_memory(self, card: Card) -> int | None:
+        return memory_of(pod) if card.holder and (pod := self._wire(card.holder)) else None
 
     def orphaned_sharers(self, card: Card) -> list[Task]:
         """Return the sharers of a card with no holder. The device plugin may reassign their GPU."""
@@ -80,7 +89,10 @@ class Holders:
 
     async def _create(self, key: CardKey, card: Card) -> None:
         """Create the card's holder. Return once the watch shows it, or the wait times out."""
-        body = holder_pod(*key, self._spec)
+        runtime = gpu_runtime(self._informers.catalog.objects(CLUSTER_POLICY).values())
+        body = holder_pod(
+            *key, replace(self._spec, runtime_class=runtime.class_for(self._spec.runtime_class))
+        )
         path = PODS.path(body["metadata"]["namespace"])
         try:
             async with self._slots:
@@ -91,6 +103,19 @@ class Holders:
                 raise PreBindError(f"cannot create a holder for card {key[1]}: {error}") from error
         await _wait_until(card, lambda: bool(card.holders), self._timeout)
 
+    async def _wait_for_report(self, card: Card) -> None:
+        """Wait for the holder to report or fail. Its time-out starts again once its image has been pulled."""
+
+        def is_pulling() -> bool:
+            return not self._is_settled(card) and self._waiting_reason(card.holder) == _BEING_CREATED
+
+        await _wait_until(card, lambda: self._is_settled(card) or is_pulling(), self._timeout)
+        if is_pulling() and await _wait_until(card, lambda: not is_pulling(), PULL_TIMEOUT):
+            await _wait_until(card, lambda: self._is_settled(card), self._timeout)
+
+    def _waiting_reason(self, holder: Task | None) -> str:
+        return waiting_reason(pod) if holder and (pod := self._wire(holder)) else ""
+
     def _is_settled(self, card: Card) -> bool:
         holder = card.holder
         return holder is None or card.is_unusable(holder) or bool(self._device(holder))
@@ -98,8 +123,11 @@ class Holders:
     def _failure_cause(self, card: Card) -> str:
         for holder in card.holders.values():
             if not card.is_unusable(holder):
+                reason = self._waiting_reason(holder)
+                waited = PULL_TIMEOUT if reason == _BEING_CREATED else self._timeout
                 return (
-                    f"did not report its GPU within {self._timeout:g} s; see the Events and the log of "
+                    f"did not report its GPU within {waited:g} s{f' ({reason})' if reason else ''}; "
+                    "see the Events and the log of "
                     f"{holder.key}, and check that the node can pull {self._spec.image} (--holder-image)"
                 )
             if holder.finished and (pod := self._wire(holder)):

@@ -23,9 +23,10 @@ from moorage.model.reasons import PendingStatus, Reason
 from moorage.model.settings import Settings
 from moorage.model.tasks import Task
 from moorage.objects import keys
-from moorage.objects.kai.environment import GpuEnvRefs, config_maps, gpu_env_refs
-from moorage.objects.kinds import POD, Kind
-from moorage.objects.writes.cards import HANDED_BY_US, RECEIVED_A_FRACTION, HolderSpec
+from moorage.objects.gpu_operator import cdi_name, gpu_runtime, nri_annotation
+from moorage.objects.kai.environment import GpuEnvRefs, Grant, config_maps, gpu_env_refs, is_enforced
+from moorage.objects.kinds import CLUSTER_POLICY, POD, Kind
+from moorage.objects.writes.cards import HANDED_BY_US, RECEIVED_A_FRACTION, HolderSpec, enforcement
 from moorage.objects.writes.patches import Json
 
 T = TypeVar("T")
@@ -42,7 +43,7 @@ UNMUTATED = PendingStatus(
 class GpuBindingConfig:
     holder: HolderSpec
     holder_timeout: float = 40.0
-    cdi: bool = False
+    cdi: bool | None = None  # None: as the GPU Operator's ClusterPolicy says
 
 
 class KaiCards(PreBind):
@@ -66,6 +67,7 @@ class KaiCards(PreBind):
         self._slots = asyncio.Semaphore(MAX_PODS_IN_FLIGHT)
         # The UIDs of pods that have the webhook's annotation but not its environment.
         self._missing_env: dict[str, str] = {}
+        self._prepared: dict[str, dict[str, str]] = {}  # the Binding's annotations, until it is sent
         informers.on_wire.append(self._wire_changed)
 
     def observe(self, events: list[Event]) -> list[Event]:
@@ -105,9 +107,11 @@ class KaiCards(PreBind):
         await _run_all(self._provide_devices(each, *found) for each, found in pairs)
 
     def annotations(self, placement: Placement) -> Mapping[str, str]:
-        return RECEIVED_A_FRACTION | HANDED_BY_US if placement.task.shares_by(SharingProtocol.KAI) else {}
+        return self._prepared.pop(placement.task.uid, {})
 
     async def roll_back(self, unbound: Sequence[Placement]) -> None:
+        for placement in unbound:
+            self._prepared.pop(placement.task.uid, None)
         claimed = [each for each in unbound if self._usage.claims.get(each.task.key) is each]
         for placement in claimed:
             self._usage.release(placement.task.key)
@@ -137,20 +141,33 @@ class KaiCards(PreBind):
         opens_a_card = not all(card and card.holder for card in cards)
         lookups = (self._holders.device(placement, name, self._usage) for name in placement.cards)
         devices = await _run_all(lookups)
-        # A holder takes one of the node's pod slots, which the engine learns only now.
+        # A holder takes a pod slot and some memory of the node, which the engine learns only now.
         if opens_a_card and self._overcommits(task.key):
             raise PreBindError(f"{node} has no room for both {task.key} and its card's holder", [task.key])
+        runtime = gpu_runtime(self._informers.catalog.objects(CLUSTER_POLICY).values())
+        uses_cdi = runtime.cdi if self._cdi is None else self._cdi
+        grant = self._grant(placement, list(map(cdi_name, devices)) if uses_cdi else devices)
         async with self._slots:
-            for config_map in config_maps(pod, env_refs, devices, self._fraction(placement), self._cdi):
+            for config_map in config_maps(pod, env_refs, grant):
                 await self._sharers.publish(task, config_map)
+        self._prepared[task.uid] = {
+            **RECEIVED_A_FRACTION,
+            **HANDED_BY_US,
+            **enforcement(is_enforced(env_refs, grant)),
+            **(nri_annotation(env_refs.container["name"], grant.devices) if runtime.nri else {}),
+        }
 
-    def _fraction(self, placement: Placement) -> Fraction:
+    def _grant(self, placement: Placement, devices: Sequence[str]) -> Grant:
+        """The cards' size is the node's label, by which shares are counted, or else the holders' word."""
         share, node = placement.task.requirements.share, self._informers.all(Node).get(placement.node)
+        labelled = node.cards.memory if node and node.cards else None
         if share and share.fraction:
-            return share.fraction
-        if not (share and share.memory and node and node.cards and node.cards.memory):
+            cards = filter(None, (self._usage.cards.get((placement.node, name)) for name in placement.cards))
+            reported = min(filter(None, map(self._holders.card_memory, cards)), default=0)
+            return Grant(devices, share.fraction, labelled or Fraction(reported) or None)
+        if not (share and share.memory and labelled):
             raise PreBindError(f"the size of the cards of {placement.node} is no longer known")
-        return share.memory / node.cards.memory
+        return Grant(devices, share.memory / labelled, labelled)
 
     def _is_unmutated(self, task: Task) -> bool:
         if not task.ours or (task.obstacle and task.obstacle.reason is Reason.INVALID_REQUEST):

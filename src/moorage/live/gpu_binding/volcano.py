@@ -8,7 +8,7 @@ from moorage.live.prebind import PreBind
 from moorage.model.decisions import Placement, Start
 from moorage.model.gpus import SharingProtocol
 from moorage.objects.kinds import POD
-from moorage.objects.writes.cards import volcano_annotations
+from moorage.objects.writes.cards import enforcement, volcano_annotations
 
 
 class VolcanoCards(PreBind):
@@ -26,4 +26,6 @@ class VolcanoCards(PreBind):
             return {}
         self._last_timestamp = max(time.time_ns(), self._last_timestamp + 1)
         pod = self._informers.catalog.get(POD, placement.task.key)
-        return volcano_annotations(pod, placement.cards, self._last_timestamp)
+        share = placement.task.requirements.share
+        unenforced = enforcement(False) if share and share.memory else {}
+        return volcano_annotations(pod, placement.cards, self._last_timestamp) | unenforced

@@ -1,19 +1,18 @@
 """Pass a sharer its cards: its environment refers to ConfigMaps, which are written before it is bound."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from moorage.objects import keys
+from moorage.objects.kai.hami import MEMORY_LIMIT, preloads_library
 from moorage.objects.writes.patches import Json
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
-VARIABLES = (VISIBLE_DEVICES, "GPU_PORTION", "RUNAI_NUM_OF_GPUS")
-CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
+PORTIONS = ("GPU_PORTION", "RUNAI_NUM_OF_GPUS")
+VARIABLES = (VISIBLE_DEVICES, *PORTIONS)
 
-_MAX_BASE_LENGTH = 33
-_MAX_LABEL_LENGTH = 63
+_CUDA_CONTEXT = 512  # the MiB that a process is assumed to use outside its framework's allocator
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +20,6 @@ class GpuEnvRefs:
     """The container of a pod that gets the cards, and the ConfigMaps that it reads."""
 
     container: Json
-    pointer: str  # the JSON Pointer to the container
     config_map: str
 
     @property
@@ -30,16 +28,17 @@ class GpuEnvRefs:
 
     @property
     def variables(self) -> list[Json]:
+        """The limit is optional, as a card's size may be unknown and KAI may be the one to bind the pod."""
+        keyed: list[Json] = [*({"key": name} for name in VARIABLES), {"key": MEMORY_LIMIT, "optional": True}]
         return [
-            {"name": name, "valueFrom": {"configMapKeyRef": {"name": self.config_map, "key": name}}}
-            for name in VARIABLES
+            {"name": each["key"], "valueFrom": {"configMapKeyRef": {"name": self.config_map, **each}}}
+            for each in keyed
         ]
 
-    @property
-    def names_devices(self) -> bool:
-        """Whether the container takes NVIDIA_VISIBLE_DEVICES from the main ConfigMap."""
+    def refers_to(self, name: str) -> bool:
+        """Whether the container takes this variable from the main ConfigMap."""
         return any(
-            entry["name"] == VISIBLE_DEVICES
+            entry["name"] == name
             and entry.get("valueFrom", {}).get("configMapKeyRef", {}).get("name") == self.config_map
             for entry in self.container.get("env", ())
         )
@@ -50,65 +49,77 @@ class GpuEnvRefs:
         return any(source.get("configMapRef", {}).get("name") == self.extra_config_map for source in sources)
 
 
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """What a sharer gets: a `fraction` of each of the `devices`, which have `card_memory` MiB if known."""
+
+    devices: Sequence[str]
+    fraction: Fraction
+    card_memory: Fraction | None
+
+    @property
+    def memory(self) -> int | None:
+        """Its whole MiB of each card. Never 0, which HAMi-core reads as no limit."""
+        return max(int(self.fraction * self.card_memory), 1) if self.card_memory else None
+
+
 def gpu_env_refs(pod: Json) -> GpuEnvRefs | None:
     """Return the pod's ConfigMap references, or None if neither our webhook nor KAI's has mutated it."""
     prefix = pod["metadata"].get("annotations", {}).get(keys.SHARED_GPU_CONFIGMAP)
-    refs = _env_refs(pod, prefix) if prefix else None
-    return refs if refs and (refs.names_devices or refs.reads_extra) else None
+    refs = env_refs(pod, prefix) if prefix else None
+    return refs if refs and (refs.refers_to(VISIBLE_DEVICES) or refs.reads_extra) else None
 
 
-def mutation(pod: Json, unique: str, runtime_class: str) -> list[Json]:
-    """Return the JSON Patch for a new sharer. Mutating the patched pod again changes nothing."""
-    annotations, spec = pod["metadata"]["annotations"], pod["spec"]
-    prefix = annotations.get(keys.SHARED_GPU_CONFIGMAP) or f"{_base(pod['metadata'])}-{unique}-shared-gpu"
-    refs = _env_refs(pod, prefix)
-    own = [entry for entry in refs.container.get("env", ()) if entry["name"] not in VARIABLES]
-    values: Json = {
-        "/metadata/annotations": annotations | {keys.SHARED_GPU_CONFIGMAP: prefix},
-        # Ours come first, so that the pod's own can refer to them as $(NAME).
-        f"{refs.pointer}/env": [*refs.variables, *own],
-    }
-    if not refs.reads_extra:
-        extra = {"configMapRef": {"name": refs.extra_config_map}}
-        values[f"{refs.pointer}/envFrom"] = [*refs.container.get("envFrom", ()), extra]
-    volumes = spec.get("volumes", ())
-    if not any(volume.get("configMap", {}).get("name") == refs.config_map for volume in volumes):
-        name = f"{refs.config_map}-vol".replace(".", "-")[-_MAX_LABEL_LENGTH:].lstrip("-")
-        values["/spec/volumes"] = [*volumes, {"name": name, "configMap": {"name": refs.config_map}}]
-    if runtime_class and not spec.get("runtimeClassName"):
-        values["/spec/runtimeClassName"] = runtime_class
-    return [{"op": "add", "path": path, "value": value} for path, value in values.items()]
-
-
-def config_maps(
-    pod: Json, refs: GpuEnvRefs, devices: Sequence[str], fraction: Fraction, cdi: bool
-) -> list[Json]:
-    """Return both ConfigMaps. The pod owns them, so the garbage collector deletes them with it."""
-    listed, portion = ",".join(f"{CDI_KIND}={each}" if cdi else each for each in devices), _decimal(fraction)
-    contents = {
-        refs.config_map: dict.fromkeys(VARIABLES, portion) | {VISIBLE_DEVICES: listed},
-        refs.extra_config_map: {} if refs.names_devices else {VISIBLE_DEVICES: listed},
-    }
-    owner = {"apiVersion": "v1", "kind": "Pod"} | {key: pod["metadata"][key] for key in ("name", "uid")}
-    owned = {"ownerReferences": [owner]}
-    return [{"metadata": {"name": name, **owned}, "data": data} for name, data in contents.items()]
-
-
-def _env_refs(pod: Json, prefix: str) -> GpuEnvRefs:
+def env_refs(pod: Json, prefix: str) -> GpuEnvRefs:
+    """Return the references that the pod should have, if its ConfigMaps' names begin with `prefix`."""
     annotations = pod["metadata"]["annotations"]
     asking = (keys.CONTAINER_GPU_MEMORY.fullmatch(key) for key, text in annotations.items() if text)
     wanted = annotations.get(keys.GPU_CONTAINER) or next((match[1] for match in asking if match), None)
     for field, mark in (("initContainers", "i"), ("containers", "")):
         for index, container in enumerate(pod["spec"].get(field, ())):
             if container["name"] == wanted:
-                return GpuEnvRefs(container, f"/spec/{field}/{index}", f"{prefix}-{mark}{index}")
-    return GpuEnvRefs(pod["spec"]["containers"][0], "/spec/containers/0", f"{prefix}-0")
+                return GpuEnvRefs(container, f"{prefix}-{mark}{index}")
+    return GpuEnvRefs(pod["spec"]["containers"][0], f"{prefix}-0")
 
 
-def _base(metadata: Json) -> str:
-    owners = metadata.get("ownerReferences")
-    name = owners[0]["name"] if owners else metadata.get("name") or metadata.get("generateName", "")
-    return re.sub(r"[^a-z0-9.-]", "-", name.lower())[:_MAX_BASE_LENGTH].strip(".-") or "pod"
+def is_enforced(refs: GpuEnvRefs, grant: Grant) -> bool:
+    return grant.memory is not None and preloads_library(refs.container)
+
+
+def config_maps(pod: Json, refs: GpuEnvRefs, grant: Grant) -> list[Json]:
+    """Return both ConfigMaps. The pod owns them, so the garbage collector deletes them with it."""
+    bounds = {VISIBLE_DEVICES: ",".join(grant.devices)}
+    if grant.memory:
+        bounds[MEMORY_LIMIT] = f"{grant.memory}m"
+    unreferenced = {name: value for name, value in bounds.items() if not refs.refers_to(name)}
+    # HAMi-core reports the limit as the card's size, so a framework would take a share of its share.
+    caps = {} if is_enforced(refs, grant) else _framework_caps(refs.container, grant)
+    contents = {
+        refs.config_map: dict.fromkeys(PORTIONS, _decimal(grant.fraction)) | bounds,
+        refs.extra_config_map: caps | unreferenced,
+    }
+    owner = {"apiVersion": "v1", "kind": "Pod"} | {key: pod["metadata"][key] for key in ("name", "uid")}
+    marks = {"ownerReferences": [owner], "labels": {keys.SHARE_CONFIG: "true"}}
+    return [
+        {"metadata": {"name": name, **marks}, "immutable": True, "data": data}
+        for name, data in contents.items()
+    ]
+
+
+def _framework_caps(container: Json, grant: Grant) -> dict[str, str]:
+    """Return the variables by which frameworks keep to the share, except where the container sets its own."""
+    context = _CUDA_CONTEXT / grant.card_memory if grant.card_memory else 0
+    pool = _decimal(max(grant.fraction - context, grant.fraction / 2))
+    by_framework = (
+        # Every JAX reads the first name. It fails if both have a value, and an image may set the second.
+        {"XLA_PYTHON_CLIENT_MEM_FRACTION": pool, "XLA_CLIENT_MEM_FRACTION": ""},
+        {"TF_FORCE_GPU_ALLOW_GROWTH": "true"},
+        {"TF_PER_DEVICE_MEMORY_LIMIT_MB": str(grant.memory)} if grant.memory else {},
+        # Not PYTORCH_CUDA_ALLOC_CONF: PyTorch before 2.10 reads that one, and fails on this option.
+        {"PYTORCH_ALLOC_CONF": f"per_process_memory_fraction:{pool}"},
+    )
+    own = {entry["name"] for entry in container.get("env", ())}
+    return {name: value for caps in by_framework if own.isdisjoint(caps) for name, value in caps.items()}
 
 
 def _decimal(fraction: Fraction) -> str:

@@ -14,13 +14,13 @@ from moorage.resources.pods import pod_request
 
 MUTATE, VALIDATE = "/mutate", "/validate"
 
-# An update matches only if it changes a request, so a webhook outage blocks no other pod write.
+# An update matches only if it changes a request or adds a container, so an outage blocks no other write.
 _ASKS_FOR_A_SHARE = f"""\
 object.metadata.?annotations.orValue({{}}).exists(key,
   (key in {json.dumps([keys.GPU_FRACTION, keys.GPU_MEMORY, keys.GPU_DEVICES])}
     || key.matches({json.dumps(f"^{keys.CONTAINER_GPU_MEMORY.pattern}$")}))
   && object.metadata.annotations[key] != ""
-  && (oldObject == null
+  && (oldObject == null || request.?subResource.orValue("") == "ephemeralcontainers"
     || oldObject.metadata.?annotations[?key].orValue("") != object.metadata.annotations[key]))"""
 
 
@@ -31,23 +31,27 @@ def configurations(name: str, scheduler_names: Iterable[str], client_config: Jso
         {"name": "shares-a-gpu", "expression": _ASKS_FOR_A_SHARE},
     ]
 
-    def configuration(kind: str, route: str, operations: list[str], **more: str) -> Json:
-        rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": operations}
+    def configuration(kind: str, route: str, operations: dict[str, list[str]], **more: str) -> Json:
+        rules = [
+            {"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": verbs}
+            for resource, verbs in operations.items()
+        ]
         webhook = {
             "name": "gpu-sharing.moorage.dev",
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
             "failurePolicy": "Fail",
             "clientConfig": _routed(client_config, route),
-            "rules": [rule],
+            "rules": rules,
             "matchConditions": conditions,
         }
         header = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"{kind}WebhookConfiguration"}
         return {**header, "metadata": {"name": name}, "webhooks": [webhook | more]}
 
+    mutated = {"pods": ["CREATE"], "pods/ephemeralcontainers": ["UPDATE"]}
     return [
-        configuration("Mutating", MUTATE, ["CREATE"], reinvocationPolicy="IfNeeded"),
-        configuration("Validating", VALIDATE, ["CREATE", "UPDATE"]),
+        configuration("Mutating", MUTATE, mutated, reinvocationPolicy="IfNeeded"),
+        configuration("Validating", VALIDATE, {"pods": ["CREATE", "UPDATE"]}),
     ]
 
 

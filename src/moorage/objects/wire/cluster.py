@@ -100,3 +100,24 @@ class QuotaStatus(Wire):
 class ResourceQuota(Object):
     spec: QuotaSpec = field(default_factory=QuotaSpec)
     status: QuotaStatus = field(default_factory=QuotaStatus)
+
+
+class OperatorSettings(Wire):
+    runtime_class: str = ""
+
+
+class CdiSettings(Wire):
+    enabled: bool | None = None
+    default: bool = False
+    nri_plugin_enabled: bool = False
+
+
+class ClusterPolicySpec(Wire):
+    operator: OperatorSettings = field(default_factory=OperatorSettings)
+    cdi: CdiSettings = field(default_factory=CdiSettings)
+
+
+class ClusterPolicy(Object):
+    """The configuration of NVIDIA's GPU Operator."""
+
+    spec: ClusterPolicySpec = field(default_factory=ClusterPolicySpec)

@@ -180,7 +180,12 @@ class Terminated(Wire):
     finished_at: str | None = None
 
 
+class Waiting(Wire):
+    reason: str = ""
+
+
 class ContainerState(Wire):
+    waiting: Waiting | None = None
     terminated: Terminated | None = None
 
 

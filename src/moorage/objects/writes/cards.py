@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from moorage.model.gpus import GPU
+from moorage.model.selectors import whole_number
 from moorage.objects import keys
 from moorage.objects.kai.shares import card_labels
 from moorage.objects.wire.pod import Pod
@@ -14,6 +15,9 @@ RECEIVED_A_FRACTION = {keys.RECEIVED_RESOURCE_TYPE: "Fraction"}
 HANDED_BY_US = {keys.CARDS_HANDED: "true"}
 NAME_VARIABLE, NAMESPACE_VARIABLE = "POD_NAME", "POD_NAMESPACE"
 
+# The kubelet evicts first the pods that use more memory than they request.
+HOLDER_REQUEST = "96Mi"
+
 _MADE_BY_US = {"app.kubernetes.io/managed-by": "moorage"}
 
 
@@ -21,7 +25,7 @@ _MADE_BY_US = {"app.kubernetes.io/managed-by": "moorage"}
 class HolderSpec:
     image: str
     service_account: str = keys.HOLDER_APP
-    runtime_class: str = ""
+    runtime_class: str = ""  # or `gpu_operator.AUTO`
     priority_class: str = ""
 
 
@@ -49,16 +53,32 @@ def is_our_holder(labels: Mapping[str, str]) -> bool:
     return _MADE_BY_US.items() <= labels.items()
 
 
-def device_patch(device: str) -> Json:
-    return {"metadata": {"annotations": {keys.HOLDER_DEVICE: device}}}
+def enforcement(is_enforced: bool) -> dict[str, str]:
+    return {keys.SHARE_ENFORCED: str(is_enforced).lower()}
+
+
+def device_patch(device: str, mebibytes: int | None) -> Json:
+    size = {keys.HOLDER_MEMORY: str(mebibytes)} if mebibytes else {}
+    return {"metadata": {"annotations": {keys.HOLDER_DEVICE: device, **size}}}
 
 
 def device_of(holder: Pod) -> str:
     return holder.metadata.annotations.get(keys.HOLDER_DEVICE, "")
 
 
+def memory_of(holder: Pod) -> int | None:
+    """Return the MiB of the holder's GPU. KAI's holders do not report it."""
+    return whole_number(holder.metadata.annotations.get(keys.HOLDER_MEMORY)) or None
+
+
+def waiting_reason(holder: Pod) -> str:
+    """Return why the holder's container is not running, as its kubelet says. Empty if it does not say."""
+    states = (status.state for status in holder.status.container_statuses)
+    return next((state.waiting.reason for state in states if state and state.waiting), "")
+
+
 def holder_pod(node: str, card: str, spec: HolderSpec) -> Json:
-    """Build a holder pod. It tolerates all taints, and requests no CPU or memory: none is reserved for it."""
+    """Build a holder pod. It tolerates all taints."""
     fields = {NAME_VARIABLE: "metadata.name", NAMESPACE_VARIABLE: "metadata.namespace"}
     container = {
         "name": "resource-reservation",
@@ -72,7 +92,7 @@ def holder_pod(node: str, card: str, spec: HolderSpec) -> Json:
             ),
             {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"},
         ],
-        "resources": {"requests": {GPU: "1"}, "limits": {GPU: "1"}},
+        "resources": {"requests": {GPU: "1", "memory": HOLDER_REQUEST}, "limits": {GPU: "1"}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "runAsNonRoot": True,  # the image names the user, since OpenShift refuses a pod that does
