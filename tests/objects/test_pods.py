@@ -271,8 +271,14 @@ def test_mounts():
         ({"preemptionPolicy": "Never"}, Lifecycle(preempts=False)),
         ({"priorityClassName": "system-node-critical"}, Lifecycle(critical=True)),
         ({"labels": {"priorityClassName": "system-node-critical"}}, Lifecycle()),
-        ({"metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}}, Lifecycle(permanent=True)),
-        ({"annotations": {"kubernetes.io/config.mirror": "x"}}, Lifecycle(critical=True, permanent=True)),
+        (
+            {"metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}},
+            Lifecycle(permanent=True, per_node=True),
+        ),
+        (
+            {"annotations": {"kubernetes.io/config.mirror": "x"}},
+            Lifecycle(critical=True, permanent=True, per_node=True),
+        ),
     ],
 )
 def test_lifecycle(pod, lifecycle):

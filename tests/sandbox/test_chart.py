@@ -6,6 +6,7 @@ import yaml
 from moorage.objects.kai.webhooks import configurations
 from moorage.objects.keys import USAGE_RECORD_NAME
 from moorage.objects.kinds import KINDS
+from moorage.objects.moves import moves_record_beside
 from moorage.objects.usage import record_name
 from moorage.objects.writes.cards import HolderSpec, holder_pod
 from tests.support.chart import CHART, ROOT, helm_template
@@ -49,11 +50,12 @@ def test_dry_run_grants_only_list_and_watch_and_has_no_admission_objects():
 def test_the_rights_to_past_usage_are_limited_to_its_records(shards, names):
     manifests = rendered(f"scheduler.shards={shards}", "sharing.enabled=false")
     rules = [(one["kind"], rule) for one in manifests for rule in one.get("rules", ())]
+    records = [moves_record_beside(names[0]), *names]
     assert [
         (kind, rule["verbs"], rule.get("resourceNames"))
         for kind, rule in rules
         if "configmaps" in rule["resources"]
-    ] == [("Role", ["list", "watch"], names), ("Role", ["create"], None), ("Role", ["patch"], names)]
+    ] == [("Role", ["list", "watch"], records), ("Role", ["create"], None), ("Role", ["patch"], records)]
     labels = [
         one["spec"]["template"]["metadata"]["labels"] for one in manifests if one["kind"] == "Deployment"
     ]

@@ -18,8 +18,8 @@ class Decided(NamedTuple):
 class Timeline:
     """Each method returns what the engine then decided. Nobody carries the decisions out."""
 
-    def __init__(self, *manifests):
-        self.model, self.engine, self.now = Model(), Engine(Settings()), parse_time(NOW)
+    def __init__(self, *manifests, **settings):
+        self.model, self.engine, self.now = Model(), Engine(Settings(**settings)), parse_time(NOW)
         self.first = self.put(*manifests)
 
     def put(self, *manifests):

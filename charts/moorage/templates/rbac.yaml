@@ -1,5 +1,5 @@
 {{- $name := include "moorage.name" . }}
-{{- $records := list }}
+{{- $records := list (printf "%s-moves" $name) }}
 {{- range $shard := until (int .Values.scheduler.shards) }}
 {{- $records = append $records (include "moorage.usageRecord" (dict "root" $ "shard" $shard)) }}
 {{- end }}

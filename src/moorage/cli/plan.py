@@ -14,6 +14,15 @@ WithoutNodes = Annotated[
         help="Plan as if this node were gone and its pods waited. Repeatable.",
     ),
 ]
+FreeNodes = Annotated[
+    int,
+    typer.Option(
+        metavar="N",
+        min=0,
+        show_default=False,
+        help="First empty N GPU nodes, by the moves that lose least work.",
+    ),
+]
 
 
 def plan(
@@ -22,6 +31,7 @@ def plan(
     now: Now = None,
     scheduler_names: SchedulerNames = None,
     without_nodes: WithoutNodes = None,
+    free_nodes: FreeNodes = 0,
     output: Output = Format.TABLE,
     html: Html = None,
 ) -> None:
@@ -50,6 +60,7 @@ def plan(
         timestamp,
         scheduler_names=scheduler_names or (),
         without_nodes=without_nodes or (),
+        free_nodes=free_nodes,
         warnings=warnings,
     )
     if html:

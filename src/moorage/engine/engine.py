@@ -20,9 +20,12 @@ from moorage.engine.loop.enqueue import GroupAdmission
 from moorage.engine.loop.event_handlers import EventHandlers
 from moorage.engine.loop.job_tracker import JobTracker
 from moorage.engine.loop.nominations import Nominations
+from moorage.engine.loop.replacements import Replacements
 from moorage.engine.loop.requeue import Requeuer
 from moorage.engine.loop.scheduler import Scheduler
 from moorage.engine.loop.scheduling_queue import SchedulingQueue
+from moorage.engine.moves.free_nodes import NodeEmptier
+from moorage.engine.moves.planner import MovePlanner
 from moorage.engine.packing.shares import GpuShareFilter
 from moorage.engine.placement.allocate import Allocator
 from moorage.engine.placement.gangs import Gangs
@@ -41,8 +44,9 @@ from moorage.engine.status.queue_gates import QueueGates
 from moorage.engine.status.statuses import JobStatuses, gpu_totals, node_statuses, queue_statuses
 from moorage.engine.status.unreclaimable import BlockedReclaims
 from moorage.engine.validate import recount
-from moorage.model.decisions import Decision
+from moorage.model.decisions import Decision, Evict
 from moorage.model.events import Event
+from moorage.model.moves import FreedNodes
 from moorage.model.reasons import ObjectWarning
 from moorage.model.settings import Settings
 from moorage.model.statuses import Explanation, GpuTotals, NodeStatus, QueueStatus, Report, Status
@@ -70,6 +74,7 @@ class Engine:
         solver = Solver(gangs, protections, policies)
         self._timeshare = timeshare = TimeShare(gangs, protections, guard)
         self._manager = manager = ReservationManager(gangs, solver, jobs, changes, guard)
+        moves = MovePlanner(gangs, solver, manager)
         stale = StaleGangs(allocator, protections, guard)
         self._usage = UsageLedger(cluster.queues)
         admission = GroupAdmission(gangs, manager.reservations.held_for, manager.limit_holds, guard)
@@ -87,6 +92,7 @@ class Engine:
             manager.limit_holds,
             admission,
             self._usage,
+            moves.history,
             cluster.claims,
             cluster.cliques,
         ]
@@ -103,20 +109,21 @@ class Engine:
         requeuer = Requeuer(cluster, waiting, manager, tracker)
         nominations = Nominations(gangs, evictions, jobs)
         committer = Committer(cluster, jobs, changes, evictions, manager, nominations, waiting, tracker)
+        self._replacements = Replacements(gangs, jobs, evictions, moves.history, tracker, committer, guard)
         self._handlers = EventHandlers(cluster, jobs, changes, evictions, manager, tracker)
         self._scheduler = Scheduler(
             allocator, solver, timeshare, manager, changes, waiting, tracker, requeuer, nominations,
-            admission, committer, stale, guard
+            admission, committer, stale, moves, self._replacements, guard
         )  # fmt: skip
 
         self._pending = pending = PendingReasons(allocator, manager, waiting, nominations, guard.faults)
-        self._explainer = Explainer(jobs, allocator, solver, manager, waiting, admission, pending)
+        self._explainer = Explainer(jobs, allocator, solver, moves, manager, waiting, admission, pending)
         self._publisher = StatusPublisher(
             cluster, jobs, manager, waiting, changes.unpublished, pending, QueueGates(gangs, jobs, waiting),
             JobStatuses(gangs, manager, admission, waiting),
             lambda guard: BlockedReclaims(gangs, protections).warnings(guard)
         )  # fmt: skip
-        self._timers = requeuer, nominations, manager, tracker, admission, stale
+        self._timers = requeuer, nominations, manager, tracker, admission, stale, self._replacements
         self._events_seen = 0
         self._zones_change_at = math.inf
 
@@ -137,6 +144,8 @@ class Engine:
             self._usage.pause()
         else:
             self._usage.advance(now)
+        if self._replacements.kept:
+            self._replacements.note_arrivals(events)
         self._handlers.apply(events)
         self._events_seen += len(events)
         if self._events_seen * cluster.node_table.size > _WORTH_COMPILING:
@@ -216,6 +225,11 @@ class Engine:
         """Explain why a pod or group waits. Return None if there is none with that key."""
         return self._explainer.explain(key)
 
+    def free_nodes(self, count: int) -> tuple[FreedNodes, list[Evict]]:
+        """Empty up to `count` GPU nodes by the cheapest moves. The caller must keep other pods off them."""
+        found = NodeEmptier(self._gangs, self.protections).plan(count)
+        return found.freed, self._replacements.move(found.victims, found.destinations)
+
     def held_from(self) -> dict[str, float]:
         """Return the planned start time of each job that has a hold, where that time is known."""
         holds = self._manager.holds.by_job.values()
@@ -280,4 +294,4 @@ class Engine:
         for error in (*self._guard.faults.values(), *self._pending.guard.faults.values()):
             raise error
         reserved = (info.job for info in self._manager.reservations.by_key.values())
-        recount(self.cluster, [*self.jobs.jobs(), *reserved])
+        recount(self.cluster, [*self.jobs.jobs(), *reserved, *self._replacements.placeholder_jobs()])

@@ -32,6 +32,7 @@ from moorage.live.gpu_binding.kai import GpuBindingConfig, KaiCards
 from moorage.live.gpu_binding.volcano import VolcanoCards
 from moorage.live.groupers import GROUPERS, GrouperWait
 from moorage.live.informers import Informers
+from moorage.live.move_store import MoveStore
 from moorage.live.object_warnings import WarningReporter
 from moorage.live.observer import Observer
 from moorage.live.partial_gangs import PartialGangs
@@ -49,6 +50,7 @@ from moorage.model.events import Event
 from moorage.model.settings import Settings
 from moorage.objects.catalog import Catalog
 from moorage.objects.kinds import POD
+from moorage.objects.moves import moves_record_beside
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +99,9 @@ class Driver:
         sinks = self.observers, self.send_to_engine
         self._refusals = BindRefusals(client, self.informers, *sinks)
         self.binder = Binder(client, self.informers, self.engine, self._refusals, *sinks)
-        self.evictor = Evictor(client, self.informers, self.engine, self._refusals, *sinks)
+        self._moves = MoveStore(client, moves_record_beside(options.usage_record), self.send_to_engine)
+        self._moves.configure(self.settings.max_moves_per_hour)
+        self.evictor = Evictor(client, self.informers, self.engine, self._refusals, self._moves, *sinks)
         self._recorder = Recorder(client, self.binder.idle)
         overcommits = self.engine.overcommits
         self._cards = KaiCards(client, self.informers, self.evictor, options.gpu_binding, overcommits)
@@ -163,6 +167,7 @@ class Driver:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.informers.run())
             tasks.create_task(self._usage.follow())
+            tasks.create_task(self._moves.follow())
             tasks.create_task(self._scheduling_loop())
             if self.options.settings_file:
                 tasks.create_task(self.options.settings_file.follow(self.configure))
@@ -173,6 +178,7 @@ class Driver:
     async def lead(self) -> None:
         await self.informers.synced.wait()
         await self._usage.catch_up()
+        await self._moves.catch_up()
         async with self.binder.running(), asyncio.TaskGroup() as tasks:
             if self.options.dry_run:
                 self.observers.append(DryRun())
@@ -205,6 +211,7 @@ class Driver:
         # Even with no events, this makes the callers of `Informers.until` check the new settings.
         self.informers.publish(self.informers.catalog.ignore(settings.ignored_resources))
         self._writer.reconcile_all()
+        self._moves.configure(settings.max_moves_per_hour)
         self._usage.set_enabled(settings.usage_half_life > 0)
 
     def _restore_usage(self, record: Event) -> None:

@@ -11,6 +11,7 @@ from moorage.live import pod_writes
 from moorage.live.bind_refusals import BindRefusals
 from moorage.live.gang_evictions import GangEvictions, Repair, Victim
 from moorage.live.informers import Informers
+from moorage.live.move_store import MoveStore
 from moorage.live.observer import Observer
 from moorage.model.decisions import Decision, Evict, Nominate
 from moorage.model.events import EventSink, EvictionRefused
@@ -42,12 +43,14 @@ class Evictor:
         informers: Informers,
         engine: Engine,
         refusals: BindRefusals,
+        moves: MoveStore,
         observers: list[Observer],
         send_to_engine: EventSink,
     ) -> None:
         self._client = client
         self._engine = engine
         self._refusals = refusals
+        self._moves = moves
         self._observers = observers
         self._send_to_engine = send_to_engine
         self.gangs = GangEvictions(client, informers, engine, self._evict, send_to_engine)
@@ -106,7 +109,10 @@ class Evictor:
         if not all(each.succeeded for each in plan.earlier):
             self._spare(victims, [])
         elif await self._passes_dry_runs(victims, plan.nominees):
-            plan.succeeded = all(await asyncio.gather(*map(self._evict_unit, plan.units)))
+            if await self._moves.add(victims):
+                plan.succeeded = all(await asyncio.gather(*map(self._evict_unit, plan.units)))
+            else:
+                self._spare(victims, [])
         plan.settled.set()
         self._unsettled.remove(plan)
         self._plans.task_done()
@@ -135,6 +141,7 @@ class Evictor:
         else:
             culprits = unit if await self._evict(first) else []
         if culprits:
+            await self._moves.remove(unit)
             self._spare(unit, culprits)
         return not culprits
 

@@ -12,6 +12,7 @@ from moorage.kube.listing import Page, pages
 from moorage.kube.nesting import pruned
 from moorage.kube.resource import CONFIG_MAPS, Resource
 from moorage.live.paths import resource_of
+from moorage.live.snapshot_moves import move_records
 from moorage.live.snapshot_owners import OwnerReader
 from moorage.objects import kinds
 from moorage.objects.keys import USAGE_RECORD, USAGE_RECORD_NAME
@@ -106,6 +107,7 @@ async def _read(config: ClusterConfig, wanted: Sequence[Kind], namespace: str) -
             snapshot.failed |= owners.failed
             try:
                 snapshot.manifests += await _usage_records(client, listed.get(kinds.POD, ()))
+                snapshot.manifests += await move_records(client, listed.get(kinds.POD, ()))
             except KubeError as error:
                 snapshot.failed[CONFIG_MAPS] = error
     return snapshot

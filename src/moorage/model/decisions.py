@@ -37,12 +37,15 @@ class Evict(Value, frozen=True):
     task: Task
     reason: EvictionReason
     beneficiary: str | None = None  # the key of a pod, group or reservation
+    to: str | None = None  # for a move, the node that is kept for the pod's replacement
 
     @property
     def purpose(self) -> str:
         """Completes "evicted ..."."""
         if self.beneficiary:
             return f"for {self.beneficiary}"
+        if self.reason is EvictionReason.MOVED:
+            return "to empty its node"
         if self.reason is EvictionReason.STALE:
             return "as its gang stayed below its minimum"
         return "as its time there is over"

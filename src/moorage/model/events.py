@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from moorage.model.dra import DeviceObject
 from moorage.model.groups import Group
+from moorage.model.moves import RecentMoves
 from moorage.model.network import Domain, TopologyLevels
 from moorage.model.nodes import Namespace, Node
 from moorage.model.numa import NodeZones
@@ -16,7 +17,7 @@ from moorage.model.usage import PastUsage
 from moorage.model.value import Value
 
 _Workload = Task | Group | Pdb | Reservation
-_Policy = Queue | Namespace | NamespaceQuota | PastUsage
+_Policy = Queue | Namespace | NamespaceQuota | PastUsage | RecentMoves
 _Infrastructure = Node | NodeZones | Domain | TopologyLevels | Storage | DeviceObject
 Object = _Workload | _Policy | _Infrastructure
 

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from moorage.model.decisions import Evict, Placement
+from moorage.model.moves import FreedNodes
 from moorage.model.statuses import NodeStatus, QueueStatus, Report
 from moorage.model.value import Value
 
@@ -13,6 +14,7 @@ class Plan(Value, frozen=True):
     placements: tuple[Placement, ...]
     evictions: tuple[Evict, ...]
     report: Report  # its warnings include those from parsing the objects
+    freed: FreedNodes | None = None  # if the plan was to empty nodes
 
 
 class PlanPreview(Value, frozen=True):

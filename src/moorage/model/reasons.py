@@ -44,6 +44,7 @@ class EvictionReason(StrEnum):
     ZONE_CLOSED = "ZoneClosed"
     RESERVED = "Reserved"
     STALE = "Stale"
+    MOVED = "Moved"
 
 
 class Rule(StrEnum):

@@ -40,6 +40,7 @@ class Outcome(Value, frozen=True):
     lost_gpu_seconds: float = 0.0  # of those, in runs that were evicted
     evictions: int = 0
     first_estimate: float | None = None  # the start time estimated when its job first got a hold
+    moves: int = 0  # of its evictions
 
 
 class OutcomeTotals(Value, frozen=True):
@@ -55,6 +56,7 @@ class OutcomeTotals(Value, frozen=True):
     gpu_hours: float
     lost_gpu_hours: float
     evictions: int
+    moves: int  # of those evictions
 
     @property
     def useful_gpu_hours(self) -> float:

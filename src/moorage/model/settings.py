@@ -41,6 +41,7 @@ class Settings(Value, frozen=True):
     hold_after: float = 300.0
     max_held: float = 0.1
     usage_half_life: float = 168 * 3600.0  # 0 leaves past usage out
+    max_moves_per_hour: int = 0  # pods
     coexist: bool = False
     ignored_resources: frozenset[str] = frozenset()
     numa_scoring: NumaScoring = NumaScoring.LEAST_NUMA_NODES

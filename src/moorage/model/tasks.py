@@ -32,6 +32,7 @@ class Lifecycle(Value, frozen=True):
     preempts: bool = True  # False for `preemptionPolicy: Never`
     critical: bool = False  # in kube-system, or of a system priority class in its own spec
     permanent: bool = False  # a static pod, or that of a DaemonSet, Deployment or StatefulSet
+    per_node: bool = False  # a static pod, or that of a DaemonSet
 
 
 class BoundAs(Value, frozen=True):
@@ -69,7 +70,8 @@ class Task(Value, frozen=True):
     owner_pod: str = ""  # the name of the pod that owns it, which then leads too
     followers: "tuple[Followers, ...]" = ()  # the pods that are created only once this one is placed or ready
     follows: str = ""  # names the set of followers that the pod would belong to
-    is_placeholder: bool = False  # stands for a follower that does not exist yet
+    is_placeholder: bool = False  # stands for a follower or a replacement that does not exist yet
+    controller: str = ""  # names the controller that would replace it, if there is one
 
     lifecycle: Lifecycle = Lifecycle()
     mounts: tuple[Mount, ...] = ()

@@ -22,6 +22,7 @@ UNREADABLE = "moorage.dev/unreadable"  # on an object in a snapshot: why the ori
 
 # Moorage's own labels.
 SHARE_CONFIG = "moorage.dev/gpu-share"  # on a sharer's ConfigMaps, which the chart's policy guards
+MOVES_RECORD = "moorage.dev/recent-moves"  # on the ConfigMap that holds the last hour's moves
 USAGE_RECORD = "moorage.dev/past-usage"  # on a ConfigMap that holds a record of past usage
 USAGE_RECORD_NAME = "moorage.dev/past-usage-in"  # on the chart's scheduler pods: the name of that ConfigMap
 

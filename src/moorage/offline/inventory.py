@@ -18,6 +18,7 @@ from moorage.objects.expand.table import WORKLOADS
 from moorage.objects.expand.trainer import RUNTIME_KINDS
 from moorage.objects.keys import UNREADABLE
 from moorage.objects.kinds import CLAIM, KINDS, OTHER_OWNER, OWNER_KINDS, POD, Kind, kind_of
+from moorage.objects.moves import is_moves_record
 from moorage.objects.owners.others import controllers_of, is_other
 from moorage.objects.text.coerce import BadQuantity, coerced, scalar_text
 from moorage.objects.text.spelling import intended
@@ -41,6 +42,7 @@ class Inventory:
         self.workloads: dict[Identity, LocatedManifest] = {}
         self.unexpanded: dict[Identity, LocatedManifest] = {}  # other owners, and all of unknown kinds
         self.usage_records: dict[str, str] = {}  # the text of each, by its ConfigMap's key
+        self.move_records: dict[str, dict[str, Any]] = {}  # the ConfigMaps of recent moves, by key
         self.created_after: dict[str, str] = {}  # expanded pods that exist only once another pod runs
         self._skipped: Counter[str] = Counter()  # by kind
         self.empty_files: list[str] = []  # those with no Kubernetes object
@@ -74,6 +76,10 @@ class Inventory:
         api_version, kind_name = str(manifest.get("apiVersion") or ""), manifest["kind"]
         group, kind = api_version.rpartition("/")[0], kind_of(api_version, kind_name)
         is_workload = (group, kind_name) in WORKLOADS
+        if is_moves_record(manifest):
+            key = key_of({"metadata": _named_metadata(found, api_version, namespaced=True)})
+            self.move_records[key] = manifest
+            return
         if is_record(manifest):
             key = key_of({"metadata": _named_metadata(found, api_version, namespaced=True)})
             self.usage_records[key] = record_text(manifest)

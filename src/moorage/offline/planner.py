@@ -8,6 +8,8 @@ from moorage.engine.engine import Engine
 from moorage.model.decisions import Evict, Placement, Start
 from moorage.model.dra import ResourceClaim
 from moorage.model.events import Event, Gone
+from moorage.model.format import counted
+from moorage.model.moves import FreedNodes
 from moorage.model.plan import Plan, PlanPreview
 from moorage.model.reasons import ObjectWarning, PendingStatus, Reason
 from moorage.model.settings import Settings
@@ -21,6 +23,7 @@ from moorage.offline.defaults import apply_defaults
 from moorage.offline.expansion import expand_workloads
 from moorage.offline.inventory import Inventory
 from moorage.offline.past_usage import past_usage
+from moorage.offline.recent_moves import recent_moves
 from moorage.offline.what_if import remove_nodes
 
 _NO_FIT = (Reason.NO_MATCHING_NODE, Reason.INSUFFICIENT_RESOURCES)
@@ -30,6 +33,7 @@ class Planner:
     """An engine that is loaded with the inventory's objects and has decided nothing yet.
 
     With no `scheduler_names`, every pod counts as this scheduler's. `warnings` are added to the report.
+    The plan begins by emptying and cordoning `free_nodes` GPU nodes.
     """
 
     def __init__(
@@ -40,6 +44,7 @@ class Planner:
         *,
         scheduler_names: Collection[str] = (),
         without_nodes: Collection[str] = (),
+        free_nodes: int = 0,
         warnings: Iterable[ObjectWarning] = (),
     ) -> None:
         expand_workloads(inventory)
@@ -52,7 +57,7 @@ class Planner:
         for kind in KINDS:
             for _, wire in sorted(inventory.objects[kind].items()):
                 events += catalog.put(kind, wire)
-        self.now = now
+        self.now, self._nodes_to_free = now, free_nodes
         claims = inventory.each(RESOURCE_CLAIM, dra.ResourceClaim)
         self._unused_claims = {each.metadata.key for each in claims if _is_unused(each)}
         self.tasks = {event.key: event for event in events if isinstance(event, Task)}
@@ -64,10 +69,12 @@ class Planner:
         events += (_gated(self.tasks[key], first) for key, first in self._created_after.items())
         self.engine = Engine(settings)
         usage, left_out = past_usage(inventory.usage_records, scheduler_names)
+        moves, unread = recent_moves(inventory.move_records)
+        events.append(moves)
         self.engine.step([*events, usage] if usage else events, now, limit=0)
         if usage:
             self.engine.count_usage(now)
-        self._warnings = [*warnings, *left_out, *inventory.warnings(), *catalog.warnings()]
+        self._warnings = [*warnings, *left_out, *unread, *inventory.warnings(), *catalog.warnings()]
 
     def report(self) -> Report:
         report = self.engine.report()
@@ -82,8 +89,7 @@ class Planner:
     def plan(self) -> Plan:
         """Run the engine until nothing changes, removing evicted and terminating pods whenever it is idle."""
         placements: dict[str, Placement] = {}
-        evictions: dict[str, Evict] = {}
-        events: list[Event] = []
+        freed, evictions, events = self._free_nodes()
         reconsidered = 0, 0
         while True:
             for decision in self.engine.step(events, self.now, tentative=True):
@@ -107,7 +113,21 @@ class Planner:
                     self.engine.reconsider()  # fair shares have shifted, and no timer fires offline
         placed = tuple(placements[key] for key in sorted(placements))
         evicted = tuple(evictions[key] for key in sorted(evictions))
-        return Plan(placed, evicted, self.report())
+        return Plan(placed, evicted, self.report(), freed)
+
+    def _free_nodes(self) -> tuple[FreedNodes | None, dict[str, Evict], list[Event]]:
+        """Return the nodes that are emptied first, the moves by pod, and the events that cordon the nodes."""
+        if not self._nodes_to_free:
+            return None, {}, []
+        freed, moves = self.engine.free_nodes(self._nodes_to_free)
+        self._warnings += _shortfall(freed)
+        names = {each.name for each in freed.nodes}
+        nodes = (each.node for each in self.engine.nodes() if each.node.key in names)
+        return (
+            freed,
+            {each.task.key: each for each in moves},
+            [replace(node, cordoned=True) for node in nodes],
+        )
 
     def _create_after(self, placed: Collection[str]) -> list[Event]:
         """Return the pods that their controllers would create now that these are placed."""
@@ -126,6 +146,14 @@ class Planner:
         keys = self._unused_claims & {key for task in stuck for key in task.claims}
         self._unused_claims -= keys
         return [ResourceClaim(key) for key in sorted(keys)]
+
+
+def _shortfall(freed: FreedNodes) -> list[ObjectWarning]:
+    if len(freed.nodes) == freed.wanted:
+        return []
+    causes = (f"{counted(nodes, 'node')}: {cause}" for cause, nodes in sorted(freed.obstacles.items()))
+    found = f"only {len(freed.nodes):,} of {counted(freed.wanted, 'GPU node')} can be emptied at once"
+    return [ObjectWarning("--free-nodes", "; ".join([found, *causes]))]
 
 
 def _gated(task: Task, first: str) -> Task:

@@ -41,7 +41,8 @@ def replay(
         cluster = _SimulatedCluster(trace, settings)
         cluster.play_over_time(math.inf if until is None else until, progress)
     else:
-        cluster = _SimulatedCluster(trace, replace(settings, preempt=False, reclaim=False, holds=False))
+        no_evictions = replace(settings, preempt=False, reclaim=False, holds=False, max_moves_per_hour=0)
+        cluster = _SimulatedCluster(trace, no_evictions)
         cluster.fill(progress)
     outcomes = cluster.close()
     return summarise(trace, settings.policy, departures, until, outcomes, cluster.runs, cluster.samples)
@@ -160,6 +161,7 @@ class _SimulatedCluster:
             priority=spec.priority,
             queue=spec.queue,
             group=spec.group and f"{_NAMESPACE}/{spec.group}",
+            controller=spec.name,
             lifecycle=Lifecycle(spec.preemptible, spec.preemptible, run_time=spec.expected_runtime),
         )
         load = self._requested_milli / self._capacity
@@ -205,7 +207,7 @@ class _SimulatedCluster:
                 for placement in decision.placements:
                     self._start(placement)
             elif isinstance(decision, Evict):
-                self._evict(self._pods[decision.task.key])
+                self._evict(self._pods[decision.task.key], is_move=decision.to is not None)
         return placements
 
     def _start(self, placement: Placement) -> None:
@@ -241,11 +243,12 @@ class _SimulatedCluster:
             self._events += (Gone(Task, gang_pod.task.key) for gang_pod in self._gang_pods.pop(name))
             self._events.append(Gone(Group, f"{_NAMESPACE}/{name}"))
 
-    def _evict(self, pod: _Pod) -> None:
+    def _evict(self, pod: _Pod, *, is_move: bool) -> None:
         """Stop a pod and recreate it at once, as its controller would. The work so far is lost."""
         lost, evictions = pod.outcome.lost_gpu_seconds + self._gpu_seconds_of(pod), pod.outcome.evictions + 1
         self._stop(pod, RunOutcome.EVICTED)
-        pod.outcome = replace(pod.outcome, lost_gpu_seconds=lost, evictions=evictions)
+        moves = pod.outcome.moves + is_move
+        pod.outcome = replace(pod.outcome, lost_gpu_seconds=lost, evictions=evictions, moves=moves)
         pod.task = replace(pod.task, uid=str(evictions), created=self._now)
         self._events += (Gone(Task, pod.task.key), pod.task)
         self._waiting += 1

@@ -76,6 +76,7 @@ def _totals(outcomes: Sequence[Outcome], *, departures: bool, stopped: bool) -> 
         math.fsum(outcome.gpu_seconds for outcome in outcomes) / 3600,
         math.fsum(outcome.lost_gpu_seconds for outcome in outcomes) / 3600,
         sum(outcome.evictions for outcome in outcomes),
+        sum(outcome.moves for outcome in outcomes),
     )
 
 

@@ -9,7 +9,7 @@ from moorage.views.amounts import optional_time
 
 def plan_document(plan: Plan) -> dict[str, list[dict[str, Any]]]:
     report = plan.report
-    return {
+    document: dict[str, list[dict[str, Any]]] = {
         "placements": [
             {
                 "pod": each.task.key,
@@ -26,6 +26,7 @@ def plan_document(plan: Plan) -> dict[str, list[dict[str, Any]]]:
                 "node": each.task.node,
                 "reason": each.reason.value,
                 "for": each.beneficiary,
+                **({"to": each.to} if each.to else {}),
             }
             for each in plan.evictions
         ],
@@ -66,6 +67,12 @@ def plan_document(plan: Plan) -> dict[str, list[dict[str, Any]]]:
         ],
         "warnings": [{"object": each.object, "message": each.message} for each in report.warnings],
     }
+    if plan.freed:
+        document["freedNodes"] = [
+            {"node": each.name, "pods": each.pods, "lostGpuHours": round(each.lost_gpu_seconds / 3600, 4)}
+            for each in plan.freed.nodes
+        ]
+    return document
 
 
 def reserved_nodes(status: ReservationStatus) -> list[str]:

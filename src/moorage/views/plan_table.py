@@ -16,7 +16,12 @@ from moorage.views.text import table
 def plan_table(plan: Plan) -> str:
     """A section for each part that is not empty, then the totals."""
     report = plan.report
+    freed = plan.freed.nodes if plan.freed else ()
     sections = {
+        "Freed nodes": _section(
+            ("NODE", "PODS MOVED", "LOST GPU-HOURS"),
+            ((each.name, each.pods, f"{each.lost_gpu_seconds / 3600:,.1f}") for each in freed),
+        ),
         "Placements": _section(
             ("POD", "NODE", "SHARED CARDS", "NUMA ZONES", "DEVICES"),
             (
@@ -31,8 +36,11 @@ def plan_table(plan: Plan) -> str:
             ),
         ),
         "Evictions": _section(
-            ("POD", "NODE", "REASON", "FOR"),
-            ((each.task.key, each.task.node, each.reason, each.beneficiary or "") for each in plan.evictions),
+            ("POD", "NODE", "REASON", "FOR", "TO"),
+            (
+                (each.task.key, each.task.node, each.reason, each.beneficiary or "", each.to or "")
+                for each in plan.evictions
+            ),
         ),
         "Pending": _section(("POD", "REASON", "EXPECTED", "MESSAGE"), _pending_rows(report.pending)),
         "Groups": _section(

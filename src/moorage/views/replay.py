@@ -118,6 +118,7 @@ def _totals_document(totals: OutcomeTotals) -> dict[str, object]:
         "lostGpuHours": round(totals.lost_gpu_hours, 4),
         "usefulGpuHours": round(totals.useful_gpu_hours, 4),
         "evictions": totals.evictions,
+        "moves": totals.moves,
     }
 
 

@@ -59,6 +59,10 @@ def loss_rate(alloc: Allocation) -> int:
     return 0 if alloc.pod.task.started is None else gpu_parts(alloc.charge)
 
 
+def lost_gpu_seconds(allocs: Iterable[Allocation], now: float) -> float:
+    return sum(loss_rate(each) * max(now - each.pod.start_time(now), 0) for each in allocs) / _GPU_PARTS
+
+
 def gpu_parts(amounts: Iterable[tuple[str, Amount]]) -> int:
     """Return the GPUs of every kind among these amounts, in whole parts so that sums are exact."""
     nanos = sum(amount * (name == GPU or gpu_cost(name)) for name, amount in amounts)

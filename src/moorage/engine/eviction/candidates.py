@@ -95,8 +95,10 @@ class Candidates:
         return np.where(self.rigid, np.bincount(self.rigid, amounts)[self.rigid], amounts)
 
     @property
-    def has_pdbs(self) -> bool:
-        return bool((self._pdb_left < math.inf).any())
+    def are_rationed(self) -> bool:
+        """True if a PDB or a policy limits the number of victims."""
+        by_policy = any(each.most_victims < math.inf for each in self._policies)
+        return by_policy or bool((self._pdb_left < math.inf).any())
 
     @contextmanager
     def ignoring_loss(self) -> Iterator[None]:

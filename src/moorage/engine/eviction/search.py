@@ -99,7 +99,7 @@ class Search:
         """Search by loss, and failing that for the fewest pods, since cheap victims can use up a PDB."""
         candidates = self._scenario.candidates
         found = self._pod_by_pod(levels, domain)
-        if found is None and len(self._scenario.pods) > 1 and candidates.has_pdbs:
+        if found is None and len(self._scenario.pods) > 1 and candidates.are_rationed:
             with candidates.ignoring_loss():
                 return self._pod_by_pod(levels, domain)
         return found

@@ -5,7 +5,7 @@ for candidates, drops the protected ones (`Candidates`), and runs `Search` in a 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -40,7 +40,10 @@ class Solver:
     """Plans evictions for one job at a time, and backs off from jobs whose searches are long and fail."""
 
     def __init__(
-        self, gangs: Gangs, protections: Protections, policies: Sequence[type[EvictionPolicy]]
+        self,
+        gangs: Gangs,
+        protections: Protections,
+        policies: Sequence[Callable[[Preemptor], EvictionPolicy]],
     ) -> None:
         self._policies = policies
         self._cluster = gangs.cluster

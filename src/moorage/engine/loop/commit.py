@@ -101,17 +101,17 @@ class Committer:
             self.manager.reservations.record_nodes(job, allocs)
         self._after_placing(job, allocs)
 
-    def commit_plan(self, job: JobInfo, plan: EvictionPlan) -> None:
+    def commit_plan(self, job: JobInfo, plan: EvictionPlan, destinations: Sequence[Allocation] = ()) -> None:
         """Evict the plan's victims, and nominate the job's pods for the capacity that this frees.
 
         A victim that was started in this step has its Start withdrawn instead, and so loses nothing. A
-        placeholder just loses its room.
+        placeholder just loses its room. `destinations` are where the victims of a move go.
         """
         self._withdraw_starts([alloc.pod for alloc, _ in plan.victims if alloc.status is ASSUMED])
         for pod in [alloc.pod for alloc, _ in plan.victims if alloc.status is RESERVED]:
             self.jobs.unplace(pod)
         plan = plan._replace(victims=[each for each in plan.victims if each[0].status is BOUND])
-        self.evict(plan.victims, job)
+        self.evict(plan.victims, job, destinations)
         self.plans.append((job, plan))
         for alloc in plan.allocations:
             self.cluster.allocate(alloc)
@@ -141,12 +141,18 @@ class Committer:
         self.cluster.allocate(alloc)
         self._nominate(alloc.pod.job, [alloc], leaving)
 
-    def evict(self, victims: Sequence[tuple[Allocation, EvictionReason]], for_job: JobInfo | None) -> None:
+    def evict(
+        self,
+        victims: Sequence[tuple[Allocation, EvictionReason]],
+        for_job: JobInfo | None,
+        destinations: Sequence[Allocation] = (),
+    ) -> None:
         name = (for_job.reservation or for_job).key if for_job else None
+        nodes = {alloc.pod: self.cluster.node_table.names[alloc.row] for alloc in destinations}
         for alloc, reason in victims:
             self.jobs.set_status(alloc.pod, TERMINATING)
             self.evictions.note_eviction(alloc.pod, for_job)
-            self.decisions.append(Evict(alloc.pod.task, reason, name))
+            self.decisions.append(Evict(alloc.pod.task, reason, name, nodes.get(alloc.pod)))
 
     def restore_nominations(self, job: JobInfo) -> None:
         """Adopt the nominations that the job's pods carry, as after a restart, or else clear them."""

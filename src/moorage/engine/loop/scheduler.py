@@ -16,8 +16,10 @@ from moorage.engine.loop.enqueue import GroupAdmission
 from moorage.engine.loop.job_tracker import JobTracker
 from moorage.engine.loop.nominations import Nominations
 from moorage.engine.loop.placeholders import Placeholders
+from moorage.engine.loop.replacements import Replacements
 from moorage.engine.loop.requeue import Requeuer
 from moorage.engine.loop.scheduling_queue import SchedulingQueue
+from moorage.engine.moves.planner import MovePlanner
 from moorage.engine.placement.allocate import AllocateFailure, Allocator
 from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.changes import Changes
@@ -50,6 +52,8 @@ class Scheduler:
     admission: GroupAdmission
     committer: Committer
     stale: StaleGangs
+    moves: MovePlanner
+    replacements: Replacements
     guard: JobGuard
 
     def __post_init__(self) -> None:
@@ -96,6 +100,7 @@ class Scheduler:
         if len(self.committer.plans) > 1:
             with self.guard(self.committer.plans[-1][0]):
                 self.committer.spare_victims()
+                self.replacements.release_unneeded()
         self._admit()
         return self.committer.decisions
 
@@ -116,6 +121,8 @@ class Scheduler:
             for job in sorted(nominations.by_job, key=lambda job: job.order):
                 with self.guard(job):
                     self.committer.review_nominations(job)
+        if self.replacements.kept or self.moves.history.inherited:
+            urgent += self.replacements.review()
         if self.timeshare.active:
             victims = [(alloc, EvictionReason.ZONE_CLOSED) for alloc in self.timeshare.victims()]
             self.committer.evict(victims, None)
@@ -208,13 +215,21 @@ class Scheduler:
             self.requeuer.sleep(job, (), might_evict=False, retry_at=math.inf)
 
     def _make_room(self, job: JobInfo, failures: Sequence[AllocateFailure]) -> None:
-        """Wait for terminating pods or evict; failing that, seek a hold and try evicting backfilled pods too.
+        """Wait for terminating pods, move or evict; failing that, seek a hold and try backfilled pods too.
 
         If nothing works, the job's class sleeps.
         """
         manager, solver = self.manager, self.solver
         self._spent += _FAILURE_COST
         might_evict, retry_at = False, math.inf
+        if self._cluster.settings.max_moves_per_hour and self._cluster.queues.has_preemptible():
+            for pods, within in self._sets_to_search(job, failures):
+                moves = self.moves.plan(job, pods, within)
+                self._spent += _SEARCH_COST * self.moves.searched
+                if moves:
+                    self.committer.commit_plan(job, moves.evictions, moves.destinations)
+                    return self.replacements.keep(moves.destinations)
+                might_evict, retry_at = True, min(retry_at, self.moves.retry_at)
         was_held = job in manager.holds.by_job
         for with_backfilled in (False, True):
             if with_backfilled:

@@ -13,6 +13,7 @@ from moorage.engine.cache.job_cache import JobCache
 from moorage.engine.eviction.solver import Solver
 from moorage.engine.loop.enqueue import GroupAdmission
 from moorage.engine.loop.scheduling_queue import SchedulingQueue
+from moorage.engine.moves.planner import MovePlanner
 from moorage.engine.placement.allocate import AllocateFailure, Allocator
 from moorage.engine.queues.users import precedes
 from moorage.engine.reservations.manager import ReservationManager
@@ -22,6 +23,7 @@ from moorage.engine.state.node_table import nanos_per_unit
 from moorage.engine.state.records import JobInfo, PodInfo, QueueInfo
 from moorage.engine.state.shapes import Amount, Shape
 from moorage.engine.state.totals import total
+from moorage.engine.status.move_remedy import move_remedy
 from moorage.engine.status.pending import PendingReasons
 from moorage.engine.status.remedies import Remedies
 from moorage.engine.status.unreclaimable import BlockedReclaims
@@ -39,6 +41,7 @@ class Explainer:
     jobs: JobCache
     allocator: Allocator
     solver: Solver
+    moves: MovePlanner
     manager: ReservationManager
     waiting: SchedulingQueue
     admission: GroupAdmission
@@ -65,7 +68,8 @@ class Explainer:
         failure = next(iter((own if self._gangs.satisfied(job) else []) or failures[-1:]), None)
         facts = tuple(self._facts(job, status, failure)) if failure else ()
         remedies = Remedies(WhatIf(job, self.jobs, self.allocator, self.solver), self.manager, self.waiting)
-        return Explanation(key, status, facts, remedies.find(status, failure))
+        moves = move_remedy(self.moves, self._cluster, job, failure.pods) if failure else ()
+        return Explanation(key, status, facts, (*moves, *remedies.find(status, failure)))
 
     def _facts(self, job: JobInfo, status: PendingStatus, failure: AllocateFailure) -> Iterator[str]:
         lacks_room = status.reason is Reason.INSUFFICIENT_RESOURCES

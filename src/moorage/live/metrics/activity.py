@@ -23,6 +23,7 @@ _ACTIONS = {
     EvictionReason.ZONE_CLOSED: "zone",
     EvictionReason.RESERVED: "reserve",
     EvictionReason.STALE: "stale",
+    EvictionReason.MOVED: "move",
 }
 
 

@@ -22,6 +22,7 @@ from moorage.objects.lifecycle import inherit, read_lifecycle
 from moorage.objects.native.members import with_native_group
 from moorage.objects.owners.inheritance import NO_INHERITANCE, Inheritance, inheritance
 from moorage.objects.owners.queue import owners_queue
+from moorage.objects.owners.replacing import replacing_controller
 from moorage.objects.scalars import parse_bool, parse_int, parse_time, quoted
 from moorage.objects.topology.numa import parse_decision
 from moorage.objects.volcano.shares import parse_card_indices
@@ -72,6 +73,8 @@ def read_pod(pod: Pod, context: ParseContext) -> tuple[Task] | tuple[Group, Task
     has_unread_owner = False
     if ours and not queue and metadata.owner_references and not inherited.has_top_owner:
         queue, has_unread_owner = owners_queue(pod, group, context)
+    # A running pod that Moorage could not place again must not be moved.
+    is_replaced = ours and metadata.owner_references and not (spec.node_name and context.obstacle)
     task = Task(
         metadata.key,
         metadata.uid,
@@ -89,6 +92,7 @@ def read_pod(pod: Pod, context: ParseContext) -> tuple[Task] | tuple[Group, Task
         role=annotations.get(keys.TASK_SPEC) or labels.get(keys.TASK_SPEC, ""),
         sub_gang=inherited.sub_gang or labels.get(keys.KAI_SUBGROUP, ""),
         rank=_rank(metadata, priority + inherited.is_leader, context),
+        controller=replacing_controller(metadata) if is_replaced else "",
         lifecycle=_lifecycle(pod, preempts, inherited, context),
         mounts=mounts,
         claims=claims,
@@ -190,7 +194,10 @@ def _lifecycle(pod: Pod, preempts: bool, inherited: Inheritance, context: ParseC
     elif deadline is not None:
         context.warn("activeDeadlineSeconds must be a positive 64-bit integer; it is ignored")
     if critical or permanent or not preempts:
-        return replace(lifecycle, preempts=preempts, critical=critical, permanent=permanent)
+        per_node = static or any(owner.kind == "DaemonSet" for owner in metadata.owner_references)
+        return replace(
+            lifecycle, preempts=preempts, critical=critical, permanent=permanent, per_node=per_node
+        )
     return lifecycle
 
 

@@ -70,6 +70,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "holdAfter": _duration,
     "maxHeld": _typed(Annotated[float, msgspec.Meta(ge=0, le=1)], "a number from 0 to 1"),
     "usageHalfLife": _duration,
+    "maxMovesPerHour": _typed(Annotated[int, msgspec.Meta(ge=0, le=1000)], "a whole number from 0 to 1000"),
     "coexist": _flag,
     "ignoredResources": _typed(frozenset[_Name], "a list of resource names"),
     "numaScoring": _one_of(NumaScoring),

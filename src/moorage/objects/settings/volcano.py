@@ -40,6 +40,7 @@ _BUILT_IN_PLUGINS = (
     "tdm",
 )
 _ARGUMENTS = {("sla", "sla-waiting-time"): "holdAfter", ("tdm", "tdm.evict.period"): "zoneEvictionPeriod"}
+_RESCHEDULING_MOVES = 16  # an hour; enough to empty two nodes of eight GPUs
 _ZONE_PREFIX = "tdm.revocable-zone."
 _UNSUPPORTED = ("VGPU", "Ascend", "NodeLock", "CacheEnable", "Proportional")
 
@@ -94,6 +95,9 @@ def _read_actions(actions: list[str], settings: dict[str, Any]) -> Iterator[str]
 
 def _read_plugin(keys: dict[str, Any], settings: dict[str, Any]) -> Iterator[str]:
     plugin = coerce(keys, _Entry, [])
+    if plugin.name == "rescheduling":
+        yield _read_rescheduling(settings)
+        return
     if plugin.name not in _BUILT_IN_PLUGINS:
         yield f"the plugin {plugin.name} has no effect: Moorage has no counterpart"
         return
@@ -109,6 +113,16 @@ def _read_plugin(keys: dict[str, Any], settings: dict[str, Any]) -> Iterator[str
             settings["revocableZones"][key.removeprefix(_ZONE_PREFIX)] = value
         elif not _enables_built_in(key, value):
             yield f"the argument {key} of the plugin {plugin.name} has no effect"
+
+
+def _read_rescheduling(settings: dict[str, Any]) -> str:
+    if not settings[_SWITCHED_ACTIONS["shuffle"]]:
+        return "the plugin rescheduling has no effect without the action shuffle"
+    settings["maxMovesPerHour"] = _RESCHEDULING_MOVES
+    return (
+        f"the plugin rescheduling makes maxMovesPerHour {_RESCHEDULING_MOVES} by default, and its arguments "
+        "have no effect: Moorage moves pods to start a waiting job, not by measured load"
+    )
 
 
 def _enables_built_in(key: str, value: Any) -> bool:

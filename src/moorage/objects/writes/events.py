@@ -50,6 +50,8 @@ def bind_refused(task: Task, node: str, cause: str) -> EventSpec:
 def evicted(decision: Evict) -> EventSpec:
     task = decision.task
     cause = f"to make room {decision.purpose}" if decision.beneficiary else decision.purpose
+    if decision.to:
+        cause += f"; room is kept on {decision.to} for its replacement"
     return EventSpec(POD, task.key, task.uid, decision.reason.value, f"Evicted from {task.node} {cause}")
 
 

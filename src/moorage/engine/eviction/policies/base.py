@@ -71,6 +71,7 @@ class EvictionPolicy:
     reason: ClassVar[EvictionReason]
     last_resort: Mask | None = None  # set by `candidates`: search without these of its pods first
     may_arise = False  # set by `candidates`: a change in demand alone could yield candidates
+    most_victims = math.inf  # if `accepts` limits their number, the search also tries the fewest pods
     retry_at = math.inf  # set by `candidates`: when time alone will yield more
 
     def __init__(self, preemptor: Preemptor) -> None:

@@ -1,0 +1,78 @@
+"""Plans the moves that would start one job. The victim search chooses them, under the policy `MovePods`."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.engine.eviction.policies.base import EvictionPolicy, Preemptor
+from moorage.engine.eviction.solver import EvictionPlan, Solver
+from moorage.engine.moves.destinations import find_destinations
+from moorage.engine.moves.history import MoveHistory
+from moorage.engine.moves.policy import MovePods
+from moorage.engine.placement.allocate import allocations_of
+from moorage.engine.placement.gangs import Gangs
+from moorage.engine.reservations.manager import ReservationManager
+from moorage.engine.state.fit import shortfall
+from moorage.engine.state.node_table import Mask
+from moorage.engine.state.records import TERMINATING, Allocation, JobInfo, PodInfo
+
+
+class MovePlan(NamedTuple):
+    evictions: EvictionPlan
+    destinations: list[Allocation]  # one for each victim's pod; not applied to the cluster
+
+
+class MovePlanner:
+    def __init__(self, gangs: Gangs, solver: Solver, manager: ReservationManager) -> None:
+        self._gangs, self._cluster, self._manager = gangs, gangs.cluster, manager
+        self._evictions = solver.protections.evictions
+        self._solver = Solver(gangs, solver.protections, [self._policy])
+        self._most = 0
+        self.history = MoveHistory(gangs.cluster)
+        # About the last `plan`.
+        self.searched = False
+        self.retry_at = math.inf  # when a protection ends, or an earlier move stops counting
+
+    def plan(
+        self, job: JobInfo, pods: Sequence[PodInfo], within: Mask | None = None, *, most: int | None = None
+    ) -> MovePlan | None:
+        """Return the cheapest moves that let these pods start, or None. The cluster is unchanged.
+
+        At most `most` pods move, or else as many as the hour still allows.
+        """
+        manager = self._manager
+        self._most = self.history.left() if most is None else most
+        self.searched, self.retry_at = False, self.history.next_expiry()
+        if not self._most or manager.reservations.target_of(job) or not self._is_enough_free(pods):
+            return None
+        own = manager.holds.by_job.get(job)
+        with manager.holds.lifted([own] if own else ()):  # the job gives its hold up when it starts
+            found = self._solver.plan(job, pods, within=within)
+            self.searched = self._solver.had_candidates
+            self.retry_at = min(self.retry_at, self._solver.retry_at)
+            destinations = self._destinations(found) if found else None
+        return None if found is None or destinations is None else MovePlan(found, destinations)
+
+    def _policy(self, preemptor: Preemptor) -> EvictionPolicy:
+        return MovePods(preemptor, self._most, self.history.moved_lately())
+
+    def _is_enough_free(self, pods: Sequence[PodInfo]) -> bool:
+        """Moves only gather room, so the cluster as a whole must have enough. A busy one mostly does not."""
+        table = self._cluster.table()
+        free = np.maximum(table.free, 0).sum(axis=0)
+        if self._evictions.terminating:
+            leaving = table.facts["in_use"] & (table.facts["status"] == TERMINATING.value)
+            free += table.asks[leaving].sum(axis=0)
+        return bool((shortfall(np.sum([table.ask_of(pod) for pod in pods], axis=0), free) <= 0).all())
+
+    def _destinations(self, plan: EvictionPlan) -> list[Allocation] | None:
+        cluster, victims = self._cluster, [alloc for alloc, _ in plan.victims]
+        holders = allocations_of([pod for pod in plan.awaited if pod.task.holds_card])
+        with cluster.trial():
+            for alloc in (*victims, *holders):
+                cluster.deallocate(alloc)
+            for alloc in plan.allocations:
+                cluster.allocate(alloc)
+            return find_destinations(self._gangs, (alloc.pod for alloc in victims))

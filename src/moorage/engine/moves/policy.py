@@ -1,0 +1,66 @@
+"""The eviction policy of moves: any queue's pods may go, if all of them fit elsewhere."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from moorage.engine.cache.allocation_table import AllocationTable
+from moorage.engine.eviction.policies.base import EvictionPolicy, Preemptor
+from moorage.engine.eviction.removed_pods import RemovedPods
+from moorage.engine.moves.destinations import find_destinations
+from moorage.engine.state.node_table import Mask
+from moorage.engine.state.records import BOUND, Allocation
+from moorage.engine.state.shapes import Shape
+from moorage.model.reasons import EvictionReason
+from moorage.model.tasks import Task
+
+
+class MovePods(EvictionPolicy):
+    reason = EvictionReason.MOVED
+
+    def __init__(self, preemptor: Preemptor, most: int, moved_lately: Callable[[Task], bool]) -> None:
+        super().__init__(preemptor)
+        self.most_victims = most
+        self._moved_lately = moved_lately
+        self._with_room: dict[Shape, list[int]] = {}
+
+    def candidates(self, table: AllocationTable) -> Mask | None:
+        preemptor, facts = self.preemptor, table.facts
+        if preemptor.violations:
+            return None
+        found: Mask = preemptor.unclaimed & facts["preemptible"] & (facts["status"] == BOUND.value)
+        found &= facts["priority"] <= preemptor.job.priority
+        slots = np.flatnonzero(found)
+        found[slots] = [self._may_move(table.allocations[slot]) for slot in slots.tolist()]
+        return found if found.any() else None
+
+    def may_accept(self, victims: Sequence[Allocation]) -> bool:
+        return len(victims) <= self.most_victims
+
+    def accepts(self, victims: Sequence[Allocation], removed: RemovedPods) -> bool:
+        return len(removed.victims()) <= self.most_victims
+
+    def accepts_placement(
+        self, victims: Sequence[Allocation], removed: RemovedPods, placed: Sequence[Allocation]
+    ) -> bool:
+        """The room of terminating pods does not count: a replacement must not have to wait for them."""
+        with self.preemptor.cluster.trial():
+            removed.restore(removed.terminating())
+            pods = (alloc.pod for alloc in removed.victims())
+            return find_destinations(self.preemptor.gangs, pods) is not None
+
+    def _may_move(self, alloc: Allocation | None) -> bool:
+        """Rule out at once a pod that plainly has nowhere to go, since trials cost far more.
+
+        A gang's pod may stay on its node, and one with cards, zones or devices may change those alone.
+        """
+        assert alloc
+        pod = alloc.pod
+        if not pod.task.controller or self._moved_lately(pod.task):
+            return False
+        if pod.job.is_gang or alloc.cards or alloc.zones or alloc.devices:
+            return True
+        if (rows := self._with_room.get(pod.shape)) is None:
+            room = self.preemptor.cluster.packer.room(pod.shape)
+            rows = self._with_room[pod.shape] = np.flatnonzero(room)[:2].tolist()
+        return bool(rows) and rows != [alloc.row]
