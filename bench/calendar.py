@@ -43,7 +43,8 @@ class World(NamedTuple):
     big: int = BIG  # the GPUs from which a job counts as big
     load: float = 0.9
     sigma: float = 1.0  # of the logarithm of run times
-    queues: Mapping[str, int] = {}  # how often each submits; with any, all jobs are preemptible
+    queues: Mapping[str, int] = {}  # how often each submits
+    preemptible: float = 1.0  # the part of the jobs that are, if there are queues
 
 
 def _shared_mix(part: float) -> World:
@@ -60,7 +61,7 @@ BUSY = World({1: 12, 2: 4, 8: 3, 16: 1, 32: 1, 48: 1}, 16, 16, 1.05, 0.9, {"a": 
 
 def workload(world: World, span: float) -> Trace:
     """Return jobs with exact run times and uniformly random arrivals, that add up to the offered load."""
-    rng, capacity = random.Random(SEED), world.nodes * NODE_GPUS
+    rng, opt_ins, capacity = random.Random(SEED), random.Random(SEED + 1), world.nodes * NODE_GPUS
     work, jobs = world.load * capacity * span, []
     while work > 0:
         (size,) = rng.choices(list(world.sizes), list(world.sizes.values()))
@@ -75,7 +76,7 @@ def workload(world: World, span: float) -> Trace:
         )
         if world.queues:
             (queue,) = rng.choices(list(world.queues), list(world.queues.values()))
-            pod = replace(pod, queue=queue, preemptible=True)
+            pod = replace(pod, queue=queue, preemptible=opt_ins.random() < world.preemptible)
         pods += (
             [replace(pod, name=f"{name}.{i}", group=name) for i in range(size // gpus)]
             if size > gpus

@@ -15,6 +15,7 @@ from moorage.engine.filters.kube import KubeFilters
 from moorage.engine.filters.kubelet_refusals import KubeletRefusals
 from moorage.engine.packing.packer import Packer
 from moorage.engine.queues.tree import QueueTree
+from moorage.engine.state.backfill_window import BackfillWindow
 from moorage.engine.state.node_table import Mask, NodeTable
 from moorage.engine.state.protocols import Filter, FilterChain, Ledger, overriding
 from moorage.engine.state.records import NOMINATED, RESERVED, TERMINATING, Allocation, PodInfo
@@ -49,6 +50,7 @@ class Cluster:
         self._table = AllocationTable(self.node_table)
         self.journal: list[tuple[Allocation, bool]] = []  # what open trials allocated (True) or deallocated
         self.open_trials = 0
+        self.backfill_window = BackfillWindow()
         self._allocations: dict[int, dict[PodInfo, Allocation]] = {}
         self.register([], [])
 

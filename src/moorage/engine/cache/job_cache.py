@@ -283,6 +283,8 @@ class JobCache(Ledger):
     def note_freed(self, alloc: Allocation) -> None:
         changes, now = self.changes, self._cluster.now
         changes.freed_rows.add(alloc.row)
+        if (queue := alloc.pod.job.queue) is not None:
+            changes.freed_in.update(queue.path)
         if alloc.devices:
             self._cluster.claims.note_sharers(alloc.pod)
         changes.freed_early |= alloc.pod.end_time(now) != now

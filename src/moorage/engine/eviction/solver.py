@@ -8,22 +8,23 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from moorage.engine.devices.dra.alternatives import NO_SKIPS
 from moorage.engine.eviction import search_budget
 from moorage.engine.eviction.candidates import Candidates, loss_of
-from moorage.engine.eviction.policies.base import EvictionPolicy, Preemptor
+from moorage.engine.eviction.policies.base import EvictionPolicy, Outlook, Preemptor
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.eviction.scenario import Scenario
 from moorage.engine.eviction.search import Search, SearchResult
 from moorage.engine.eviction.terminating import TerminatingPods
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gangs import Gangs
-from moorage.engine.queues.limits import is_bounded, violation
+from moorage.engine.queues.limits import Bound, LimitKind, is_bounded, violation
 from moorage.engine.state.job_settings import may_preempt
 from moorage.engine.state.node_table import Mask
-from moorage.engine.state.records import BOUND, Allocation, JobInfo, PodInfo
+from moorage.engine.state.records import BOUND, Allocation, JobInfo, PodInfo, QueueInfo
 from moorage.model.reasons import EvictionReason
 
 
@@ -52,9 +53,10 @@ class Solver:
         self._evictions = protections.evictions
         self._cached: tuple[object, TerminatingPods] | None = None
         self._backoffs: dict[object, float] = {}
-        # After a failed `plan`, these two tell the caller when to try again.
+        # After a failed `plan`, these tell the caller when to try again, and what the try has cost.
         self.retry_at = math.inf  # when a protection, delay or backoff ends
-        self.had_candidates = False  # if so, retry when shares or PDBs change, or an assumed pod is bound
+        self.outlook = Outlook.NONE
+        self.has_searched = False
 
     def plan(
         self,
@@ -63,15 +65,19 @@ class Solver:
         *,
         backfilled: Mask | None = None,
         within: Mask | None = None,
+        held_under: Bound | None = None,
     ) -> EvictionPlan | None:
         """Return allocations for all these pending pods, and the victims, or None. The cluster is unchanged.
 
         `backfilled` marks by slot the pods in room held for the job, and `within` its allowed nodes.
+        `held_under` is a queue limit whose room another job holds, so that some victim must be under it.
         """
         cluster, evictions = self._cluster, self._evictions
-        self.retry_at, self.had_candidates = math.inf, False
+        self.retry_at, self.outlook, self.has_searched = math.inf, Outlook.NONE, False
         may_find_room = evictions.terminating or cluster.queues.has_preemptible() or backfilled is not None
         if job.queue is None or not may_find_room:
+            return None
+        if backfilled is None and held_under is not None and held_under.kind is LimitKind.QUOTA:
             return None
         stuck = evictions.stuck()
         preemptor = Preemptor(self._gangs, self.protections, pods, backfilled)
@@ -82,12 +88,15 @@ class Solver:
         policies = self._ask_policies(preemptor) if evicts else []
         if not (policies or evictions.terminating):
             return None
+        if held_under is not None and not _has_candidates_in(preemptor, held_under.queue):
+            return None
         terminating, examples = self._terminating(stuck), {pod.shape: pod for pod in pods}
         if not (policies or preemptor.violations or any(map(terminating.may_help, examples.values()))):
             return None
         if not all(cluster.fits_if_empty(shape).any() for shape in examples):
-            self.retry_at, self.had_candidates = math.inf, False
+            self.retry_at, self.outlook = math.inf, Outlook.NONE
             return None
+        self.has_searched = True
         # A lone pod's own search falls back on its node, so only a limit can call for more.
         may_fall_back = len(pods) > 1 or is_bounded(cluster.queues, job)
         fallbacks = cluster.dra.alternatives.fallbacks(pods) if may_fall_back else ()
@@ -136,12 +145,21 @@ class Solver:
         table, found = self._cluster.table(), []
         for policy in (each(preemptor) for each in self._policies):
             if (mask := policy.candidates(table)) is not None:
-                preemptor.candidates[type(policy)] = mask & preemptor.unclaimed
+                preemptor.candidates[type(policy)] = own = mask & preemptor.unclaimed
                 preemptor.unclaimed &= ~mask
-                found.append(policy)
+                if own.any():
+                    found.append(policy)
             self.retry_at = min(self.retry_at, policy.retry_at)
-            self.had_candidates |= policy.may_arise or mask is not None
+            self.outlook = max(
+                self.outlook, policy.outlook or (Outlook.NONE if mask is None else Outlook.ANY_CHANGE)
+            )
         return found
+
+
+def _has_candidates_in(preemptor: Preemptor, queue: QueueInfo) -> bool:
+    facts, queues = preemptor.cluster.table().facts, preemptor.cluster.queues.queues.values()
+    below = [each.number for each in queues if queue in each.path]
+    return any(np.isin(facts["queue"][mask], below).any() for mask in preemptor.candidates.values())
 
 
 def _harm(plan: EvictionPlan, now: float) -> tuple[float, int, int]:

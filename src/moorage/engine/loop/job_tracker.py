@@ -51,7 +51,7 @@ class JobTracker:
                     changed.pop(job, None)
                     self.guard.record(job, error)
 
-    def update_queue(self, job: JobInfo, *, filtered: bool = False) -> None:
+    def update_queue(self, job: JobInfo, *, filtered: bool = False, was_tried: bool = False) -> None:
         """Add the job to the scheduling queue, move it or remove it. See `Filter.key` for `filtered`."""
         if job.is_gang:
             self.changes.unpublished[job] = None
@@ -60,7 +60,7 @@ class JobTracker:
         may_wait = job.pending and job not in self._backoff
         if may_wait and job.queue and (job.eligible or self._needs_booking(job)):
             stage = self._stage(job) if job.is_gang else MINIMUM
-            eq_class = self.waiting.add(job, job.queue, stage, filtered=filtered)
+            eq_class = self.waiting.add(job, job.queue, stage, filtered=filtered, was_tried=was_tried)
             if not eq_class.awake:
                 self.changes.unpublished[job] = None
         else:

@@ -11,19 +11,24 @@ from heapq import nsmallest
 from operator import le
 
 from moorage.engine.cache.cluster import Cluster
+from moorage.engine.eviction.policies.base import Outlook
 from moorage.engine.loop.job_tracker import JobTracker
 from moorage.engine.loop.scheduling_queue import EquivalenceClass, QueuedJob, SchedulingQueue
 from moorage.engine.placement.allocate import AllocateFailure
+from moorage.engine.queues.entitlement import may_reclaim
+from moorage.engine.queues.limits import LimitKind
 from moorage.engine.queues.users import rank_in_queue
 from moorage.engine.reservations.holds import Hold
 from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.node_table import NodeTable
 from moorage.engine.state.records import JobInfo, QueueInfo
-from moorage.engine.state.totals import Totals
+from moorage.engine.state.totals import Totals, total
 
 _EVICTION_RETRY = 1.0  # victim searches are expensive, so changes are batched for this many seconds
+_PATIENCE = 0.1  # a job that could reclaim only for a share is retried after this part of its wait so far
 _EVICTORS_RETRIED = 20
+_ANY_CHANGE = Outlook.ANY_CHANGE
 _SWEEP_AFTER = 300.0  # all classes are retried this long after any change, in case a trigger was missed
 
 
@@ -61,7 +66,10 @@ class _WakeOrder:
 class _FreedCapacity:
     """The free resources of the rows where something was freed, to test sleeping classes against."""
 
-    def __init__(self, node_table: NodeTable, manager: ReservationManager, rows: list[int]) -> None:
+    def __init__(
+        self, node_table: NodeTable, manager: ReservationManager, rows: list[int], queues: set[QueueInfo]
+    ) -> None:
+        self._queues = queues  # those in which it was freed
         self._node_table = node_table
         self._manager = manager
         self._rows = rows
@@ -69,7 +77,7 @@ class _FreedCapacity:
 
     def might_help(self, eq_class: EquivalenceClass) -> bool:
         """Cheap check: the class waits for a queue limit, or each resource is free enough on some row."""
-        return eq_class.waits_for_queue or all(map(le, eq_class.min_request, self._most))
+        return eq_class.waits_under in self._queues or all(map(le, eq_class.min_request, self._most))
 
     def helps(self, eq_class: EquivalenceClass) -> bool:
         """Like `might_help`, but up to date, and less what the hold of the class's own queue keeps."""
@@ -78,12 +86,16 @@ class _FreedCapacity:
         if not self.might_help(eq_class):
             return False
         holds, hold = self._manager.holds, self._manager.grants.by_queue.get(eq_class.queue)
-        if hold is None or eq_class.waits_for_queue:
+        if hold is None or eq_class.waits_under in self._queues:
             return True
         if hold not in self._left_by:
             self._left_by[hold] = holds.left_free(hold, self._rows, self._free).max(axis=0).tolist()
         fits = all(map(le, eq_class.min_request, self._left_by[hold])) or not hold.enforced
-        return fits or not holds.blocks_all(hold, eq_class.head.job.pending.values())
+        return (
+            fits
+            or not holds.blocks_all(hold, eq_class.head.job.pending.values())
+            or not holds.blocks_all(hold, eq_class.shortest().pending.values())
+        )
 
     def _refresh(self) -> None:
         self._seen_at = self._node_table.clock
@@ -111,23 +123,41 @@ class Requeuer:
         return min(self.waiting.next_timer, self._sweep_at) if self.waiting.asleep else math.inf
 
     def sleep(
-        self, job: JobInfo, failures: Sequence[AllocateFailure], *, might_evict: bool, retry_at: float
+        self, job: JobInfo, failures: Sequence[AllocateFailure], *, outlook: Outlook, retry_at: float
     ) -> None:
         """Put the job's class to sleep, noting which changes could help it."""
         examples = {pod.shape: pod for pod in job.pending.values()}
         pods, kube = examples.values(), self.cluster.kube
         filtered = any(pod.task.requirements.peers or pod.task.mounts or kube.masks(pod) for pod in pods)
-        if filtered or self.waiting.is_misfiled(job):  # what stopped it need not stop the rest of its class
-            self.tracker.update_queue(job, filtered=filtered)
-        eq_class = self.waiting.class_of.get(job)
-        if eq_class is None or not eq_class.awake:
+        waiting = self.waiting
+        if (eq_class := waiting.class_of.get(job)) is None:
             return
-        eq_class.reads_neighbours, eq_class.might_evict = filtered, might_evict
+        tried, parent, eq_class.parent = eq_class.entry_of(job), eq_class.parent, None
+        if filtered or parent is not None or waiting.is_misfiled(job):  # the rest of its class may differ
+            self.tracker.update_queue(job, filtered=filtered, was_tried=True)
+        if (eq_class := waiting.class_of.get(job)) is None:
+            return
+        if parent is not None and parent is not eq_class:
+            waiting.wake(parent)
+        if not eq_class.awake:
+            if parent is eq_class:
+                eq_class.outlook = max(eq_class.outlook, outlook)
+                waiting.retry_by(eq_class, retry_at)
+                waiting.try_to_backfill(eq_class, tried)
+            return
+        if eq_class.head.job is not job:
+            return
+        eq_class.reads_neighbours, eq_class.outlook = filtered, outlook
+        if outlook:
+            eq_class.asked = total(
+                pod.demand for pod in min((each.pods for each in failures), key=len, default=())
+            )
         requests = [shape.ask.tolist() for shape in examples]
         eq_class.min_request = requests[0] if len(requests) == 1 else list(map(min, *requests))
-        eq_class.waits_for_queue = job.reservation is not None or any(each.violation for each in failures)
+        eq_class.waits_under = self._waits_under(job, failures)
         self._any_reads_neighbours |= eq_class.reads_neighbours
-        self.waiting.sleep(eq_class, retry_at)
+        waiting.sleep(eq_class, retry_at)
+        waiting.try_to_backfill(eq_class, eq_class.head)
 
     def on_changes(self, changes: Changes, now: float) -> None:
         """Wake the classes that the changes could help, and those whose retry time has come."""
@@ -140,22 +170,45 @@ class Requeuer:
         elif changes:
             self._sweep_at = min(self._sweep_at, now + _SWEEP_AFTER)
             if changes.freed_rows:
-                self._capacity_freed(changes.freed_rows)
+                self._capacity_freed(changes.freed_rows, {self.cluster.queues.root, *changes.freed_in})
             if changes.queues:
                 waiting.wake_where(lambda eq_class: eq_class.queue in changes.queues)
             if changes.neighbours:
                 self.neighbours_changed()
-            for eq_class in waiting.asleep:
-                if eq_class.might_evict or changes.victims:
-                    waiting.retry_by(eq_class, now + _EVICTION_RETRY)
+            self._plan_retries(changes, now)
         if self._sweep_at <= now:
             self._sweep_at = math.inf
             for eq_class in waiting.asleep:
                 waiting.retry_by(eq_class, now)
         waiting.run_timers(now)
 
-    def _capacity_freed(self, freed: Collection[int]) -> None:
-        capacity = _FreedCapacity(self.cluster.node_table, self.manager, list(freed))
+    def _waits_under(self, job: JobInfo, failures: Sequence[AllocateFailure]) -> QueueInfo | None:
+        """Return the queue in which a pod's end could help the job on any node; the root for any queue."""
+        exceeded = [each.violation for each in failures if each.violation]
+        if job.reservation is not None or any(each.kind is LimitKind.GUARANTEES for each in exceeded):
+            return self.cluster.queues.root
+        return min(exceeded, key=lambda each: len(each.queue.path)).queue if exceeded else None
+
+    def _plan_retries(self, changes: Changes, now: float) -> None:
+        """Have the classes retried to which the changes could give victims."""
+        queues, soon = self.cluster.queues, now + _EVICTION_RETRY
+        branches = {queue for queue in changes.freed_in if len(queue.path) == 2}
+        for eq_class in self.waiting.asleep:
+            outlook, queue = eq_class.outlook, eq_class.queue
+            if eq_class.retry_at <= soon or not (outlook or changes.victims):
+                continue
+            has_less = len(queue.path) > 1 and queue.path[-2] in branches
+            if (
+                outlook is _ANY_CHANGE
+                or changes.victims
+                or (has_less and may_reclaim(queues, queue, eq_class.asked))
+            ):
+                self.waiting.retry_by(eq_class, soon)
+            elif (waited := now - eq_class.head.created) < _SWEEP_AFTER / _PATIENCE:
+                self.waiting.retry_by(eq_class, max(soon, now + _PATIENCE * waited))
+
+    def _capacity_freed(self, freed: Collection[int], queues: set[QueueInfo]) -> None:
+        capacity = _FreedCapacity(self.cluster.node_table, self.manager, list(freed), queues)
         by_queue: dict[QueueInfo, list[EquivalenceClass]] = {}
         for eq_class in filter(capacity.might_help, self.waiting.asleep):
             by_queue.setdefault(eq_class.queue, []).append(eq_class)
@@ -166,7 +219,7 @@ class Requeuer:
         grants = self.manager.grants
         while grants.given_up:
             hold = grants.given_up.pop()
-            self._capacity_freed(hold.allocations)
+            self._capacity_freed(hold.allocations, set(hold.queue.path))
             if hold.queue not in grants.by_queue:
                 asleep = [each for each in self.waiting.asleep if each.queue is hold.queue]
                 self.wake_orders.append(_WakeOrder(asleep, lambda each: each.queue not in grants.by_queue))
@@ -179,6 +232,6 @@ class Requeuer:
 
     def retry_evictors(self) -> None:
         """Wake the first classes that might evict, while the pods just started can still be withdrawn."""
-        evictors = (eq_class for eq_class in self.waiting.asleep if eq_class.might_evict)
+        evictors = (eq_class for eq_class in self.waiting.asleep if eq_class.outlook >= Outlook.WITHIN_SHARE)
         for eq_class in nsmallest(_EVICTORS_RETRIED, evictors, key=lambda each: each.head):
             self.waiting.wake(eq_class)

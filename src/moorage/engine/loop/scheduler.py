@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from moorage.engine.eviction.policies.base import Outlook
 from moorage.engine.eviction.solver import EvictionPlan, Solver
 from moorage.engine.eviction.stale_gangs import StaleGangs
 from moorage.engine.eviction.timeshare import TimeShare
@@ -193,6 +194,7 @@ class Scheduler:
         manager = self.manager
         allocs: Sequence[Allocation] = ()
         failures: Sequence[AllocateFailure] = ()
+        self._cluster.backfill_window.close()
         if job.is_gang and manager.reservations.by_key:
             if manager.reservations.is_early(job):
                 return self._book(job)
@@ -212,7 +214,7 @@ class Scheduler:
             self.committer.disturbed_holds = True
             self.tracker.update_queue(job)
         else:
-            self.requeuer.sleep(job, (), might_evict=False, retry_at=math.inf)
+            self.requeuer.sleep(job, (), outlook=Outlook.NONE, retry_at=math.inf)
 
     def _make_room(self, job: JobInfo, failures: Sequence[AllocateFailure]) -> None:
         """Wait for terminating pods, move or evict; failing that, seek a hold and try backfilled pods too.
@@ -221,7 +223,7 @@ class Scheduler:
         """
         manager, solver = self.manager, self.solver
         self._spent += _FAILURE_COST
-        might_evict, retry_at = False, math.inf
+        outlook, retry_at = Outlook.NONE, math.inf
         if self._cluster.settings.max_moves_per_hour and self._cluster.queues.has_preemptible():
             for pods, within in self._sets_to_search(job, failures):
                 moves = self.moves.plan(job, pods, within)
@@ -229,7 +231,7 @@ class Scheduler:
                 if moves:
                     self.committer.commit_plan(job, moves.evictions, moves.destinations)
                     return self.replacements.keep(moves.destinations)
-                might_evict, retry_at = True, min(retry_at, self.moves.retry_at)
+                outlook, retry_at = Outlook.ANY_CHANGE, min(retry_at, self.moves.retry_at)
         was_held = job in manager.holds.by_job
         for with_backfilled in (False, True):
             if with_backfilled:
@@ -242,13 +244,13 @@ class Scheduler:
                 if plan := manager.make_room(job, list(pods), backfilled, within):
                     self._spent += _SEARCH_COST
                     return self._carry_out(job, plan, within)
-                might_evict |= solver.had_candidates
+                outlook = max(outlook, solver.outlook)
                 retry_at = min(retry_at, solver.retry_at)
-                self._spent += _SEARCH_COST * solver.had_candidates
+                self._spent += _SEARCH_COST * solver.has_searched
         hold = manager.holds.by_job.get(job)
         times = (retry_at, manager.grants.due_at(job), hold.start if hold else math.inf)
         retry_at = min((time for time in times if time > self._cluster.now), default=math.inf)
-        return self.requeuer.sleep(job, failures, might_evict=might_evict, retry_at=retry_at)
+        return self.requeuer.sleep(job, failures, outlook=outlook, retry_at=retry_at)
 
     def _carry_out(self, job: JobInfo, plan: EvictionPlan, within: Mask | None) -> None:
         """Commit the plan. One that reclaims uses held room instead, if that loses less of others' work."""
@@ -282,6 +284,8 @@ class Scheduler:
 
         A job that a limit stops holds nodes only once it is known when the limit will have room.
         """
+        if self.waiting.class_of[job].parent is not None:  # the head of its class comes first
+            return
         grants, limit_holds = self.manager.grants, self.manager.limit_holds
         no_room = [each for each in failures if not (each.violation or limit_holds.in_way_of(each.pods))]
         info = self.manager.reservations.info_of(job)

@@ -2,26 +2,35 @@
 
 Only a class's first job, its head, is tried. If the head does not fit, the whole class sleeps until
 `Requeuer` wakes it. Awake and asleep match kube-scheduler's active queue and unschedulable pods.
+
+The jobs of a class may differ in run time and age. If held room stopped the head, the first job that could
+backfill that room is tried next, in a class of its own.
 """
 
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace, nsmallest
-from itertools import count
+from itertools import count, takewhile
 from typing import cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.engine.cache.cluster import Cluster
 from moorage.engine.eviction.pdb import PdbLedger
+from moorage.engine.eviction.policies.base import Outlook
 from moorage.engine.queues.order import QueueOrder
 from moorage.engine.queues.users import rank_in_queue, user_usage
+from moorage.engine.state.backfill_window import BackfillWindow
 from moorage.engine.state.records import MINIMUM, JobInfo, JobStage, PodInfo, QueueInfo
 from moorage.engine.state.shapes import Shape
+from moorage.engine.state.totals import Totals
 from moorage.model.reasons import PendingStatus
+from moorage.model.tasks import Lifecycle
 
 PendingStatuses = dict[Shape | None, PendingStatus]  # by pod shape; under None, for all of the job's pods
 
@@ -39,6 +48,7 @@ class QueuedJob(Struct, order=True):
     serial: int
     job: JobInfo
     eq_class: EquivalenceClass
+    run_time: float | None  # if all its pending pods state the same
 
 
 class EquivalenceClass(Struct, eq=False):
@@ -51,12 +61,16 @@ class EquivalenceClass(Struct, eq=False):
     head: QueuedJob = cast(QueuedJob, None)  # set by `add`; a class is dropped when it has no jobs
     _entries: dict[JobInfo, QueuedJob] = {}
     _heap: list[QueuedJob] = []  # stale entries are skipped
+    _by_run_time: list[tuple[float, QueuedJob]] = []  # sorted; only the jobs that state one
+    parent: EquivalenceClass | None = None  # the class from which its one job was taken, to backfill
+    has_older_head: bool = False  # a younger job might borrow held room that was refused to the head
 
     # While the class sleeps: what could help it.
     min_request: list[int] = []  # a node with at least this much free, in every column of the node table
-    waits_for_queue: bool = False  # anything freed anywhere: it is over a queue limit, or is a reservation
+    waits_under: QueueInfo | None = None  # anything freed in this queue, whose limit it is over
     reads_neighbours: bool = False  # a change to what affinity, spread or volume rules read
-    might_evict: bool = False  # any change, since there were candidate victims
+    outlook: Outlook = Outlook.NONE  # what could give it victims
+    asked: Totals = {}  # the least that it would ask of its queue
     retry_at: float = math.inf
 
     # Why its jobs wait. The status package fills these in, only when asked.
@@ -86,6 +100,20 @@ class EquivalenceClass(Struct, eq=False):
         self._entries[entry.job] = entry
         heappush(self._heap, entry)
         self.head = self._heap[0]
+        if entry.run_time is not None:
+            insort(self._by_run_time, (entry.run_time, entry))
+
+    def shortest(self) -> JobInfo:
+        return (self._by_run_time[0][1] if self._by_run_time else self.head).job
+
+    def first_within(self, window: BackfillWindow, now: float, after: QueuedJob) -> JobInfo | None:
+        """Return the first job that comes after that entry, and is short or young enough for the window."""
+        short = takewhile(lambda each: now + each[0] <= window.ends_by, self._by_run_time)
+        found = [entry for _, entry in short]
+        if window.created_after < math.inf:
+            found += (entry for entry in self._entries.values() if entry.created > window.created_after)
+        first = min((entry for entry in found if entry > after and entry.job is not after.job), default=None)
+        return None if first is None else first.job
 
     def entry_of(self, job: JobInfo) -> QueuedJob:
         return self._entries[job]
@@ -93,7 +121,10 @@ class EquivalenceClass(Struct, eq=False):
     def remove(self, job: JobInfo) -> bool:
         """Remove the job, and return whether any job is left."""
         entries, heap = self._entries, self._heap
-        if entries.pop(job) is self.head:
+        entry = entries.pop(job)
+        if entry.run_time is not None:
+            del self._by_run_time[bisect_left(self._by_run_time, (entry.run_time, entry))]
+        if entry is self.head:
             heappop(heap)
             while heap and entries.get(heap[0].job) is not heap[0]:
                 heappop(heap)
@@ -145,23 +176,37 @@ class SchedulingQueue:
         return iter(self._eq_classes.values())
 
     def add(
-        self, job: JobInfo, queue: QueueInfo, stage: JobStage, *, filtered: bool = False
+        self,
+        job: JobInfo,
+        queue: QueueInfo,
+        stage: JobStage,
+        *,
+        filtered: bool = False,
+        was_tried: bool = False,
     ) -> EquivalenceClass:
         """Add the job, or move it to the class where it now belongs. Return that class."""
         if job in self.class_of:
             self.remove(job)
         is_strict = self._cluster.settings.strict_order
         key = (queue, job.user) if is_strict else self._class_key(job, stage, filtered)
-        eq_class = self._eq_classes.get(key)
-        if eq_class is None:
-            eq_class = self._eq_classes[key] = EquivalenceClass(key, queue, job.user)
-        serial = next(self._serials)
-        entry = QueuedJob(-job.priority, stage, job.created, job.key, job.is_gang, serial, job, eq_class)
-        eq_class.add(entry)
-        self.class_of[job], job.stage = eq_class, stage
-        if eq_class.head is entry:
+        entry = self._file(job, queue, stage, key)
+        eq_class = entry.eq_class
+        if eq_class.head is entry or not (eq_class.awake or was_tried or _fails_like_head(entry)):
             self._activate(eq_class)
         return eq_class
+
+    def try_to_backfill(self, eq_class: EquivalenceClass, after: QueuedJob) -> None:
+        """Wake the sleeping class's next job that could use the held room which was refused to `after`."""
+        window = self._cluster.backfill_window
+        eq_class.has_older_head |= window.created_after < math.inf
+        if len(eq_class) == 1 or self._cluster.settings.strict_order:
+            return
+        if job := eq_class.first_within(window, self._cluster.now, after):
+            stage = job.stage
+            self.remove(job)
+            own = self._file(job, eq_class.queue, stage, job).eq_class
+            own.parent = eq_class
+            self._activate(own)
 
     def remove(self, job: JobInfo) -> None:
         eq_class = self.class_of.pop(job, None)
@@ -173,6 +218,8 @@ class SchedulingQueue:
             del self._eq_classes[eq_class.key]
             self.asleep.pop(eq_class, None)
             eq_class.awake = False
+            if eq_class.parent is not None:  # another of its jobs may backfill too
+                self.wake(eq_class.parent)
         elif was_head:
             self._activate(eq_class)
 
@@ -229,6 +276,18 @@ class SchedulingQueue:
             self._activate(eq_class)
         self._first_retry = min((eq_class.retry_at for eq_class in self.asleep), default=math.inf)
 
+    def _file(self, job: JobInfo, queue: QueueInfo, stage: JobStage, key: Hashable) -> QueuedJob:
+        eq_class = self._eq_classes.get(key)
+        if eq_class is None:
+            eq_class = self._eq_classes[key] = EquivalenceClass(key, queue, job.user)
+        serial, run_time = next(self._serials), _run_time_of(job)
+        entry = QueuedJob(
+            -job.priority, stage, job.created, job.key, job.is_gang, serial, job, eq_class, run_time
+        )
+        eq_class.add(entry)
+        self.class_of[job], job.stage = eq_class, stage
+        return entry
+
     def _class_key(self, job: JobInfo, stage: JobStage, filtered: bool) -> Hashable:
         """Return a key that is equal for jobs that fit or fail together. See `Filter.key` for `filtered`."""
         group = job.group
@@ -239,17 +298,23 @@ class SchedulingQueue:
         is_special = group.sub_gangs or group.sub_gang_policies or group.reservation or group.preemption_delay
         if is_special or job.has_replicas or job.allocations or job.succeeded or job.reservation is not None:
             return job
-        kinds = Counter((self._pod_key(pod, filtered), pod.task.role) for pod in job.pending.values())
+        differ = _run_time_of(job) is None
+        pods = job.pending.values()
+        kinds = Counter(
+            (self._pod_key(pod, filtered), pod.task.role, differ and pod.run_time) for pod in pods
+        )
         minimums = group.min_member, group.min_resources, frozenset(group.role_minimums.items())
-        request = frozenset(kinds.items()), minimums, group.network, group.lifecycle
+        request = frozenset(kinds.items()), minimums, group.network, _untimed(group.lifecycle)
         # Only a class's head can get a hold, so the head must also be the job that waited longest.
         since = job.waiting_since()
         late_since = since if abs(since - job.created) > _POD_CREATION_LAG else None
         return job.queue, job.user, job.priority, not job.bind_refusal, stage, *request, late_since
 
     def _pod_key(self, pod: PodInfo, filtered: bool) -> Hashable:
-        lifecycle = pod.task.lifecycle
-        key: Hashable = pod.shape, pod.preemptible, pod.revocable, pod.run_time, lifecycle, pod.avoided
+        lifecycle, is_timed = pod.task.lifecycle, pod.run_time is not None
+        if is_timed:
+            lifecycle = _untimed(lifecycle)
+        key: Hashable = pod.shape, pod.preemptible, pod.revocable, is_timed, lifecycle, pod.avoided
         if pod.preemptible and (pdbs := self._pdbs.will_cover(pod.task)):  # it may not borrow held room
             key = key, pdbs
         for each in self._cluster.filters[pod.shape].keying:
@@ -275,6 +340,26 @@ class SchedulingQueue:
             heap[:] = sorted(each.head for each in awake if each.queue is queue and each.user == user)
         else:
             heappush(heap, eq_class.head)
+
+
+def _untimed(lifecycle: Lifecycle) -> Lifecycle:
+    return replace(lifecycle, run_time=None)
+
+
+def _run_time_of(job: JobInfo) -> float | None:
+    """Return the run time that all pending pods state. A gang that has started is alone in its class."""
+    if not job.is_gang:
+        for pod in job.pending.values():
+            return pod.run_time
+    run_times = () if job.allocations else {pod.run_time for pod in job.pending.values()}
+    return next(iter(run_times)) if len(run_times) == 1 else None
+
+
+def _fails_like_head(entry: QueuedJob) -> bool:
+    """False if the job might backfill where the head of its sleeping class could not."""
+    head = entry.eq_class.head
+    is_shorter = entry.run_time is not None and head.run_time is not None and entry.run_time < head.run_time
+    return not (is_shorter or entry.eq_class.has_older_head)
 
 
 def _first_job(heads: list[QueuedJob]) -> JobInfo | None:

@@ -69,6 +69,12 @@ def binding_overshoot(queues: QueueTree, queue: QueueInfo, asked: Mapping[str, A
     }
 
 
+def may_reclaim(queues: QueueTree, queue: QueueInfo, asked: Mapping[str, Amount]) -> bool:
+    """True if the request leaves the queue within its share, or it or an ancestor within its quota."""
+    within_quota = (is_within_quota(level, asked) for level in queue.path[:-1])
+    return not binding_overshoot(queues, queue, asked) or any(within_quota)
+
+
 def standing_of(queues: QueueTree, queue: QueueInfo, asked: Mapping[str, Amount]) -> Standing:
     """Return the standing of a job that asks for this. It is `WITHIN_SHARE` unless past usage is clear."""
     leads, at_share = [], False

@@ -79,6 +79,15 @@ class HoldOwner:
         now = self._cluster.now
         return is_worth_lending(now, start, pod.end_time(now)) and self.can_evict(pod, start)
 
+    def note_refusal(self, pod: PodInfo, start: float) -> None:
+        """Note which jobs like this refused pod's could use the room: shorter ones, or evictable ones."""
+        window = self._cluster.backfill_window
+        if pod.run_time is not None:
+            window.note_end(start)
+        is_lendable = pod.preemptible and self._preempts and (start == math.inf or pod.run_time is None)
+        if is_lendable and pod.job.created <= self._created:
+            window.note_age(self._created)
+
     def can_evict(self, pod: PodInfo, at: float) -> bool:
         """True if the pod, running or about to run, could be evicted for this job at `at` (infinity: now)."""
         job, mine, evictions = pod.job, self.job, self._protections.evictions

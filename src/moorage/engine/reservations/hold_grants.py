@@ -25,7 +25,8 @@ from moorage.model.gpus import AMD_GPU, GPU
 from moorage.resources import NANO
 
 _OVERDUE_AFTER = 30.0  # seconds that pods take to stop; a hold later than this looks for other nodes
-_LIMITS_CHECKED = 15  # holds whose queue limits are checked in one review, round robin
+_LIMITS_CHECKED = 15  # holds whose queue limits and standing are checked in one review, round robin
+_CHECKS_PER_HOLD_AFTER = 5  # how often a hold is checked so in the time of `holdAfter`
 _ALLOCATIONS_SEARCHED = 20_000  # per review, in looking for earlier starts; at least one hold is searched
 
 
@@ -90,14 +91,15 @@ class HoldGrants:
             job, has_turn = hold.job, position < _LIMITS_CHECKED
             if self.by_queue.get(queue) is not hold:
                 continue
+            is_checked = has_turn and (changes.everything or self._is_due_a_check(hold))
             with self.guard(job):
                 if not self._is_still_due(queue, hold, changes):
                     self.release(job)
-                elif has_turn and self.limit_holds.stops(hold):
+                elif is_checked and self.limit_holds.stops(hold):
                     self.release(job)
                     self.backoff.note_failure(job, cluster.now)
                 elif (
-                    (has_turn and self._claim_of(job, hold.pods).standing is not hold.owner.standing)
+                    (is_checked and self._claim_of(job, hold.pods).standing is not hold.owner.standing)
                     or hold.start + _OVERDUE_AFTER <= cluster.now
                     or (hold in changed and self._is_lost(hold, checked_at))
                 ):
@@ -109,6 +111,12 @@ class HoldGrants:
                         beats = hold.forecast if hold.start == math.inf else Forecast(hold.start, -1)
                         self._make(job, hold.pods, beats)
         self._apply_max_held()
+
+    def _is_due_a_check(self, hold: Hold) -> bool:
+        now, under_limits = self.cluster.now, self.limit_holds.of(hold.job)
+        if now >= hold.checked + self.cluster.settings.hold_after / _CHECKS_PER_HOLD_AFTER:
+            hold.checked = now
+        return hold.checked == now or bool(under_limits and under_limits.room_at > max(hold.start, now))
 
     def _is_still_due(self, queue: QueueInfo, hold: Hold, changes: Changes) -> bool:
         job = hold.job

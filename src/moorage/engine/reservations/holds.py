@@ -43,7 +43,7 @@ class Hold:
         self.pods = [alloc.pod for alloc in forecast.allocations]
         self.start = forecast.start
         self.end = end
-        self.made = cluster.now
+        self.made = self.checked = cluster.now  # the latter is when its limits and standing were
         self.seniority = owner.seniority
         self.revision = owner.job.revision
         self.enforced = True  # False while it would idle more GPUs than `maxHeld` allows
@@ -229,12 +229,15 @@ class Holds(Filter):
         if own is not None and hold.owner.booked_start is None and own.seniority < hold.seniority:
             return True
         try:
-            return (
+            may_use = (
                 pod.end_time(self._cluster.now) <= hold.start < math.inf
                 or not hold.owner.is_behind(pod)
                 or hold.owner.may_borrow(pod, hold.start)
                 or self._owns(pod.job, hold.job)
             )
+            if not may_use:
+                hold.owner.note_refusal(pod, hold.start)
+            return may_use
         except Exception as error:
             self._guard.record(hold.job, error)
             return True

@@ -40,13 +40,16 @@ from moorage.engine.state.job_settings import hold_due_at, may_preempt
 from moorage.engine.state.node_table import ClearedBy, FilterResult
 from moorage.engine.state.protocols import Filter, Ledger
 from moorage.engine.state.records import TERMINATING, Allocation, JobInfo, PodInfo, QueueInfo
-from moorage.engine.state.shapes import Shape
+from moorage.engine.state.shapes import Charge, Shape
 from moorage.engine.state.totals import Totals, total
 from moorage.model.reasons import Rule
 
 _PODS_AWAITED = 300.0  # seconds for which an admitted group keeps its hold while it lacks pods
 _PODS_PER_PAUSE, _PAUSE = 256, 0.25  # a forecast over that many pods is not repeated for that many seconds
 _PODS_PER_SECOND = 10_000  # that large forecasts may search, for all holds together
+
+
+_Use = tuple[PodInfo, QueueInfo | None, bool, bool, float, Charge]  # preemptible, terminating, and its end
 
 
 class HeldRoom(NamedTuple):
@@ -75,7 +78,10 @@ class LimitHolds(Filter, Ledger):
         self.by_queue: dict[QueueInfo, LimitHold] = {}
         self._by_bound: dict[Bound, list[LimitHold]] = {}
         self._leaving: dict[PodInfo, dict[LimitHold, ByBound]] = {}
-        self._touched: set[QueueInfo | None] = set()  # the queues whose usage may have changed
+        self._touched: set[QueueInfo] = set()  # the queues that have gained or lost a hold
+        self._changed: dict[
+            _Use, int
+        ] = {}  # the net changes in usage, so that a trial that is undone is none
         self._blocked: dict[JobInfo, set[QueueInfo]] = {}  # by holder, the queues whose jobs it has stopped
         self._pods_due: dict[JobInfo, float] = {}  # by when each admitted holder must have its pods
         self._rested_at = -math.inf  # when the next large forecast may be made anew
@@ -155,13 +161,14 @@ class LimitHolds(Filter, Ledger):
             self.backoff.forget_failures()
         if not self.by_queue:
             return
-        levels = {level for queue in self._touched if queue for level in queue.path} if changes else set()
-        if changes:
-            self._touched = set()
+        levels, unevictable = self._take_changed_levels() if changes else ((), ())
         for hold in sorted(self.by_queue.values(), key=lambda hold: hold.owner.seniority):
             job = hold.job
             with self.guard(job):
-                hold.is_stale |= any(bound.queue in levels for bound in hold.asked)
+                hold.is_stale |= any(
+                    bound.queue in (unevictable if bound.kind is LimitKind.QUOTA else levels)
+                    for bound in hold.asked
+                )
                 hold.is_stale |= hold.on_nodes_at != self._on_nodes_at(job)
                 hold.is_stale |= changes.everything
                 if not self._is_still_due(hold):
@@ -198,6 +205,7 @@ class LimitHolds(Filter, Ledger):
         for held in self._overlapped(job, margins_to_hold(self._queues, job, request_of(pods))):
             if self._is_behind(held.hold, pods) and not all(self._may_use(held.hold, pod) for pod in pods):
                 self._blocked[held.hold.job].add(job.queue)
+                held.hold.owner.note_refusal(pods[0], held.hold.start)
                 return held
         return None
 
@@ -247,11 +255,29 @@ class LimitHolds(Filter, Ledger):
     def apply(self, alloc: Allocation, sign: int) -> None:
         if not self.by_queue:
             return
-        self._touched.add(alloc.pod.job.queue)
+        pod = alloc.pod
+        use = (
+            pod,
+            pod.job.queue,
+            pod.preemptible,
+            alloc.status is TERMINATING,
+            pod.end_time(self._cluster.now),
+            alloc.charge,
+        )
+        if net := self._changed.pop(use, 0) + sign:
+            self._changed[use] = net
         if alloc.status is not TERMINATING and alloc.pod in self._leaving:
             for hold, frees in self._leaving[alloc.pod].items():
                 for bound, amount in frees.items():
                     hold.gained[bound] += sign * amount
+
+    def _take_changed_levels(self) -> tuple[set[QueueInfo], set[QueueInfo]]:
+        """Return the queues whose usage or holds have changed, and those where unevictable work may have."""
+        uses = {(queue, preemptible) for _, queue, preemptible, *_ in self._changed}
+        uses.update((queue, False) for queue in self._touched)
+        self._changed, self._touched = {}, set()
+        levels = [(level, preemptible) for queue, preemptible in uses if queue for level in queue.path]
+        return {level for level, _ in levels}, {level for level, preemptible in levels if not preemptible}
 
     def _renewal_time(self, hold: LimitHold) -> float:
         return max(_review_time(hold), self._rested_at) if _is_large(hold) else _review_time(hold)

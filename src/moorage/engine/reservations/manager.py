@@ -104,7 +104,9 @@ class ReservationManager:
         """Plan evictions. An owner job counts its placeholders as free, and takes them if there is a plan."""
         info = self.reservations.target_of(job)
         if info is None:
-            return self._solver.plan(job, pods, backfilled=backfilled, within=within)
+            held = self.limit_holds.in_way_of(pods)
+            bound = held.bound if held else None
+            return self._solver.plan(job, pods, backfilled=backfilled, within=within, held_under=bound)
         if info.allocations(NOMINATED):  # evictions for the reservation are already under way
             return None
         placeholders = self.claims.claimable(job, pods)

@@ -8,6 +8,7 @@ class Changes:
         self.jobs: dict[JobInfo, None] = {}  # whose group or pods changed
         self.queues: set[QueueInfo] = set()  # whose jobs a hold under limits may no longer stop
         self.freed_rows: set[int] = set()
+        self.freed_in: set[QueueInfo] = set()  # the queues, with their ancestors, whose usage has fallen
         self.freed_early = False  # some of that capacity came free at another time than its pod's stated end
         self.changed_nodes: set[int] = set()
         self.neighbours = False  # something that affinity, spread or volumes read
@@ -25,5 +26,6 @@ class Changes:
         self.jobs.clear()
         self.queues.clear()
         self.freed_rows.clear()
+        self.freed_in.clear()
         self.changed_nodes.clear()
         self.freed_early = self.neighbours = self.victims = self.demand = self.everything = False

@@ -5,6 +5,7 @@ Protections, gangs and PDBs are checked outside the policies. A slot is an index
 
 import math
 from collections.abc import Sequence
+from enum import IntEnum
 from functools import cached_property
 from typing import ClassVar
 
@@ -20,6 +21,15 @@ from moorage.engine.state.totals import total
 from moorage.model.reasons import EvictionReason
 
 _SETTLING_TIME = 60.0
+
+
+class Outlook(IntEnum):
+    """What could give victims to a job for which a search has just failed. The highest counts."""
+
+    NONE = 0  # only a change in who may be evicted
+    ABOVE_SHARE = 1  # that too, or its queue coming within its quota or share
+    WITHIN_SHARE = 2  # any change, but the job can wait, since past usage pays a share back
+    ANY_CHANGE = 3
 
 
 class Preemptor:
@@ -70,7 +80,7 @@ class EvictionPolicy:
 
     reason: ClassVar[EvictionReason]
     last_resort: Mask | None = None  # set by `candidates`: search without these of its pods first
-    may_arise = False  # set by `candidates`: a change in demand alone could yield candidates
+    outlook = Outlook.NONE  # set by `candidates`
     most_victims = math.inf  # if `accepts` limits their number, the search also tries the fewest pods
     retry_at = math.inf  # set by `candidates`: when time alone will yield more
 

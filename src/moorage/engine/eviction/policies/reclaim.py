@@ -13,7 +13,7 @@ import numpy as np
 
 from moorage.engine.cache.allocation_table import AllocationTable
 from moorage.engine.eviction.elastic import lost_together
-from moorage.engine.eviction.policies.base import EvictionPolicy
+from moorage.engine.eviction.policies.base import EvictionPolicy, Outlook
 from moorage.engine.eviction.policies.sharers import Sharers
 from moorage.engine.eviction.removed_pods import RemovedPods, gone_of
 from moorage.engine.queues.entitlement import (
@@ -60,9 +60,9 @@ class Reclaim(EvictionPolicy):
     def candidates(self, table: AllocationTable) -> Mask | None:
         preemptor, facts = self.preemptor, table.facts
         own, queues = preemptor.queue, preemptor.cluster.queues
-        self.may_arise = queues.settings.reclaim and queues.has_preemptible(outside=own)
-        if not self.may_arise:
+        if not (queues.settings.reclaim and queues.has_preemptible(outside=own)):
             return None
+        self.outlook = Outlook.ABOVE_SHARE if queues.has_past else Outlook.ANY_CHANGE
         others = (
             each for each in queues.queues.values() if each.jobs and each is not own and each.preemptible
         )
@@ -150,6 +150,8 @@ class ReclaimQuota(Reclaim):
         own, asked = self.preemptor.queue, self.preemptor.asked
         claims = {level: quota_for(level, asked) for level in own.path[:-1] if is_within_quota(level, asked)}
         found = {}
+        if claims:
+            self.outlook = Outlook.ANY_CHANGE
         for queue in among if claims else ():
             if claim := claims.get(own.path[-2] if queue.error else branch_of(own, queue)):
                 if queue.error or queue in own.path:

@@ -9,6 +9,7 @@ import numpy as np
 
 from moorage.engine.cache.allocation_table import AllocationTable, gpu_parts
 from moorage.engine.eviction import search_budget
+from moorage.engine.eviction.policies.base import Outlook
 from moorage.engine.eviction.policies.preempt import Preempt
 from moorage.engine.eviction.policies.reclaim import Reclaim, Threshold, by_queue, was_above
 from moorage.engine.eviction.removed_pods import RemovedPods, gone_of
@@ -42,6 +43,7 @@ class ReclaimShare(Reclaim):
         given_up = own.preemptible if Preempt in self.preemptor.candidates else {}
         if not self._is_within_share(own, given_up):
             return {}
+        self.outlook = max(self.outlook, Outlook.WITHIN_SHARE)
         # In a resource where its own queue is above its share too, the borrower could reclaim straight back.
         above = overshoot(queues, own, asked).keys() - self._overshoots.get(own, {}).keys()
         names, found = {name: 1 for name in asked if name not in above}, {}
