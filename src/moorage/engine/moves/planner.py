@@ -50,7 +50,7 @@ class MovePlanner:
         own = manager.holds.by_job.get(job)
         with manager.holds.lifted([own] if own else ()):  # the job gives its hold up when it starts
             found = self._solver.plan(job, pods, within=within)
-            self.searched = self._solver.had_candidates
+            self.searched = self._solver.has_searched
             self.retry_at = min(self.retry_at, self._solver.retry_at)
             destinations = self._destinations(found) if found else None
         return None if found is None or destinations is None else MovePlan(found, destinations)
