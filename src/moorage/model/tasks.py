@@ -118,3 +118,4 @@ class Followers(Value, frozen=True):
 
     template: Task
     count: int
+    note: str = ""  # set if no owner describes them, for the leader's status; its group then has the say

@@ -47,7 +47,7 @@ def test_the_pods_of_a_plain_spark_submit_are_a_gang_as_old_as_its_driver():
     job = spark("driver", "driver", ran=1, **running), spark("exec", "executor", **running)
     assert list(plan(node("a", cpu=4), job, pod("p", cpu=2, priority=9)).evicted) == ["exec"]
     waiting = spark("driver", "driver", age=2), pod("older", cpu=2, age=3), pod("a-newer", cpu=2, age=1)
-    assert [sorted(plan(node("a", cpu=cpu), waiting).placed) for cpu in (2, 4)] == [
+    assert [sorted(plan(node("a", cpu=cpu), waiting).placed) for cpu in (2, 6)] == [
         ["older"],
         ["driver", "older"],
     ]

@@ -154,7 +154,7 @@ class JobTracker:
         return unbooked and obstacle_of(job, self.gangs) is None
 
     def _stage(self, job: JobInfo) -> JobStage:
-        if self.gangs.satisfied(job):
+        if self.gangs.is_working(job):
             return JobStage.EXTRA
         return JobStage.REPAIR if job.allocations else JobStage.MINIMUM
 

@@ -41,7 +41,7 @@ class Placeholders:
         handovers: list[tuple[FollowerSet, int]] = []
         for each in self.jobs.follower_sets.take_changed():
             leader = min(each.leaders, key=lambda pod: (pod.allocation is None, pod.task.key), default=None)
-            if leader is None or not _is_live(leader):
+            if leader is None or not _is_live(leader) or _is_overruled(each.leaders[leader], leader.job):
                 self._shrink(each, 0)
                 continue
             with self.guard(leader.job):
@@ -109,6 +109,12 @@ def _has_room(pod: PodInfo) -> bool:
 def _is_live(pod: PodInfo) -> bool:
     """True if the pod waits or runs, and is not on its way out."""
     return pod.task.key in pod.job.pending or pod.task.key in pod.job.allocations
+
+
+def _is_overruled(followers: Followers, job: JobInfo) -> bool:
+    """True if no owner describes the followers, and the leader's group states the room that they need."""
+    group = job.group
+    return bool(followers.note and group and (group.min_resources is not None or group.reservation))
 
 
 def _counts(member: PodInfo, leader: PodInfo) -> bool:

@@ -293,7 +293,7 @@ class Scheduler:
             if no_room and job not in self.manager.holds.by_job:
                 self._spent += _SEARCH_COST
                 self.committer.disturbed_holds |= self.manager.booking.book(info)
-        elif no_room and grants.is_next(job) and not self.allocator.gangs.satisfied(job):
+        elif no_room and grants.is_next(job) and not self.allocator.gangs.is_working(job):
             self._spent += _SEARCH_COST
             grants.grant(job, no_room[-1].pods)
         if limit_holds.request(job, failures):

@@ -12,6 +12,7 @@ from moorage.engine.placement.gang_placer import GangPlacer, PodBatch, anchors_o
 from moorage.engine.placement.gang_state import MAX_DEPTH, GangState, SubGang, is_limit, leaders_of
 from moorage.engine.placement.placer import Placer
 from moorage.engine.placement.pod_selection import PodSelection
+from moorage.engine.state.job_settings import leads_nobody
 from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import JobInfo, PodInfo
 from moorage.engine.state.shapes import Shape
@@ -43,6 +44,10 @@ class Gangs:
         if len(job.allocations) + len(job.succeeded) < _minimum(job):
             return False
         return not _has_structure(job) or self._state(job).satisfied
+
+    def is_working(self, job: JobInfo) -> bool:
+        """True if the job can do without its pending pods, which then go after others and get no hold."""
+        return self.satisfied(job) and not leads_nobody(job)
 
     def sub_gangs_met(self, job: JobInfo, pods: Sequence[PodInfo]) -> bool:
         """True if every sub-gang that contains one of these pods meets its own minimum."""

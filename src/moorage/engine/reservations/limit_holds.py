@@ -291,7 +291,7 @@ class LimitHolds(Filter, Ledger):
             return False
         current = self.by_queue.get(job.queue) if job.queue else None
         return (current is None or precedes(job, current.job)) and not (
-            job.pods and self.gangs.satisfied(job)
+            job.pods and self.gangs.is_working(job)
         )
 
     def _is_still_due(self, hold: LimitHold) -> bool:
@@ -299,7 +299,7 @@ class LimitHolds(Filter, Ledger):
         if job.queue is not hold.queue or not job.exists or self._queues.unavailability(job):
             return False
         if job.eligible and job.pending:
-            return self.due_at(job) <= now and not self.gangs.satisfied(job)
+            return self.due_at(job) <= now and not self.gangs.is_working(job)
         return not hold.pods and self.due_at(job) <= now < self._pods_due.get(job, math.inf)
 
     def _grant(self, job: JobInfo) -> bool:

@@ -96,7 +96,17 @@ def minimum_as_bound(job: JobInfo) -> int:
 def hold_due_at(job: JobInfo, settings: Settings) -> float:
     """Return when the job will have waited long enough for a hold, or infinity if holds are off."""
     enabled = settings.holds and not settings.strict_order and not job.bind_refusal
-    return job.waiting_since() + settings.hold_after if enabled else math.inf
+    return job.waiting_since() + (0.0 if leads_nobody(job) else settings.hold_after) if enabled else math.inf
+
+
+def leads_nobody(job: JobInfo) -> bool:
+    """True if a leader runs alone while its followers wait, as when they outgrow the room kept for them.
+
+    It does no work, whatever its gang's minimum, and more leaders must not take the room that it needs.
+    """
+    if len(job.allocations) != 1 or not next(iter(job.allocations.values())).pod.task.followers:
+        return False
+    return any(pod.task.follows and not pod.task.is_placeholder for pod in job.pending.values())
 
 
 def may_preempt(job: JobInfo) -> bool:

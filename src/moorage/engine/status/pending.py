@@ -108,6 +108,11 @@ class PendingReasons:
                 shape: replace(status, estimated_start=estimate.start, never_fits=estimate.never_fits)
                 for shape, status in statuses.items()
             }
+        if note := _followers_note(job):
+            statuses = {
+                shape: replace(status, message=f"{status.message}; {note}")
+                for shape, status in statuses.items()
+            }
         if job.bind_refusal:
             note = f"it evicts nobody while its binds are refused: {job.bind_refusal}"
             statuses = {
@@ -143,6 +148,15 @@ class PendingReasons:
             return PendingStatus(Reason.INSUFFICIENT_RESOURCES, f"{kept} until {cause}")
         message = f"{kept}, with {counted(len(awaited), 'pod')} still to leave"
         return PendingStatus(Reason.INSUFFICIENT_RESOURCES, message, estimated_start=max(ends, default=None))
+
+
+def _followers_note(job: JobInfo) -> str:
+    """Return what to say of the followers that a waiting leader must have room for."""
+    if not job.is_gang or job.allocations:
+        return ""
+    tasks = [pod.task for pod in job.pending.values()]
+    notes = (each.note for task in tasks for each in task.followers)
+    return next(notes, "") if any(task.is_placeholder for task in tasks) else ""
 
 
 def _is_worth_estimating(eq_class: EquivalenceClass) -> bool:

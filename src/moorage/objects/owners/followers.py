@@ -1,4 +1,4 @@
-"""The pods of a LeaderWorkerSet, JobSet or SparkApplication: their domains, and who follows a leader.
+"""The pods of a LeaderWorkerSet, a JobSet or Spark: their domains, and who follows a leader.
 
 These controllers create some pods only once a leader is placed or ready. The leader's Task describes those
 followers from its owner's templates, so that the engine can keep room for them.
@@ -20,7 +20,7 @@ from moorage.objects.bound_as import as_bound
 from moorage.objects.context import ParseContext, ParseIssues
 from moorage.objects.core.pods import read_pod
 from moorage.objects.kinds import JOB_SET, LEADER_WORKER_SET, SPARK_APPLICATION
-from moorage.objects.owners import spark
+from moorage.objects.owners import spark, spark_submit
 from moorage.objects.owners.startup import StartupOrder, controller_key, exclusive_label, one_domain
 from moorage.objects.owners.table import job_size
 from moorage.objects.wire.meta import Metadata
@@ -165,13 +165,13 @@ _Member = _JobSetPod | _LeaderWorkerPod | _SparkPod
 
 
 def read_workload_pod(pod: Pod, context: ParseContext) -> tuple[Group | Task, ...]:
-    """Like `read_pod`, with what a LeaderWorkerSet, JobSet or SparkApplication adds to its pods."""
+    """Like `read_pod`, with what a LeaderWorkerSet, a JobSet or Spark adds to its pods."""
     outputs, labels = read_pod(pod, context), pod.metadata.labels
-    if keys.LWS_NAME not in labels and keys.JOBSET_NAME not in labels and keys.SPARK_APP_NAME not in labels:
+    if keys.LWS_NAME not in labels and keys.JOBSET_NAME not in labels and keys.SPARK_ROLE not in labels:
         return outputs
     member = _member(pod.metadata, context)
     if member is None:
-        return outputs
+        return _with_spark_submit(outputs, pod, context)
     groups, task = _as_member(outputs, member)
     if not (task.ours and task.group) or task.finished or task.deleted is not None:
         return (*groups, task)
@@ -188,6 +188,47 @@ def read_workload_pod(pod: Pod, context: ParseContext) -> tuple[Group | Task, ..
         # The followers' template may state more about the gang, such as its segments.
         groups += [each for each in implied if groups and each.key == task.group and each not in groups]
     return (*groups, replace(task, followers=tuple(followers)))
+
+
+def _with_spark_submit(
+    outputs: tuple[Group | Task, ...], pod: Pod, context: ParseContext
+) -> tuple[Group | Task, ...]:
+    """Have one executor follow a Spark driver that has no SparkApplication."""
+    *groups, task = outputs
+    assert isinstance(task, Task)
+    role, app_id = task.labels.get(keys.SPARK_ROLE), task.labels.get(keys.SPARK_APP_ID)
+    if not (application := f"{task.namespace}/{app_id}" if app_id else task.group):
+        return outputs
+    follows = f"{application}-executors"
+    if role == spark.EXECUTOR:
+        return (*groups, replace(task, follows=follows))
+    if role != spark.DRIVER or not (task.ours and task.group) or task.finished or task.deleted is not None:
+        return outputs
+    stated = context.value(pod.metadata.annotations, keys.EXECUTOR_REQUESTS, spark_submit.parse_requests)
+    if not (requests := spark_submit.assumed_requests(pod) if stated is None else stated):
+        return outputs
+    executor = Pod(Metadata(task.name, task.namespace), spark_submit.executor_spec(pod.spec, requests))
+    read = read_pod(executor, context.child())[-1]
+    assert isinstance(read, Task)
+    template = Task(
+        follows,
+        "",
+        task.namespace,
+        read.requirements,
+        task.created,
+        priority=task.priority,
+        queue=task.queue,
+        default_queue=task.default_queue,
+        node_pool=task.node_pool,
+        group=task.group,
+        follows=follows,
+        is_placeholder=True,
+        lifecycle=task.lifecycle,
+        scheduled=task.scheduled if task.started is None else task.started,
+        bound_as=task.bound_as,
+    )
+    followers = Followers(template, 1, spark_submit.STATED if stated else spark_submit.ASSUMED)
+    return (*groups, replace(task, followers=(followers,)))
 
 
 def _member(metadata: Metadata, context: ParseContext) -> _Member | None:
