@@ -4,11 +4,14 @@ import json
 
 import pytest
 
+from moorage.objects.bound_as import format_bound_as
+from tests.engine.placement.test_followers import Running
 from tests.support.catalogs import owned_by
 from tests.support.manifests import GPU, group, kai_queue, node, obj, plan, pod, priority_class, queue
 from tests.support.operators import spark, spark_labels
 
 QUEUES = queue("small", capability={GPU: 4}), queue("large")
+SUBGROUP = "kai.scheduler/subgroup-name"
 KAI_QUEUE, PREEMPTIBILITY = "kai.scheduler/queue", "kai.scheduler/preemptibility"
 
 
@@ -144,3 +147,90 @@ def test_raising_the_minimum_shields_no_pod_that_was_elastic(edit, gpus, lost):
 
 def test_a_raised_minimum_counts_once_a_pod_is_bound_under_it():
     assert not plan(elastic_gang([2, 2, 2, 4]), pod("urgent", gpu=4, priority=9)).evicted
+
+
+def evicted_after(before, after, gpus=1, edit=lambda pods: ()):
+    """Bind parts x and y, of two pods each, under one group. Return the victims under another."""
+    members = [
+        pod(name, gpu=1, group="g", preemptible=True, labels={"part": name[0], SUBGROUP: name[0]})
+        for name in ("x0", "x1", "y0", "y1")
+    ]
+    for member in members:
+        member["metadata"]["labels"]["volcano.sh/task-spec"] = member["metadata"]["name"][0]
+    cluster = node("n", gpu=4)
+    starts = Running(cluster, before, members).decisions
+    records = {each.task.name: each.bound_as for start in starts for each in start.placements}
+    for member in members:
+        member["spec"]["nodeName"] = "n"
+        record = format_bound_as(records[member["metadata"]["name"]])
+        member["metadata"].setdefault("annotations", {})["moorage.dev/bound-as"] = record
+    added = edit(members)
+    result = plan(cluster, after, members, added, pod("urgent", gpu=gpus, priority=9))
+    return "".join(sorted(name[0] for name in result.evicted))
+
+
+def with_sub_groups(least=None, **minimums):
+    spec = {"queue": "default", "subGroups": [{"name": name, "minMember": n} for name, n in minimums.items()]}
+    spec |= {} if least is None else {"minSubGroup": least}
+    return obj("scheduling.run.ai/v2alpha2", "PodGroup", "g", spec=spec)
+
+
+def with_policy(size, least=0):
+    policy = {"name": "p", "matchLabelKeys": ["part"], "subGroupSize": size, "minSubGroups": least}
+    return group("g", 2, subGroupPolicy=[policy])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lost"),
+    [
+        pytest.param(with_sub_groups(x=1, y=1), with_sub_groups(x=2, y=2), 1, id="sub-groups raised"),
+        pytest.param(with_sub_groups(1, x=2, y=2), with_sub_groups(x=2, y=2), 2, id="both now needed"),
+        pytest.param(with_sub_groups(x=1, y=1), with_sub_groups(x=1, y=1, z=1), 1, id="sub-group added"),
+        pytest.param(group("g", 2), with_sub_groups(x=2, y=2), 1, id="other dialect"),
+        pytest.param(group("g", 2), with_policy(2, 2), 1, id="policy added"),
+        pytest.param(with_policy(1), with_policy(2), 1, id="policy's size raised"),
+        pytest.param(with_policy(2), with_policy(2, 2), 2, id="policy's count raised"),
+        pytest.param(group("g", 2), group("g", 4, minTaskMember={"x": 2, "y": 2}), 1, id="roles added"),
+        pytest.param(with_sub_groups(x=2, y=2), with_sub_groups(x=2, y=2, z=0), 4, id="still whole"),
+        pytest.param(with_sub_groups(x=2, y=2), with_sub_groups(x=3, y=3), 4, id="old sizes stand"),
+        pytest.param(with_policy(2), with_policy(3), 2, id="old size stands"),
+        pytest.param(with_policy(2), with_policy(1), 1, id="lowered"),
+    ],
+)
+def test_eviction_goes_by_the_sub_gangs_and_roles_of_the_bind(before, after, lost):
+    evicted = evicted_after(before, after)
+    assert len(evicted) == lost and (lost != 2 or evicted in ("xx", "yy"))
+
+
+def test_a_role_keeps_its_old_minimum_when_the_gangs_is_raised():
+    before, after = (group("g", least, minTaskMember={"y": 2}) for least in (2, 4))
+    assert evicted_after(before, after, gpus=2) == "xx"
+
+
+@pytest.mark.parametrize("owned", ["running", "pending"])
+def test_owner_references_after_the_bind_make_no_leader(owned):
+    def own_all(members):
+        others = members[1:] + members[:1]
+        if owned == "pending":
+            others = [pod(f"new{index}", gpu=99, group="g") for index in range(4)]
+        for owner, each in zip(members, others, strict=True):
+            each["metadata"] |= owned_by(owner)
+        return others if owned == "pending" else ()
+
+    assert len(evicted_after(group("g", 2), group("g", 2), edit=own_all)) == 1
+
+
+def test_single_pods_that_are_given_an_owner_do_not_become_a_gang():
+    owner = job(annotations={"kai.scheduler/batch-min-member": "2"})
+    pods = running("a", owner, queue="default", preemptible=True), running("b", owner, queue="default")
+    assert list(plan(node("n", gpu=8), owner, pods, pod("urgent", gpu=4, priority=9)).evicted) == ["a"]
+
+
+@pytest.mark.parametrize(("was_whole", "lost"), [(False, 1), (True, 2)])
+def test_a_disruption_mode_counts_as_at_the_bind(was_whole, lost):
+    spec = {"schedulingPolicy": {"gang": {"minCount": 1}}, "disruptionMode": {"all": {}}}
+    native = obj("scheduling.k8s.io/v1beta1", "PodGroup", "g", spec=spec)
+    pods = [running(name, queue="default", preemptible=True, evictedWhole=was_whole) for name in "ab"]
+    for each in pods:
+        each["spec"]["schedulingGroup"] = {"podGroupName": "g"}
+    assert len(plan(node("n", gpu=8), native, pods, pod("urgent", gpu=4, priority=9)).evicted) == lost

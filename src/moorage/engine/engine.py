@@ -50,7 +50,7 @@ from moorage.model.moves import FreedNodes
 from moorage.model.reasons import ObjectWarning
 from moorage.model.settings import Settings
 from moorage.model.statuses import Explanation, GpuTotals, NodeStatus, QueueStatus, Report, Status
-from moorage.model.tasks import Task
+from moorage.model.tasks import BoundAs, Task
 from moorage.model.usage import PastUsage
 from moorage.resources.names import PODS
 
@@ -272,6 +272,10 @@ class Engine:
         leaders = [each.task.key for each in gangs.leaders(job)]
         is_led = not leaders or any(each in job.allocations or each in job.succeeded for each in leaders)
         return not (is_led and gangs.satisfied(job) and gangs.sub_gangs_met(job, [pod]))
+
+    def bound_as(self, key: str) -> BoundAs:
+        """Return what counts for this pod at present, to be recorded on it."""
+        return self._gangs.bound_as(self.jobs.pods[key])
 
     def placed_with(self, key: str) -> list[Task]:
         """Return the pods of this pod's job that are bound or about to be, and are no victims."""

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from moorage.engine.engine import Engine
-from moorage.engine.state.job_settings import bound_as_now
 from moorage.kube.client import MERGE_PATCH, METADATA_ONLY, Client
 from moorage.live.observer import Observer
 from moorage.live.paths import path_of
@@ -24,7 +23,7 @@ class Adoption(Observer):
 
     def __init__(self, client: Client, engine: Engine, idle: asyncio.Event) -> None:
         self._client = client
-        self._jobs = engine.jobs
+        self._engine, self._jobs = engine, engine.jobs
         self._writes = WriteQueue("a running pod's queue", 2, idle, 30.0, per_second=WRITES_PER_SECOND)
 
     async def run(self) -> None:
@@ -48,7 +47,7 @@ class Adoption(Observer):
         pod = self._jobs.pods.get(key)
         if pod is None or not _lacks_record(pod.task) or (pod.job.is_gang and pod.job.group is None):
             return
-        patch = bound_as_patch(pod.task, bound_as_now(pod))
+        patch = bound_as_patch(pod.task, self._engine.bound_as(key))
         # The status subresource takes annotations too, so this needs no right to change a pod's spec.
         await self._client.request(
             "PATCH", path_of(POD, key, "status"), patch, content_type=MERGE_PATCH, accept=METADATA_ONLY

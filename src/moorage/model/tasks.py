@@ -43,7 +43,12 @@ class BoundAs(Value, frozen=True):
     preemptible: bool | None = None  # these three as in `Lifecycle`, with the group's values merged in
     kai_preemptible: bool | None = None
     cooldown: float | None = None
-    minimum: int | None = None  # its gang's `min_member`
+    minimum: int | None = None  # its gang's `min_member`; None for a pod that was in no gang
+    role_minimum: int = 0
+    sub_gangs: tuple[tuple[str, int, int], ...] = ()  # those above it: name, least pods, least children
+    evicted_whole: bool = False  # as in `Group`
+    leads: bool = False  # these two as in `Task`
+    owner_pod: str = ""
 
 
 class Task(Value, frozen=True):
@@ -65,6 +70,7 @@ class Task(Value, frozen=True):
     role: str = ""
     sub_gang: str = ""  # KAI's leaf subgroup
     replica: str = ""  # the pods of a gang that share this start and go together, as do a Ray replica's hosts
+    hosts: int = 0  # how many pods its replica has, if its owner says
     rank: int = 0  # higher goes first inside its group
     leads: bool = False  # its gang cannot work without it, as with a Spark driver or a Ray head
     owner_pod: str = ""  # the name of the pod that owns it, which then leads too

@@ -1,4 +1,4 @@
-"""The annotation that records a pod's queue, priority, preemptibility and gang's minimum at its bind."""
+"""The annotation that records a pod's queue, priority, preemptibility and gang's minimums at its bind."""
 
 from functools import lru_cache
 
@@ -17,6 +17,11 @@ class _Record(msgspec.Struct, rename="camel", omit_defaults=True):
     kai_preemptible: bool | None = None
     cooldown: float | None = None
     minimum: int | None = None
+    role_minimum: int = 0
+    sub_gangs: tuple[tuple[str, int, int], ...] = ()
+    evicted_whole: bool = False
+    leads: bool = False
+    owner_pod: str = ""
 
 
 @lru_cache(maxsize=1024)
@@ -41,7 +46,7 @@ def as_bound(task: Task, bound_as: BoundAs, context: ParseContext) -> Task:
         # A pod that is created on a node brings its own record, which must grant no more than a class could.
         most = max(task.priority, highest_priority(context))
         bound_as = replace(bound_as, priority=min(bound_as.priority, most))
-    queue, priority, preemptible, kai_preemptible, cooldown, _ = msgspec.structs.astuple(bound_as)
+    queue, priority, preemptible, kai_preemptible, cooldown, *_ = msgspec.structs.astuple(bound_as)
     lifecycle = task.lifecycle
     if (lifecycle.preemptible, lifecycle.kai_preemptible, lifecycle.cooldown) != (
         preemptible,

@@ -148,6 +148,7 @@ LEADER_WORKER_SET = _owner("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", wor
 KUBEFLOW_JOBS = ("PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MXJob", "MPIJob")
 
 TRAIN_JOB = _owner("trainer.kubeflow.org/v1alpha1", "TrainJob")
+RAY_CLUSTER = _owner("ray.io/v1", "RayCluster", workloads.RayCluster)
 SPARK_APPLICATION = _owner("sparkoperator.k8s.io/v1beta2", "SparkApplication", spark.Application)
 
 OWNER_KINDS = (
@@ -162,7 +163,7 @@ OWNER_KINDS = (
     _owner("kubeflow.org/v2beta1", "MPIJob", workloads.TrainingJob),
     _owner("ray.io/v1", "RayJob"),
     _owner("ray.io/v1", "RayService"),
-    _owner("ray.io/v1", "RayCluster", workloads.RayCluster),
+    RAY_CLUSTER,
     _owner("batch/v1", "Job"),
     _owner("apps/v1", "ReplicaSet"),
     _owner("apps/v1", "StatefulSet"),

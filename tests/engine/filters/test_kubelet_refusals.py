@@ -5,8 +5,10 @@ from msgspec.structs import replace
 
 from moorage.model.events import Gone
 from moorage.model.tasks import Phase, Task
+from moorage.objects.scalars import parse_time
+from tests.engine.placement.test_followers import Running
 from tests.support import gpus as model
-from tests.support.manifests import gang, node, obj, plan, pod, pods
+from tests.support.manifests import NOW, gang, node, obj, plan, pod, pods
 
 NODES = node("a", gpu=8), node("b", gpu=8)
 
@@ -76,3 +78,23 @@ def test_refusals_outlive_their_pods_for_half_an_hour():
     assert list(cluster.warnings) == ["Node/a"]
     (start,) = cluster.engine.step([Gone(Task, "ml/p"), model.pod("q", 8)], 1800.0)
     assert (start.placements[0].node, cluster.warnings) == ("a", {})
+
+
+def test_a_hold_leaves_the_node_and_stays_off_it_however_soon_it_is_free():
+    def busy(on, minutes):
+        return pod(f"on-{on}", on=on, gpu=4, ran=0, activeDeadlineSeconds=60 * minutes)
+
+    def held():
+        (hold,) = run.engine._manager.holds.by_job.values()
+        return [run.engine.cluster.node_table.names[row] for row in hold.allocations]
+
+    run = Running(NODES)
+    run.now = parse_time(NOW)
+    run.put(busy("a", 10), busy("b", 20), pod("big", gpu=8, age=10))
+    assert held() == ["a"]
+    run.put(refused())
+    assert held() == ["b"]
+    run.put(node("a", gpu=8, labels={"changed": "yes"}))
+    assert held() == ["b"]
+    run.put(node("b", gpu=4))
+    assert held() == ["a"]

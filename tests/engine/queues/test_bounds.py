@@ -227,3 +227,31 @@ def test_the_pool_follows_a_card_that_fails_and_the_pod_that_then_ends():
     ]:
         cluster.send(event)
         assert pool[GPU] == size * NANO
+
+
+def ray_host(name, workers):
+    return pod(name, gpu=4, group="g", labels={"ray.io/group": workers, "replicaIndex": name[0]})
+
+
+RAY_HEAD = group("g", 1, queue="x"), pod("head", cpu=1, on="a", group="g")
+
+
+def test_the_hosts_of_a_ray_replica_are_told_what_the_replica_needs():
+    hosts = ray_host("x0", "large"), ray_host("x1", "large"), ray_host("y0", "small")
+    waiting = plan(A8, queue("x", capability=gpus(2)), RAY_HEAD, hosts).by_name("pending")
+    assert {name: each["message"].split()[2] for name, each in waiting.items()} == {
+        "x0": "8",
+        "x1": "8",
+        "y0": "4",
+    }
+
+
+def test_the_first_host_of_a_ray_replica_waits_for_the_others_to_exist():
+    ray = obj(
+        "ray.io/v1", "RayCluster", "r", spec={"workerGroupSpecs": [{"groupName": "w", "numOfHosts": 2}]}
+    )
+    hosts = [ray_host(name, "w") for name in ("x0", "x1")]
+    for each in hosts:
+        each["metadata"] |= owned_by(ray)
+    assert plan(A8, queue("x"), RAY_HEAD, ray, hosts[0]).waiting == {"x0": "GangIncomplete"}
+    assert plan(A8, queue("x"), RAY_HEAD, ray, hosts).placed.keys() == {"x0", "x1"}

@@ -8,7 +8,7 @@ from moorage.engine.cache.cluster import Cluster
 from moorage.engine.cache.follower_sets import FollowerSets
 from moorage.engine.queues.users import user_of
 from moorage.engine.state.changes import Changes
-from moorage.engine.state.job_settings import bound_as_now, identity_of, resolve_pod_settings
+from moorage.engine.state.job_settings import identity_of, resolve_pod_settings
 from moorage.engine.state.node_access import requirements_of
 from moorage.engine.state.protocols import Ledger
 from moorage.engine.state.records import (
@@ -164,9 +164,8 @@ class JobCache(Ledger):
                 pod.demand = alloc.charge
                 self._cluster.queues.set_demand(pod, True)
 
-    def record_start(self, pod: PodInfo) -> BoundAs:
-        """Return what the bind records for a pod that has just been committed, and hold its gang to that."""
-        bound_as = bound_as_now(pod)
+    def record_start(self, pod: PodInfo, bound_as: BoundAs) -> BoundAs:
+        """Hold the gang of a pod that has just been committed to what its bind records, and return that."""
         if pod.job.is_gang:
             pod.job.bound_as[pod.task.key] = bound_as
         return bound_as

@@ -1,35 +1,34 @@
 """What a gang can lose and still work: its elastic pods, and whole sub-gangs above its minimum.
 
-A pod that leads the gang is never elastic, nor is any pod of a group that is `evicted_whole`. While a gang's
-minimum is higher than at its binds, the old number of pods replaces what the gang as a whole needs, so that
-the edit shields none of them.
+A pod that leads the gang is never elastic, nor is any pod of a group that is `evicted_whole`. Minimums count
+as they were at the gang's binds; see `gang_as_bound.py`.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
+from moorage.engine.placement.gang_as_bound import GangAsBound
 from moorage.engine.placement.gang_state import GangState, SubGang
 from moorage.engine.placement.gangs import Gangs
-from moorage.engine.state.job_settings import minimum_as_bound
+from moorage.engine.state.job_settings import is_evicted_whole, minimum_as_bound
 from moorage.engine.state.records import Allocation, JobInfo
 
 
 def elastic_pods(job: JobInfo) -> int:
     """Return how many pods the job has above its minimum. Its roles and sub-gangs may still need some."""
-    if job.group and job.group.evicted_whole:
+    if is_evicted_whole(job):
         return 0
     return len(job.allocations) + len(job.succeeded) - minimum_as_bound(job)
 
 
 def survives(gangs: Gangs, job: JobInfo, lost: Collection[Allocation]) -> bool:
     """True if the job still works now that these pods are deallocated, with no sub-gang left in part."""
-    if lost and job.group and job.group.evicted_whole:
+    if lost and is_evicted_whole(job):
         return False
-    is_met = elastic_pods(job) >= 0 if _is_raised(job) else gangs.satisfied(job)
-    if not is_met or not gangs.leaders(job).isdisjoint(alloc.pod for alloc in lost):
+    if elastic_pods(job) < 0 or not gangs.leaders(job).isdisjoint(alloc.pod for alloc in lost):
         return False
     state = gangs.structure(job)
-    return state is None or _none_in_part(state, lost)
+    return state is None or (state.satisfied and _none_in_part(state, lost))
 
 
 def elastic_sets(gangs: Gangs, job: JobInfo, allocs: Iterable[Allocation]) -> Iterator[list[Allocation]]:
@@ -46,9 +45,8 @@ def elastic_sets(gangs: Gangs, job: JobInfo, allocs: Iterable[Allocation]) -> It
             yield [alloc]
         if state is not None:
             around.update(dict.fromkeys(state.sub_gang_of(alloc.pod).upwards()))
-    is_raised = _is_raised(job)
     for sub_gang in around:
-        if state and (is_raised or _is_optional(sub_gang)) and 1 < sub_gang.placed <= most:
+        if state and _is_optional(sub_gang) and 1 < sub_gang.placed <= most:
             whole = [pod.allocation for pod in state.members[sub_gang] if pod.task.key in job.allocations]
             found = [alloc for alloc in whole if alloc and alloc.pod not in leaders]
             if len(found) == len(whole) and _can_spare(state, found):
@@ -82,25 +80,21 @@ def lost_sub_gangs(gangs: Gangs, job: JobInfo, lost: list[Allocation]) -> list[l
     return [some for sub_gang, some in found.items() if sub_gang.has_minimum and 1 < len(some) < len(lost)]
 
 
-def _is_raised(job: JobInfo) -> bool:
-    return job.group is not None and minimum_as_bound(job) < job.group.min_member
-
-
 def _is_optional(sub_gang: SubGang) -> bool:
     """True if the sub-gang has a minimum of its own, and its parent does not need that met."""
     parent = sub_gang.parent
     return bool(parent and sub_gang.has_minimum and parent.met_children - sub_gang.met >= parent.min_children)
 
 
-def _can_spare(state: GangState, allocs: Collection[Allocation]) -> bool:
+def _can_spare(state: GangState | GangAsBound, allocs: Collection[Allocation]) -> bool:
     for alloc in allocs:
         state.uncount(alloc.pod)
-    works = (state.satisfied or _is_raised(state.job)) and _none_in_part(state, allocs)
+    works = state.satisfied and _none_in_part(state, allocs)
     for alloc in allocs:
         state.count(alloc.pod)
     return works
 
 
-def _none_in_part(state: GangState, lost: Iterable[Allocation]) -> bool:
+def _none_in_part(state: GangState | GangAsBound, lost: Iterable[Allocation]) -> bool:
     homes = {state.sub_gang_of(alloc.pod) for alloc in lost}
     return all(each.met or not each.placed for home in homes for each in home.upwards() if each.parent)

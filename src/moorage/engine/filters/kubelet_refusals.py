@@ -35,6 +35,7 @@ class KubeletRefusals(Ledger):
     def __init__(self, node_table: NodeTable, now: Callable[[], float]) -> None:
         self._node_table, self._now = node_table, now
         self.refusing: dict[str, set[str]] = {}  # by device, the nodes with several refusals
+        self.additions = 0  # how often a node has been added to `refusing` by a refusal
         self._latest: dict[tuple[str, str], list[_Refusal]] = {}  # by node and device, oldest first
         self._valid_until = inf
         self._masks: dict[str, Mask] = {}
@@ -50,7 +51,8 @@ class KubeletRefusals(Ledger):
             if all(each.pod != refusal.pod for each in latest):
                 latest[:] = sorted([*latest, refusal])[-_SEVERAL:]
                 self._valid_until = min(self._valid_until, latest[0].forgotten_at)
-                if len(latest) == _SEVERAL:
+                if len(latest) == _SEVERAL and task.node not in self.refusing.get(device, ()):
+                    self.additions += 1
                     self.refusing.setdefault(device, set()).add(task.node)
                     self._masks.pop(device, None)
 

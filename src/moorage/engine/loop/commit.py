@@ -221,7 +221,7 @@ class Committer:
             # Bind in order: otherwise even equal pods could swap NUMA zones, making both records wrong.
             by_volcano or bool(alloc.zones),
             alloc.pod.in_turn,
-            self.jobs.record_start(alloc.pod),
+            self.jobs.record_start(alloc.pod, self.nominations.gangs.bound_as(alloc.pod)),
             alloc.devices.claims if alloc.devices else (),
         )
 

@@ -32,7 +32,8 @@ from moorage.engine.state.totals import Totals
 from moorage.model.reasons import PendingStatus
 from moorage.model.tasks import Lifecycle
 
-PendingStatuses = dict[Shape | None, PendingStatus]  # by pod shape; under None, for all of the job's pods
+# By pod shape, or by shape and worker group for a replica's hosts. Under None, for all of the job's pods.
+PendingStatuses = dict[Shape | tuple[Shape, str] | None, PendingStatus]
 
 _POD_CREATION_LAG = 30.0  # pods made within this many seconds of their group count as being as old
 

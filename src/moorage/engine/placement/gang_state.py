@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -72,6 +72,14 @@ class SubGang:
     def has_minimum(self) -> bool:
         return bool(self.min_pods or self.min_children)
 
+    @cached_property
+    def needed_children(self) -> int:
+        """Return `min_children` less the children that need nothing, so that adding one changes nothing."""
+        if not self.min_children:
+            return 0
+        always_met = sum(not (child.min_pods or child.needed_children) for child in self.children)
+        return max(self.min_children - always_met, 0)
+
     def pending_count(self, shape: Shape) -> int:
         """Return how many pods of this shape were pending in this subtree when the buckets were filled."""
         own = sum(len(bucket.pods) for bucket in self.buckets if bucket.shape is shape)
@@ -102,6 +110,8 @@ class SubGangTree:
         group, with_replicas = job.group, job.pods.values() if job.has_replicas else ()
         self.too_deep = False
         self._hosts = Counter(pod.task.replica for pod in with_replicas if not pod.task.finished)
+        for pod in with_replicas:
+            self._hosts[pod.task.replica] = max(self._hosts[pod.task.replica], pod.task.hosts)
         self._replicas: dict[tuple[SubGang, str], SubGang] = {}
         self._policies = group.sub_gang_policies if group else ()
         self._by_name: dict[str, SubGang] = {}
@@ -158,12 +168,16 @@ def _needed(stated: int | None, specs: list[SubGangSpec]) -> int:
 
 
 def leaders_of(job: JobInfo) -> frozenset[PodInfo]:
-    """Return the pods that are marked as the gang's leaders, or that own others of it."""
-    pods = job.pods.values()
-    owners = (
-        job.pods.get(f"{job.namespace}/{name}") for name in {pod.task.owner_pod for pod in pods} if name
-    )
-    return frozenset([*filter(None, owners), *(pod for pod in pods if pod.task.leads)])
+    """Return the pods that are marked as the gang's leaders, or that own others of it.
+
+    A pod that has not started makes no leader of one that has, or anyone could shield a pod by naming it.
+    """
+    leaders = {pod for pod in job.pods.values() if pod.task.leads}
+    for pod in job.pods.values():
+        owner = job.pods.get(f"{job.namespace}/{pod.task.owner_pod}") if pod.task.owner_pod else None
+        if owner and (owner.task.node is None or pod.task.node is not None or pod.task.key in job.bound_as):
+            leaders.add(owner)
+    return frozenset(leaders)
 
 
 def largest_first(pods: Iterable[PodInfo]) -> list[PodInfo]:
@@ -189,7 +203,8 @@ class GangState:
         self.lacks: dict[SubGang, str | None] = {}  # caches `Gangs.sub_gang_incomplete`
         self.placeholders: dict[str, list[PodInfo]] = {}  # the pending ones, by `Task.follows`
         self._sub_gang_of: dict[PodInfo, SubGang] = {}
-        self._counted: set[PodInfo] = set()
+        self.counted: set[PodInfo] = set()
+        self.on_count: Callable[[PodInfo, int], None] | None = None  # told of each change to `counted`
         self._positions: dict[PodInfo, tuple[EqualPods, int]] = {}
         self._allocated: dict[str, tuple[PodInfo, int]] = {}
         self._deallocated = job.deallocated = set[str]()
@@ -230,15 +245,19 @@ class GangState:
             self._anchor(alloc.pod, alloc.row, 1)
 
     def count(self, pod: PodInfo) -> None:
-        self._counted.add(pod)
+        self.counted.add(pod)
         self.roles[pod.task.role] += 1
         self.sub_gang_of(pod).count(1)
+        if self.on_count:
+            self.on_count(pod, 1)
 
     def uncount(self, pod: PodInfo) -> None:
-        self._counted.discard(pod)
+        self.counted.discard(pod)
         self.roles[pod.task.role] -= 1
         home = self.sub_gang_of(pod)
         home.count(-1)
+        if self.on_count:
+            self.on_count(pod, -1)
         if pod in self._positions:
             bucket, position = self._positions[pod]
             bucket.cursor = min(bucket.cursor, position)
@@ -248,7 +267,7 @@ class GangState:
                 home = home.parent
 
     def is_selectable(self, pod: PodInfo) -> bool:
-        return pod not in self._counted and pod.task.key in self.job.pending
+        return pod not in self.counted and pod.task.key in self.job.pending
 
     @cached_property
     def members(self) -> dict[SubGang, list[PodInfo]]:
@@ -264,7 +283,7 @@ class GangState:
         """The pending leader to start the gang with, if none runs and it is in no sub-gang."""
         leaders = leaders_of(self.job)
         pending = {pod for pod in leaders if pod.task.key in self.job.pending}
-        if not self._counted.isdisjoint(leaders - pending):
+        if not self.counted.isdisjoint(leaders - pending):
             return None
         return min(
             (pod for pod in pending if self.sub_gang_of(pod) is self.root), key=precedence, default=None
@@ -280,7 +299,7 @@ class GangState:
         """Return the bucket's first pod that can be selected."""
         while bucket.cursor < len(bucket.pods):
             pod = bucket.pods[bucket.cursor]
-            if pod not in self._counted and pod.task.key in self.job.pending:
+            if pod not in self.counted and pod.task.key in self.job.pending:
                 return pod
             bucket.cursor += 1
         return None

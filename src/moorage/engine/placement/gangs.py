@@ -8,14 +8,16 @@ from itertools import groupby
 
 from moorage.engine.filters.network.network import Network
 from moorage.engine.placement.capacity import FitError
+from moorage.engine.placement.gang_as_bound import GangAsBound, counts_as_bound, with_minimums
 from moorage.engine.placement.gang_placer import GangPlacer, PodBatch, anchors_of
 from moorage.engine.placement.gang_state import MAX_DEPTH, GangState, SubGang, is_limit, leaders_of
 from moorage.engine.placement.placer import Placer
 from moorage.engine.placement.pod_selection import PodSelection
-from moorage.engine.state.job_settings import leads_nobody
+from moorage.engine.state.job_settings import bound_as_now, leads_nobody
 from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import JobInfo, PodInfo
 from moorage.engine.state.shapes import Shape
+from moorage.model.tasks import BoundAs
 
 
 class Gangs:
@@ -24,20 +26,35 @@ class Gangs:
         self.network = Network(self.cluster.node_table)
         self._gang_placer = GangPlacer(self.cluster, placer, self.network)
         self._states: dict[JobInfo, GangState] = {}
-        self._leaders: dict[JobInfo, tuple[int, frozenset[PodInfo]]] = {}  # with the job's revision
+        # These two with the job's `_version`.
+        self._leaders: dict[JobInfo, tuple[tuple[int, int], frozenset[PodInfo]]] = {}
+        self._as_bound: dict[JobInfo, tuple[tuple[int, int], GangAsBound | None]] = {}
 
     def forget(self, job: JobInfo) -> None:
         self._states.pop(job, None)
         self._leaders.pop(job, None)
+        self._as_bound.pop(job, None)
 
     def leaders(self, job: JobInfo) -> frozenset[PodInfo]:
-        if job not in self._leaders or self._leaders[job][0] != job.revision:
-            self._leaders[job] = job.revision, leaders_of(job)
+        if job not in self._leaders or self._leaders[job][0] != _version(job):
+            self._leaders[job] = _version(job), leaders_of(job)
         return self._leaders[job][1]
 
-    def structure(self, job: JobInfo) -> GangState | None:
-        """Return the counts of the job's roles and sub-gangs, or None if it has neither."""
-        return self._state(job) if _has_structure(job) else None
+    def structure(self, job: JobInfo) -> GangState | GangAsBound | None:
+        """Return the counts of roles and sub-gangs that eviction goes by, or None if the job has neither."""
+        if not _has_structure(job):
+            return None
+        state = self._state(job)
+        if not job.bound_as:
+            return state
+        if job not in self._as_bound or self._as_bound[job][0] != _version(job):
+            self._as_bound[job] = _version(job), counts_as_bound(state)
+        return self._as_bound[job][1] or state
+
+    def bound_as(self, pod: PodInfo) -> BoundAs:
+        """Return what counts for the pod at present, to be recorded on it."""
+        record, job = bound_as_now(pod), pod.job
+        return with_minimums(record, pod, self._state(job)) if job.is_gang and _has_structure(job) else record
 
     def satisfied(self, job: JobInfo) -> bool:
         """True if the job's allocated and succeeded pods meet its minimum, including roles and sub-gangs."""
@@ -163,6 +180,11 @@ class Gangs:
             state = self._states[job] = GangState(job)
         state.sync()
         return state
+
+
+def _version(job: JobInfo) -> tuple[int, int]:
+    """A start adds a record before the job's revision changes."""
+    return job.revision, len(job.bound_as)
 
 
 def _minimum(job: JobInfo) -> int:

@@ -96,7 +96,14 @@ class Forecaster:
         """Return the earliest placement of the pods, beside `plans` and sooner than `beats`, or None.
 
         `free_at` gives each allocation's end time, indexed as the allocation table, which must be up to date.
+        Nodes whose kubelets refuse such pods are the last choice, however soon they are free.
         """
+        refusals = self.cluster.kubelet_refusals
+        trusted = refusals.trusted(pods, within) if refusals.refusing else None
+        if trusted is not None:
+            elsewhere = self.soonest(job, pods, free_at, plans, within=trusted, not_before=not_before)
+            if elsewhere is not None:
+                return elsewhere if beats is None or elsewhere[:2] < beats[:2] else None
         best, alternatives = None, self.cluster.dra.alternatives
         for skips in self._orders(pods):
             with alternatives.skipping(skips):

@@ -45,6 +45,7 @@ class HoldGrants:
     claims: dict[JobInfo, HoldClaim] = field(default_factory=dict)  # they outlast a move of the job's hold
     backoff: HoldBackoff = field(default_factory=HoldBackoff)
     _checked_at: int = 0  # the node table's clock at the last review
+    _refusals_seen: int = 0  # `KubeletRefusals.additions` at the last review
 
     @property
     def next_timer(self) -> float:
@@ -87,6 +88,7 @@ class HoldGrants:
         searches = max(1, _ALLOCATIONS_SEARCHED // size)
         checked_at, self._checked_at = self._checked_at, cluster.node_table.clock
         changed = set(self.holds.changed_since(checked_at))
+        refused = self._newly_refused()
         for position, (queue, hold) in enumerate(list(self.by_queue.items())):
             job, has_turn = hold.job, position < _LIMITS_CHECKED
             if self.by_queue.get(queue) is not hold:
@@ -101,6 +103,7 @@ class HoldGrants:
                 elif (
                     (is_checked and self._claim_of(job, hold.pods).standing is not hold.owner.standing)
                     or hold.start + _OVERDUE_AFTER <= cluster.now
+                    or hold in refused
                     or (hold in changed and self._is_lost(hold, checked_at))
                 ):
                     self._give_up(queue)
@@ -122,6 +125,13 @@ class HoldGrants:
         job = hold.job
         unchanged = job.eligible and job.queue is queue and hold.revision == job.revision
         return unchanged and not (changes.everything and self.due_at(job) > self.cluster.now)
+
+    def _newly_refused(self) -> list[Hold]:
+        """Return the holds on nodes that refuse their pods, if any node has just begun to refuse."""
+        refusals, mask_of = self.cluster.kubelet_refusals, self.cluster.node_table.mask_of
+        seen, self._refusals_seen = self._refusals_seen, refusals.additions
+        holds = self.by_queue.values() if seen != refusals.additions else ()
+        return [hold for hold in holds if refusals.trusted(hold.pods, mask_of(hold.allocations)) is not None]
 
     def _is_lost(self, hold: Hold, checked_at: int) -> bool:
         changed = hold.rows[self.cluster.node_table.version[hold.rows] > checked_at]

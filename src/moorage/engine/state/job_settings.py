@@ -70,7 +70,7 @@ def opts_in(
 
 
 def bound_as_now(pod: PodInfo) -> BoundAs:
-    """Return what counts for the pod at present, to be recorded on it."""
+    """Return what counts for the pod at present, to be recorded on it. `Gangs.bound_as` completes it."""
     job, own = pod.job, pod.task.lifecycle
     shared = job.group.lifecycle if job.group else _UNSTATED
     return BoundAs(
@@ -80,6 +80,11 @@ def bound_as_now(pod: PodInfo) -> BoundAs:
         own.kai_preemptible if shared.kai_preemptible is None else shared.kai_preemptible,
         shared.cooldown if own.cooldown is None else own.cooldown,
         job.group.min_member if job.group else None,
+        0,
+        (),
+        job.group.evicted_whole if job.group else False,
+        pod.task.leads,
+        pod.task.owner_pod,
     )
 
 
@@ -87,10 +92,17 @@ def minimum_as_bound(job: JobInfo) -> int:
     """Return the minimum that counts for eviction. A raised one counts once a pod is bound under it."""
     stated, most = job.group.min_member if job.group else 1, 0
     for record in reversed(job.bound_as.values()):
-        if record.minimum is None or record.minimum >= stated:
+        most = max(most, 1 if record.minimum is None else record.minimum)
+        if most >= stated:
             return stated
-        most = max(most, record.minimum)
     return most if job.bound_as else stated
+
+
+def is_evicted_whole(job: JobInfo) -> bool:
+    """True if the group lets no pod be evicted alone, and a pod was bound under that rule."""
+    if job.group is None or not job.group.evicted_whole:
+        return False
+    return not job.bound_as or any(record.evicted_whole for record in reversed(job.bound_as.values()))
 
 
 def hold_due_at(job: JobInfo, settings: Settings) -> float:

@@ -12,6 +12,7 @@ from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.fit import ROUND_UP
 from moorage.engine.state.format import describe_ask, describe_refusals, title_of
 from moorage.engine.state.records import RESERVED, Allocation, JobInfo, PodInfo
+from moorage.engine.state.shapes import Shape
 from moorage.model.dra import CLIQUE
 from moorage.model.format import some_of
 from moorage.model.reasons import PendingStatus, Reason, Refusal, Rule
@@ -31,6 +32,11 @@ _NO_CARD = PendingStatus(
     "the only nodes that suit its share of a GPU have AMD cards or time-sliced ones, "
     "which cannot be handed to sharers",
 )
+
+
+def status_key(pod: PodInfo) -> Shape | tuple[Shape, str]:
+    """The hosts of a replica start together, so they wait for more than a single pod of their shape does."""
+    return (pod.shape, pod.task.replica.partition("/")[0]) if pod.task.replica else pod.shape
 
 
 class Diagnosis:
@@ -53,7 +59,7 @@ class Diagnosis:
         statuses: PendingStatuses = {}
         for failure in failures:
             status = self._of_failure(job, failure)
-            statuses.update((pod.shape, status) for pod in failure.pods)
+            statuses.update((key, status) for pod in failure.pods for key in (pod.shape, status_key(pod)))
         # A pod is never tried if the sub-gang that it would join cannot start.
         return dict.fromkeys((pod.shape for pod in job.pending.values()), status) | statuses
 

@@ -18,7 +18,7 @@ from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.format import describe_fault
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.records import NOMINATED, JobInfo, PodInfo
-from moorage.engine.status.diagnosis import Diagnosis
+from moorage.engine.status.diagnosis import Diagnosis, status_key
 from moorage.model.format import counted
 from moorage.model.reasons import PendingStatus, Reason
 
@@ -122,7 +122,8 @@ class PendingReasons:
         for key, pod in job.pods.items():
             task, alloc = pod.task, pod.allocation
             if key in job.pending:
-                status = obstacle or self._stranded(job, pod) or statuses.get(None) or statuses.get(pod.shape)
+                status = obstacle or self._stranded(job, pod) or statuses.get(None)
+                status = status or statuses.get(status_key(pod)) or statuses.get(pod.shape)
             elif alloc is not None:
                 status = self._nominated(job, pod) if alloc.status is NOMINATED else None
             else:

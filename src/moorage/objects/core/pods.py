@@ -17,7 +17,7 @@ from moorage.objects.core.priorities import is_critical, labelled_priority, pod_
 from moorage.objects.core.requirements import pod_requirements
 from moorage.objects.ignored import has_ignored_key, ignored_in
 from moorage.objects.kai.shares import WHOLE_CARD, held_card, labelled_cards, share_annotations
-from moorage.objects.kinds import KAI_QUEUE, RUNTIME_CLASS
+from moorage.objects.kinds import KAI_QUEUE, RAY_CLUSTER, RUNTIME_CLASS
 from moorage.objects.lifecycle import inherit, read_lifecycle
 from moorage.objects.native.members import with_native_group
 from moorage.objects.owners.inheritance import NO_INHERITANCE, Inheritance, inheritance
@@ -105,7 +105,7 @@ def read_pod(pod: Pod, context: ParseContext) -> tuple[Task] | tuple[Group, Task
         deleted=context.time("deletionTimestamp", metadata.deletion_timestamp),
     )
     if task.group:
-        task = _in_gang(task, metadata, inherited)
+        task = _in_gang(task, metadata, inherited, context)
     if spec.node_name:
         task = _bound(task, pod, context)
     if ours and has_ignored_key(pod) and not task.finished:
@@ -121,16 +121,24 @@ def group_name(metadata: Metadata) -> str | None:
     return annotated or metadata.labels.get(keys.COSCHEDULING_GROUP)
 
 
-def _in_gang(task: Task, metadata: Metadata, inherited: Inheritance) -> Task:
+def _in_gang(task: Task, metadata: Metadata, inherited: Inheritance, context: ParseContext) -> Task:
     """Add whether the pod leads its gang, or is owned by a pod that may, and its Ray replica."""
     labels = metadata.labels
     if keys.RAY_GROUP in labels and (
         name := labels.get(keys.RAY_REPLICA) or labels.get(keys.GKE_RAY_REPLICA)
     ):
-        task = replace(task, replica=f"{labels[keys.RAY_GROUP]}/{name}")
+        task = replace(task, replica=f"{labels[keys.RAY_GROUP]}/{name}", hosts=_ray_hosts(metadata, context))
     leads = inherited.is_leader or not _LEADER_LABELS.isdisjoint(labels.items())
     owner = next((each.name for each in metadata.owner_references if each.kind == "Pod"), "")
     return replace(task, leads=leads, owner_pod=owner) if leads or owner else task
+
+
+def _ray_hosts(metadata: Metadata, context: ParseContext) -> int:
+    """Return the size of the pod's Ray replica, whose pods the operator creates one at a time; or 0."""
+    owner = next((each for each in metadata.owner_references if each.kind == RAY_CLUSTER.kind), None)
+    cluster = owner and context.lookup(RAY_CLUSTER, f"{metadata.namespace}/{owner.name}")
+    groups, name = cluster.spec.worker_group_specs if cluster else (), metadata.labels[keys.RAY_GROUP]
+    return next((group.num_of_hosts for group in groups if group.group_name == name), 0)
 
 
 def _requirements(pod: Pod, context: ParseContext) -> PodRequirements:
@@ -233,6 +241,8 @@ def _bound(task: Task, pod: Pod, context: ParseContext) -> Task:
     metadata, annotations, requirements = pod.metadata, pod.metadata.annotations, task.requirements
     if task.ours and (bound_as := context.value(annotations, keys.BOUND_AS, parse_bound_as)):
         task = as_bound(task, bound_as, context)
+        if (task.leads, task.owner_pod) != (bound_as.leads, bound_as.owner_pod):
+            task = replace(task, leads=bound_as.leads, owner_pod=bound_as.owner_pod)
     ready, scheduled = None, None
     for condition in pod.status.conditions:
         if condition.type == "Ready":
