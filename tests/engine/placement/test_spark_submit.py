@@ -48,7 +48,12 @@ def test_an_executor_is_expected_on_the_drivers_nodes_unless_it_needs_devices():
     assert plan(nodes, drivers).placed == {"a-driver": "cpu"}
 
 
-def test_the_minimum_resources_of_a_group_replace_the_assumption():
+def test_drivers_with_minimum_resources_leave_room_on_nodes_too():
+    jobs = [(group(app, 1, minResources={"cpu": 5}), spark(app, group=app)) for app in "abcdefghijkl"]
+    assert len(plan(SMALL, jobs).placed) == 5
+
+
+def test_smaller_minimum_resources_replace_the_assumption():
     stated = group("g", 1, minResources={"cpu": 5})
     assert plan(node("a", cpu=5), stated, spark("a", cpu=4, group="g")).placed == {"a-driver": "a"}
 

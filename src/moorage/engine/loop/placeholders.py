@@ -41,7 +41,7 @@ class Placeholders:
         handovers: list[tuple[FollowerSet, int]] = []
         for each in self.jobs.follower_sets.take_changed():
             leader = min(each.leaders, key=lambda pod: (pod.allocation is None, pod.task.key), default=None)
-            if leader is None or not _is_live(leader) or _is_overruled(each.leaders[leader], leader.job):
+            if leader is None or not _is_live(leader) or _is_overruled(each.leaders[leader], leader):
                 self._shrink(each, 0)
                 continue
             with self.guard(leader.job):
@@ -111,10 +111,14 @@ def _is_live(pod: PodInfo) -> bool:
     return pod.task.key in pod.job.pending or pod.task.key in pod.job.allocations
 
 
-def _is_overruled(followers: Followers, job: JobInfo) -> bool:
-    """True if no owner describes the followers, and the leader's group states the room that they need."""
-    group = job.group
-    return bool(followers.note and group and (group.min_resources is not None or group.reservation))
+def _is_overruled(followers: Followers, leader: PodInfo) -> bool:
+    """True if no owner describes the followers, and the leader's group has their room, or states less."""
+    group = leader.job.group
+    if not followers.note or group is None:
+        return False
+    together = (leader.task.requirements.request + followers.template.requirements.request).nanos
+    stated = group.min_resources.nanos if group.min_resources else {}
+    return bool(group.reservation) or any(together.get(name, 0) > most for name, most in stated.items())
 
 
 def _counts(member: PodInfo, leader: PodInfo) -> bool:
