@@ -4,6 +4,8 @@ BIN := .venv/bin
 TRACE ?=
 # Benchmark topics to run; all by default.
 TOPICS ?=
+# How often the chaos run kills the leader; 50 by default.
+KILLS ?=
 
 .PHONY: setup demo test lint bench chaos chromium
 
@@ -37,4 +39,4 @@ bench: setup chromium
 	$(BIN)/python -m bench $(TOPICS) $(if $(TRACE),--trace $(TRACE))
 
 chaos: setup
-	$(BIN)/python -m bench chaos
+	$(BIN)/python -m bench chaos $(if $(KILLS),--kills $(KILLS))

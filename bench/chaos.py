@@ -31,7 +31,7 @@ def measure(options: Options) -> Iterator[Figure]:
             os.setpriority(os.PRIO_PROCESS, lifetimes.pid, 19)
             with ControlPlane() as plane, Arena.on(plane, SEED) as arena:
                 yield from failover_times(arena, scaled(2))
-                yield from storm(arena, scaled(100), scaled(2))
+                yield from storm(arena, options.kills or scaled(50), scaled(2))
                 yield from audit_figures(arena)
             with ControlPlane() as plane:
                 yield from sharded_backlog(plane, scaled(300))

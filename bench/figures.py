@@ -8,6 +8,7 @@ from pathlib import Path
 class Options:
     trace: Path | None = None  # the folder of Alibaba's "openb" trace
     scale: float = 1.0  # below 1 shrinks the runs, for profiling; targets then mean little
+    kills: int | None = None  # how often the chaos run kills the leader, whatever the scale
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tests.support.sharing import sharer
 
 def test_the_audit_finds_nothing_after_a_short_storm(plane):
     with Arena.on(plane, seed=2) as arena:
-        figures = [*storm(arena, rounds=2, restarts=1, replicas=2, lease=4), *audit_figures(arena)]
+        figures = [*storm(arena, kills=1, restarts=1, replicas=2, lease=4), *audit_figures(arena)]
     assert [str(figure) for figure in figures if figure.missed] == []
     assert arena.tenants.completed.total() > 0 and arena.writes[True] > 0
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from bench.support.chaos.audit import HOLDERS, Audit, Fault, Snapshot, is_terminating, job_of, node_of
 from bench.support.chaos.tenants import RESERVATIONS, SLOTS, UNBINDABLE, Tenants, cluster
 from moorage.sandbox.api import Refused
-from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.control_plane import ETCD_URL, ControlPlane
 from moorage.sandbox.kubelet.background import Kubelets
 from moorage.sandbox.scheduler import Scheduler
 from moorage.sandbox.webhook import start_webhook
@@ -20,12 +20,12 @@ from tests.support.cluster import namespace, pod
 from tests.support.live import VOLCANO_GROUPS
 from tests.support.live_claims import CLAIM_CONTROLLER
 from tests.support.proxy import Proxy, Seen
-from tests.support.replicas import leads, lease_flags
+from tests.support.replicas import LEASES, leads, lease_flags
 from tests.support.waiting import eventually
 
 TICK = 0.4
 GANG_TIMEOUT = 5
-COMPACTED = 0.2  # the share of watches that get 410 Gone
+COMPACTED = 0.2  # the share of watches that get 410 Gone from the proxy
 PATIENCE = 45.0  # a default Lease running out, then the gang timeout, and a few retries
 # Refused, throttled, lost on the way there or back, never answered, and delivered after a short Lease ends.
 FAULTS = (500, 503, (429, {"Retry-After": "1"}), "drop", "mute", "stall", 3.5)
@@ -83,25 +83,37 @@ class Arena:
             for replica in [each for each in self.replicas if not each.running]:
                 self.crashes.append(replica.log()[-2000:])
                 self._replace(replica)
-            found = next(filter(leads, self.replicas), None)
+            found = next((each for each in self.replicas if leads(each) and self._has_lease(each)), None)
             return found if any(each.ready() for each in self.replicas if each is not found) else None
 
         return eventually(find, timeout=180)
 
-    def stop_leader(self, number: signal.Signals) -> float:
-        """Signals the leader, and returns the seconds from then until a successor has bound a new pod."""
+    def stop_leader(self, number: signal.Signals, *, compacts: bool = False) -> float:
+        """Signals the leader, and returns the seconds from then until a successor has bound a new pod.
+
+        With `compacts`, etcd then drops its history, before a paused leader goes on.
+        """
         leader, began = self.leader(), time.monotonic()
         leader.popen.send_signal(number)
-        if number is signal.SIGTERM:  # so that the pod is not bound by the old leader
-            eventually(lambda: "stopping" in leader.log() or not leader.running)
+        # A signal takes effect later than it is sent, and the old leader must not be the one to bind the pod.
+        eventually(lambda: not self._has_lease(leader), timeout=180)
         self.await_a_bind()
         seconds = time.monotonic() - began
+        if compacts:
+            self.compact_etcd()
         if number is signal.SIGSTOP:
             leader.popen.send_signal(signal.SIGCONT)
         else:
             leader.popen.wait()
             self._replace(leader)
         return seconds
+
+    def compact_etcd(self) -> None:
+        """Drops all of etcd's history and cuts the watches. The API server's cache keeps some."""
+        version = self.plane.api.request("GET", "/api/v1/namespaces?limit=1")["metadata"]["resourceVersion"]
+        options = (f"--endpoints={ETCD_URL}", "--dial-timeout=30s", "--command-timeout=60s")
+        self.plane.run("etcdctl", *options, "compact", "--physical", version, cwd=self.plane.folder)
+        self.proxy.cut_watches()
 
     def kill_during_eviction(self) -> int:
         """Kills the leader when a gang is evicted in part. Returns how many of its pods were left running."""
@@ -161,6 +173,12 @@ class Arena:
         while not is_done() and left != (left := len(self.tenants.jobs)):
             with suppress(AssertionError):
                 eventually(is_done, timeout=PATIENCE + 5)
+
+    def _has_lease(self, replica: Scheduler) -> bool:
+        """Whether the Lease in the API server names this process, by the identity in its log."""
+        lease = self.plane.api.find(LEASES, "moorage") or {}
+        holder = lease.get("spec", {}).get("holderIdentity")
+        return bool(holder) and f"leading as {holder}," in replica.log()
 
     def _start(self) -> Scheduler:
         flags = (*self._flags, f"--config={self._settings}", f"--gang-timeout={GANG_TIMEOUT}s")

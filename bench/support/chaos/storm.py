@@ -1,4 +1,4 @@
-"""The leader is killed and paused, over and over, while writes fail and watches break."""
+"""The leader is killed and paused, over and over, while writes fail and etcd is compacted."""
 
 import signal
 import time
@@ -20,15 +20,19 @@ def failover_times(arena: Arena, times: int) -> Iterator[Figure]:
     arena.start_replicas(2, lease_seconds=None)
     kills = [arena.stop_leader(signal.SIGKILL) for _ in range(times)]
     yield Figure(f"resumed after SIGKILL, default Lease, worst of {times}", max(kills), "s", at_most=20)
+    # Any sooner, and the old leader could still be writing; or the kill missed it.
+    yield Figure("the same, best", min(kills), "s", at_least=5)
     terms = [arena.stop_leader(signal.SIGTERM) for _ in range(times)]
     yield Figure(f"resumed after SIGTERM, worst of {times}", max(terms), "s", at_most=2)
 
 
-def storm(arena: Arena, rounds: int, restarts: int, replicas: int = 3, lease: int = 2) -> Iterator[Figure]:
+def storm(arena: Arena, kills: int, restarts: int, replicas: int = 3, lease: int = 2) -> Iterator[Figure]:
+    """Kills the leader `kills` times, and pauses its successor after each."""
+    rounds = 2 * kills
     arena.start_replicas(replicas, lease)
     arena.fault_rate = FAULT_RATE
     restart_after = {rounds * (index + 1) // (restarts + 1) for index in range(restarts)}
-    seconds, left_running = [], []
+    seconds, left_running, compactions = [], [], 0
     for number in range(1, rounds + 1):
         arena.leader()
         if number % 3 == 0:
@@ -39,13 +43,16 @@ def storm(arena: Arena, rounds: int, restarts: int, replicas: int = 3, lease: in
             arena.tenants.submit_unbindable_gang()
         # The signal may come at any stage. Some leaders live long enough to retry what failed.
         time.sleep(arena.random.uniform(0.1, 0.7) + (EXTRA_LEADER_SECONDS if number % 8 == 0 else 0))
-        seconds.append(arena.stop_leader(signal.SIGKILL if number % 2 else signal.SIGSTOP))
+        compacts = number % 6 == 2
+        seconds.append(arena.stop_leader(signal.SIGKILL if number % 2 else signal.SIGSTOP, compacts=compacts))
+        compactions += compacts
         if number % 10 == 1:
             left_running.append(arena.kill_during_eviction())
         if number in restart_after:
             arena.plane.restart_api_server()
             arena.await_a_bind()
-    yield Figure("SIGKILLs and pauses of the leader", rounds)
+    yield Figure("SIGKILLs of the leader, and as many pauses", kills)
+    yield Figure("compactions of etcd, each while a leader was paused", compactions, at_least=1)
     yield Figure("more SIGKILLs, each with a gang evicted in part", sum(map(bool, left_running)), at_least=1)
     yield Figure("API server restarts", len(restart_after))
     yield Figure(f"writes given a fault, of {arena.writes.total():,}", arena.writes[True])
@@ -60,11 +67,9 @@ def audit_figures(arena: Arena) -> Iterator[Figure]:
         yield Figure(f"{kind} completed", count)
     reasons = Counter(event["reason"] for event in arena.plane.api.items("events"))
     for reason in EVICTIONS:
-        yield Figure(
-            f"Events for pods evicted as {reason}",
-            reasons[reason],
-            at_least=1 if reason == "GangReleased" else None,
-        )
+        yield Figure(f"Events for pods evicted as {reason}", reasons[reason])
+    # Events are no proof, as a leader that loses its Lease drops those that it has yet to write.
+    yield Figure("gangs released as a member cannot be bound", arena.tenants.evicted["doomed"], at_least=1)
     for fault in (Fault.NODE, Fault.CARD, Fault.DEVICE):
         yield Figure(f"{fault}, however briefly", sum(each.fault is fault for each in arena.audit.seen))
     for fault in Fault:

@@ -80,6 +80,7 @@ class Tenants:
         self.finishing = True
         self.jobs: dict[str, _Job] = {}
         self.completed: Counter[str] = Counter()
+        self.evicted: Counter[str] = Counter()  # jobs that ended so, by kind
         self._api = api
         self._random = random.Random(seed)
         self._arrivals: list[tuple[str, _Job]] = []  # from another thread
@@ -108,6 +109,7 @@ class Tenants:
             job.ending = True
         elif len(pods) < job.size or any(map(is_terminating, pods)):
             job.ending = not any(node_of(each) and not is_terminating(each) for each in pods)
+            self.evicted[job.kind] += job.ending
         elif all(each["status"]["phase"] == "Running" for each in pods):
             job.running_since = job.running_since or now
             disputed = any(node_of(each) in disputed_nodes for each in pods)
