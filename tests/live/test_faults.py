@@ -1,6 +1,8 @@
 import json
 from collections import Counter
 
+import pytest
+
 from tests.support.cluster import bound, node, pod
 from tests.support.live import condition, events, gang, gpus_in_use
 from tests.support.waiting import eventually
@@ -42,22 +44,44 @@ def test_a_gang_refused_on_one_node_is_completed_on_another(api, proxy, start_sc
     assert "a-refusing" in map(target, proxy.writes())
 
 
+@pytest.mark.parametrize("unbound_is_deleted", [False, True])
 def test_a_restart_releases_a_partly_bound_gang_but_not_one_that_lost_a_pod(
-    api, kubelets, proxy, start_scheduler
+    api, kubelets, proxy, start_scheduler, unbound_is_deleted
 ):
-    api.create_all([node("n"), *gang("bereaved", 2), *gang("broken", 3)])
+    api.create_all([node("n"), *gang("bereaved", 2)])
     proxy.fault = lambda seen: "stall" if seen.path.endswith("broken-1/binding") else None
     first = start_scheduler(kubeconfig=proxy.kubeconfig)
+    eventually(lambda: len(bound(api)) == 2 and not marked(api))
+    api.create_all(gang("broken", 3))
     eventually(lambda: len(bound(api)) == 4)
     first.kill()
     api.delete("pods", "bereaved-1", grace=0)
     api.create(gang("bereaved", 2)[-1])
+    if unbound_is_deleted:
+        api.delete("pods", "broken-1", grace=0)
     api.patch("nodes", "n", {"spec": {"unschedulable": True}})
 
     start_scheduler("--gang-timeout=1s")
     eventually(lambda: events(api, "GangReleased").keys() == {"broken-0", "broken-2"})
     eventually(lambda: bound(api).keys() == {"bereaved-0"})
     assert "deletionTimestamp" not in api.get("pods", "bereaved-0")["metadata"]
+
+
+def marked(api):
+    pods = (each["metadata"] for each in api.items("pods"))
+    return {each["name"] for each in pods if "moorage.dev/binding-gang" in each.get("annotations", {})}
+
+
+def test_a_new_leader_erases_the_marks_of_a_gang_that_was_bound_whole(api, proxy, start_scheduler):
+    api.create_all([node("n"), *gang("g", 3)])
+    proxy.fault = lambda seen: "stall" if seen.method == "PATCH" and "/pods/" in seen.path else None
+    first = start_scheduler(kubeconfig=proxy.kubeconfig)
+    eventually(lambda: len(bound(api)) == 3)
+    first.kill()
+    assert marked(api) == {"g-0", "g-1"}
+    start_scheduler()
+    eventually(lambda: not marked(api))
+    assert events(api, "GangReleased") == {}
 
 
 def test_a_gang_whose_bind_is_always_refused_frees_its_capacity(api, kubelets, proxy, start_scheduler):

@@ -103,6 +103,28 @@ def test_dry_runs_that_pass_are_not_believed_after_a_real_refusal(api, proxy, st
     assert terminating(api) == set()
 
 
+def test_a_policy_that_lets_dry_runs_pass_costs_victims_once(api, proxy, deny_binds, start_scheduler):
+    api.create_all([HIGH, node("a"), node("b"), victim("low-a", 8, "a"), victim("low-b", 8, "b")])
+    deny_binds("!request.dryRun")
+    start_scheduler(kubeconfig=proxy.kubeconfig)
+    api.create(pod("urgent", 8, priorityClassName="high"))
+    (lost,) = eventually(lambda: terminating(api))
+    api.delete("pods", lost, grace=0)
+    eventually(lambda: "urgent" in events(api, "BindRefused"))
+
+    api.delete("pods", "urgent", grace=0)
+    api.create_all([victim("back", 8, lost[-1])])
+    api.create(pod("again", 8, priorityClassName="high"))
+    eventually(lambda: "again" in events(api, "BindRefused"))
+    assert len(proxy.requests("POST", "/eviction")) == 1
+
+    api.delete("validatingadmissionpolicybindings", "closed")
+    (lost,) = eventually(lambda: terminating(api))
+    assert "again" not in bound(api)  # the checks were admitted, and bound nothing
+    api.delete("pods", lost, grace=0)
+    eventually(lambda: "again" in bound(api))
+
+
 @pytest.mark.parametrize("fault", [409, 503, "drop"])
 def test_a_dry_run_with_no_verdict_stops_no_eviction(api, proxy, start_scheduler, fault):
     api.create_all([HIGH, node("a"), victim("low", 8, "a")])

@@ -1,6 +1,7 @@
 """Finds out, by dry-run Bindings, whether a policy refuses a job's binds, and when it no longer does.
 
-The engine lets such a job evict nobody, since the victims would be lost for nothing.
+The engine lets such a job evict nobody, since the victims would be lost for nothing. A policy may let
+every dry run pass. Once that is suspected, each is followed by a real Binding that cannot succeed.
 """
 
 import asyncio
@@ -25,7 +26,7 @@ IN_FLIGHT = 32
 CHECK_FOR = 10.0  # seconds; then the rest of a gang goes unchecked, so that a slow server stalls no plan
 FIRST_PROBE, LONGEST_PROBE = 1.0, 30.0  # seconds between one job's probes
 PROBES_PER_SECOND = 10  # of all jobs together
-FIRST_DISTRUST = 60.0  # seconds for which a dry run that passes is not believed, if none has been refused
+FIRST_DISTRUST = 60.0  # seconds for which a check that passes is not believed, if none has been refused
 
 
 @dataclass(slots=True)
@@ -36,7 +37,7 @@ class _RefusedJob:
     node: str
     reported: str = ""  # the cause in the last Event
     stands: bool = False  # the engine has had no `BindAllowed` since
-    confirmed: bool = False  # a dry run was refused too, so one that passes shows a change
+    confirmed: bool = False  # a check was refused too, so one that passes shows a change
     since: float = 0.0
     distrust: float = FIRST_DISTRUST
     other_node: str | None = None  # where a dry run passed while `node` was refused
@@ -53,6 +54,7 @@ class BindRefusals:
         self._observers = observers
         self._send_to_engine = send_to_engine
         self._by_job: dict[str, _RefusedJob] = {}
+        self._unconfirmed = 0  # how many refusals of real binds no dry run has reproduced
         self._new_jobs: asyncio.Queue[str] = asyncio.Queue()
         self._slots = asyncio.Semaphore(IN_FLIGHT)
         self._rate = RateLimit(PROBES_PER_SECOND, PROBES_PER_SECOND)
@@ -67,6 +69,7 @@ class BindRefusals:
         refused.task, refused.node = task, node
         if not refused.stands:
             refused.stands, refused.confirmed, refused.since = True, dry_run, time.monotonic()
+            self._unconfirmed += not dry_run
             if refused.reported != cause:
                 refused.reported = cause
                 log.warning("%s evicts nobody while its binds are refused: %s", job, cause)
@@ -82,7 +85,7 @@ class BindRefusals:
         async def check(task: Task, node: str) -> None:
             async with self._slots:
                 if not denials and time.monotonic() < deadline:
-                    answer = await pod_writes.dry_run_bind(self._client, task, node)
+                    answer = await self._ask(task, node)
                     if answer and answer.denied:
                         denials.append((task, node, answer.cause))
 
@@ -112,7 +115,12 @@ class BindRefusals:
     async def _accepting_node(self, refused: _RefusedJob) -> str | None:
         """Return a node where the pod's bind would be accepted: the refused node, or else one other."""
         task, node = refused.task, refused.node
-        answer = await self._probe(task, node)
+        await self._rate.acquire()
+        answer = await pod_writes.dry_run_bind(self._client, task, node)
+        if answer and answer.denied and not refused.confirmed:
+            self._unconfirmed -= 1
+        elif answer is None and self._unconfirmed:
+            answer = await pod_writes.stale_bind(self._client, task, node)
         if answer is None:
             return node if refused.confirmed or _has_waited(refused) else None
         if not answer.denied:
@@ -122,18 +130,21 @@ class BindRefusals:
         if not others:
             return None
         other = refused.other_node if refused.other_node in others else random.choice(others)
-        refused.other_node = None if await self._probe(task, other) else other
+        await self._rate.acquire()
+        refused.other_node = None if await self._ask(task, other) else other
         return refused.other_node
 
-    async def _probe(self, task: Task, node: str) -> pod_writes.Refused | None:
-        await self._rate.acquire()
-        return await pod_writes.dry_run_bind(self._client, task, node)
+    async def _ask(self, task: Task, node: str) -> pod_writes.Refused | None:
+        answer = await pod_writes.dry_run_bind(self._client, task, node)
+        if self._unconfirmed and not (answer and answer.denied):
+            return await pod_writes.stale_bind(self._client, task, node)
+        return answer
 
 
 def _has_waited(refused: _RefusedJob) -> bool:
     """True once a job that only real binds show as refused may try again. Each time, the next wait doubles.
 
-    A webhook may let every dry run pass, and each try then costs victims.
+    A webhook may refuse what no check has, such as an annotation, and each try then costs victims.
     """
     if time.monotonic() < refused.since + refused.distrust:
         return False

@@ -18,12 +18,14 @@ from moorage.live.prebind import PreBind, PreBindError
 from moorage.model.decisions import Placement, Start
 from moorage.model.events import BindFailed, Event, EventSink
 from moorage.model.nodes import Node
+from moorage.objects.keys import BIND_MARK
 from moorage.objects.kinds import POD
 from moorage.objects.writes.pods import binding, forged_annotations
 
 log = logging.getLogger(__name__)
 
 IN_FLIGHT = 64
+MARKED_PODS = 2  # of a gang, so that a mark is left if one is deleted; see `bind_marks.py`
 INITIAL_BACKOFF, MAX_BACKOFF = 0.25, 30.0
 
 
@@ -236,6 +238,8 @@ class Binder:
             annotations.update(prebind.annotations(placement))
         # Each pod names the next, in a ring, so that the pods themselves show an interrupted gang bind.
         following = placements[(index + 1) % len(placements)].task.uid if len(placements) > 1 else None
+        if following and index < MARKED_PODS:
+            annotations[BIND_MARK] = "true"
         refused = await pod_writes.bind(self._client, task, binding(placement, following, annotations))
         if refused:
             gang.failure = gang.failure or f"{task.key} was not bound to {placement.node}: {refused.cause}"
@@ -256,6 +260,9 @@ class Binder:
         elif gang.remaining == 0:
             self._gangs.remove(gang)
             self._backoffs.pop(gang.start.job, None)
+            if len(gang.start.placements) > 1:
+                for observer in self._observers:
+                    observer.gang_bound(gang.start)
         self._leave_backlog(1)
 
     def _leave_backlog(self, pods: int) -> None:

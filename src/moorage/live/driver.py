@@ -17,6 +17,7 @@ from moorage.gc_tuning import collect_briefly
 from moorage.kube.client import Client
 from moorage.kube.errors import NotSent
 from moorage.live.adoption import Adoption
+from moorage.live.bind_marks import BindMarks
 from moorage.live.bind_refusals import BindRefusals
 from moorage.live.binder import IN_FLIGHT, Binder
 from moorage.live.built_in_queues import create_built_in_queues
@@ -126,7 +127,9 @@ class Driver:
         self.binder.prebinds.append(self._gates)
         self._writer = StatusWriter(client, self.informers, self.binder.idle)
         self._sharding = options.shard and Sharding(options.shard, self.informers, self.send_to_engine)
+        self._marks = BindMarks(client, self.binder.idle)
         self.write_queues = (
+            self._marks.write_queue,
             *self._writer.write_queues,
             *self._recorder.write_queues,
             self._gates.write_queue,
@@ -228,8 +231,10 @@ class Driver:
     def _start_writers(self, tasks: asyncio.TaskGroup) -> None:
         is_first_shard = self.options.shard is None or self.options.shard.index == 0
         reporter = Reporter(self._writer, self._recorder, lambda: self.settings, writes_queues=is_first_shard)
-        gangs = PartialGangs(self.informers, self.binder, self.evictor, self.options.gang_timeout)
-        self.observers += (reporter, self._recorder, gangs, self._usage, self._gates)
+        gangs = PartialGangs(
+            self.informers, self.binder, self.evictor, self._marks, self.options.gang_timeout
+        )
+        self.observers += (reporter, self._recorder, self._marks, gangs, self._usage, self._gates)
         adoption = Adoption(self.client, self.engine, self.binder.idle)
         self.observers.append(adoption)
         tasks.create_task(adoption.run())

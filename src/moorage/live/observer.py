@@ -22,6 +22,9 @@ class Observer:
 
     def bound(self, placement: Placement) -> None: ...
 
+    def gang_bound(self, start: Start) -> None:
+        """Every pod of a `Start` that has several is bound."""
+
     def not_bound(self, start: Start, placement: Placement, cause: str) -> None: ...
 
     def bind_refused(self, task: Task, node: str, cause: str) -> None:

@@ -2,7 +2,8 @@
 
 A gang that was fully bound and lost a pod later is left alone. The pods alone distinguish the two cases,
 so a restart changes nothing: each pod's Binding names the next pod in a ring, and only after an
-interrupted bind does that chain lead to a pod that was never bound.
+interrupted bind does that chain lead to a pod that was never bound. If that pod has been deleted, the
+gang's `BindMarks` tell.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from moorage.live.bind_marks import BindMarks
 from moorage.live.binder import Binder
 from moorage.live.evictor import Evictor
 from moorage.live.informers import Informers
@@ -26,6 +28,7 @@ from moorage.objects.writes.pods import bound_with
 
 # However old a partial gang is when found, the scheduler first tries for this long to complete it.
 MIN_RETRY_TIME = 5.0
+BETWEEN_JUDGEMENTS = 1.0  # seconds, as each reads every pod
 
 
 @dataclass(slots=True)
@@ -36,10 +39,13 @@ class _PartialGang:
 
 
 class PartialGangs(Observer):
-    def __init__(self, informers: Informers, binder: Binder, evictor: Evictor, timeout: float) -> None:
+    def __init__(
+        self, informers: Informers, binder: Binder, evictor: Evictor, marks: BindMarks, timeout: float
+    ) -> None:
         self._informers = informers
         self._binder = binder
         self._evictor = evictor
+        self._marks = marks
         self._timeout = timeout
         self._suspects: dict[str, _PartialGang] = {}
         self._new_suspects: asyncio.Queue[str] = asyncio.Queue()
@@ -67,8 +73,26 @@ class PartialGangs(Observer):
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._judge_marks())
             while True:
                 tasks.create_task(self._monitor(await self._new_suspects.get()))
+
+    async def _judge_marks(self) -> None:
+        """Erase an earlier leader's marks where its binds were all made, before a member can be lost."""
+        self._marks.events_applied(self._informers.all(Task).values())
+        while True:
+            by_group: dict[str | None, list[Task]] = {
+                key: [] for key in await self._marks.groups_with_open_marks()
+            }
+            for task in self._informers.all(Task).values():
+                if task.group in by_group and (task.group or task.bind_mark):
+                    by_group[task.group].append(task)
+            for group, pods in by_group.items():
+                if group and self._steps_to_unbound(pods, ()):
+                    self._suspect(group)
+                else:
+                    self._marks.erase(filter(self._marks.is_open, pods))
+            await asyncio.sleep(BETWEEN_JUDGEMENTS)
 
     async def _monitor(self, group: str) -> None:
         pause = min(MIN_RETRY_TIME, self._timeout)
@@ -79,6 +103,7 @@ class PartialGangs(Observer):
                 await self._release(group)
             await asyncio.sleep(left if 0 < left < pause else pause)
         del self._suspects[group]
+        self._marks.erase(filter(self._marks.is_open, self._pods_of(group)))
 
     async def _release(self, group: str) -> None:
         async with self._binder.suspended(group):
@@ -93,18 +118,27 @@ class PartialGangs(Observer):
         current = self._informers.current
         await self._informers.until(lambda: all(map(shows, filter(None, map(current, tasks)))))
 
+    def _pods_of(self, group: str) -> list[Task]:
+        return [task for task in self._informers.all(Task).values() if task.group == group]
+
     def _stranded(self, key: str) -> list[Task]:
-        group = self._informers.all(Group).get(key)
-        pods = [task for task in self._informers.all(Task).values() if task.group == key]
+        group, pods = self._informers.all(Group).get(key), self._pods_of(key)
         if group is None or (not self._suspects[key].blocked and has_minimum(group, pods)):
             return []
+        ranks = self._steps_to_unbound(pods, self._suspects[key].never_bound)
+        stranded = [task for task in pods if task.uid in ranks and task.ours and is_active(task)]
+        # The marked pods go last, and the farthest first, so that after a crash the rest are still found.
+        return sorted(stranded, key=lambda task: (task.bind_mark, -ranks[task.uid]))
+
+    def _steps_to_unbound(self, pods: Collection[Task], never_bound: Collection[str]) -> dict[str, int]:
+        """Map the UID of each pod whose ring leads to a pod that was never bound to the number of steps."""
         catalog = self._informers.catalog
         following = {task.uid: bound_with(catalog.get(POD, task.key)) for task in pods if task.node}
-        never_bound = {task.uid for task in pods} | self._suspects[key].never_bound
-        ranks = _distances(following, never_bound - following.keys())
-        stranded = [task for task in pods if task.uid in ranks and task.ours and is_active(task)]
-        # The farthest are evicted first, so that after a crash the rest still lead to the unbound pod.
-        return sorted(stranded, key=lambda task: -ranks[task.uid])
+        ends = {task.uid for task in pods}.union(never_bound)
+        for began in {task.scheduled or 0.0 for task in pods if self._marks.is_open(task)}:
+            along = (task for task in pods if abs((task.scheduled or 0.0) - began) <= LONGEST_REQUEST)
+            ends.update(filter(None, (following.get(task.uid) for task in along)))
+        return _distances(following, ends - following.keys())
 
 
 def is_active(task: Task) -> bool:

@@ -20,7 +20,7 @@ from moorage.objects.kinds import POD
 from moorage.objects.wire.meta import Metadata, Wire
 from moorage.objects.writes.eviction_intents import EvictionIntent, intent_patch, removal_patch
 from moorage.objects.writes.patches import Json, at_version
-from moorage.objects.writes.pods import binding, eviction
+from moorage.objects.writes.pods import binding, eviction, stale_binding
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +68,17 @@ async def dry_run_bind(client: Client, task: Task, node: str) -> Refused | None:
         return Refused(str(error), is_denial(error))
     except KubeError as error:
         return Refused(str(error))
+    return None
+
+
+async def stale_bind(client: Client, task: Task, node: str) -> Refused | None:
+    """Like `dry_run_bind`, for a policy that lets dry runs pass. The Binding is real, but cannot succeed."""
+    try:
+        await client.post_once(path_of(POD, task.key, "binding"), stale_binding(task, node), DRY_RUN_TIMEOUT)
+    except KubeError as error:
+        denied = isinstance(error, ApiError) and is_denial(error)
+        if denied or not (isinstance(error, ApiError) and error.status == 409):
+            return Refused(str(error), denied)
     return None
 
 

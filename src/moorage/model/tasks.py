@@ -99,6 +99,7 @@ class Task(Value, frozen=True):
 
     # Recorded at bind, and read only from a bound pod.
     bound_as: BoundAs | None = None  # `queue`, `priority` and `lifecycle` have its values
+    bind_mark: bool = False  # the pods that were started with it may not all have been bound
     cards: tuple[str, ...] = ()
     zones: ZoneAmounts | None = None
     extended_claim: str | None = None  # the claim that its scheduler made for its extended resources
@@ -124,4 +125,4 @@ class Followers(Value, frozen=True):
 
     template: Task
     count: int
-    note: str = ""  # set if no owner describes them, for the leader's status; its group then has the say
+    note: str = ""  # set if no owner describes them, and shown in the leader's status

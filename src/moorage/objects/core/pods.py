@@ -267,6 +267,7 @@ def _bound(task: Task, pod: Pod, context: ParseContext) -> Task:
         ready=ready,
         scheduled=scheduled,
         failed=_finished_at(pod, context) if task.phase is Phase.FAILED else None,
+        bind_mark=annotations.get(keys.BIND_MARK) == "true",
         cards=cards,
         zones=context.value(annotations, keys.TOPOLOGY_DECISION, parse_decision),
         extended_claim=f"{task.namespace}/{extended.resource_claim_name}" if extended else None,

@@ -43,9 +43,20 @@ def binding(placement: Placement, next_uid: str | None, annotations: Mapping[str
     return {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
 
 
+def stale_binding(task: Task, node: str) -> Json:
+    """Build a Binding that admission takes as real, and that then conflicts, as no pod has its version."""
+    body = binding(Placement(task, node), None, {})
+    body["metadata"]["resourceVersion"] = "1"
+    return body
+
+
 def bound_as_patch(task: Task, bound_as: BoundAs) -> Json:
     """A merge patch for a pod that is already bound. The UID keeps it off a later pod of the same name."""
     return {"metadata": {"uid": task.uid, "annotations": {keys.BOUND_AS: format_bound_as(bound_as)}}}
+
+
+def without_bind_mark(task: Task) -> Json:
+    return {"metadata": {"uid": task.uid, "annotations": {keys.BIND_MARK: None}}}
 
 
 def _topology_decision(zones: ZoneAmounts) -> str:
@@ -59,7 +70,7 @@ def bound_with(pod: Pod) -> str:
 
 def forged_annotations(pod: Pod) -> tuple[str, ...]:
     """Return the keys that only Moorage should set, at bind time, but that the pod already has."""
-    recorded = (keys.BOUND_WITH, keys.TOPOLOGY_DECISION, keys.PROMISED_END, keys.IN_TURN)
+    recorded = (keys.BIND_MARK, keys.BOUND_WITH, keys.TOPOLOGY_DECISION, keys.PROMISED_END, keys.IN_TURN)
     return tuple(key for key in recorded if key in pod.metadata.annotations)
 
 
