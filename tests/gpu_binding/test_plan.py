@@ -30,3 +30,10 @@ def test_a_time_sliced_node_takes_whole_gpu_pods_and_no_sharers(replicas, waitin
     sliced = node("n", 8)
     sliced["metadata"].setdefault("labels", {})[keys.NVIDIA_REPLICAS] = replicas
     assert plan(sliced, sharer("half"), pod("whole", 1)).waiting == waiting
+
+
+@pytest.mark.parametrize(("version", "waiting"), [("", {}), ("7", {"p": "Unsupported"})])
+def test_a_snapshots_amd_nodes_take_no_sharer_as_in_the_cluster(version, waiting):
+    amd = node("n", 0, resources={"amd.com/gpu": "1"})
+    amd["metadata"]["resourceVersion"] = version
+    assert plan(amd, sharer("p", "0.5")).waiting == waiting

@@ -2,7 +2,7 @@
 
 from moorage.model.gpus import AMD_GPU, GPU, CardSet, SharingProtocol
 from moorage.model.nodes import Effect, Namespace, Node, Taint
-from moorage.model.selectors import Labels, whole_number
+from moorage.model.selectors import whole_number
 from moorage.objects import keys
 from moorage.objects.amounts import valid_amounts
 from moorage.objects.cards import labelled_card_memory
@@ -10,7 +10,7 @@ from moorage.objects.context import ParseContext, ParseIssues
 from moorage.objects.scalars import quoted
 from moorage.objects.volcano.shares import SHARE_RESOURCES, volcano_cards
 from moorage.objects.wire import cluster as wire
-from moorage.objects.wire.meta import TRUE
+from moorage.objects.wire.meta import TRUE, Metadata
 from moorage.resources import Resources
 from moorage.resources.names import PODS
 
@@ -40,7 +40,7 @@ def read_node(node: wire.Node, context: ParseContext) -> tuple[Node]:
         # The unreadable field may have been a taint, so cordon the node.
         cordoned=node.spec.unschedulable or context.obstacle is not None,
         ready=all(each.status in TRUE for each in status.conditions if each.type == "Ready"),
-        cards=cards or _vendor_cards(allocatable, metadata.labels, context),
+        cards=cards or _vendor_cards(allocatable, metadata, context),
         revocable_zone=metadata.labels.get(keys.REVOCABLE_ZONE) or None,
         pool=metadata.labels.get(keys.NODE_POOL) or None,
         group=metadata.labels.get(keys.NODE_GROUP) or None,
@@ -67,7 +67,8 @@ def _volcano_cards(node: wire.Node, issues: ParseIssues) -> CardSet | None:
     return volcano_cards(valid_amounts(capacity, []), node.metadata.annotations, issues) if capacity else None
 
 
-def _vendor_cards(allocatable: Resources, labels: Labels, context: ParseContext) -> CardSet | None:
+def _vendor_cards(allocatable: Resources, metadata: Metadata, context: ParseContext) -> CardSet | None:
+    labels = metadata.labels
     try:
         memory = labelled_card_memory(labels)
     except ValueError as error:
@@ -80,5 +81,6 @@ def _vendor_cards(allocatable: Resources, labels: Labels, context: ParseContext)
     resource = next((name for name in offered if not allocatable.is_zero(name)), offered[0])
     # Two holders could get replicas of one card, whose shares would then add up to more than it has.
     is_replicated = (whole_number(labels.get(keys.NVIDIA_REPLICAS)) or 1) > 1
-    can_hand_out = not is_replicated if resource == GPU else not context.live
+    is_real = context.live or bool(metadata.resource_version)  # a plan of a snapshot must agree with `run`
+    can_hand_out = not (is_replicated if resource == GPU else is_real)
     return CardSet(SharingProtocol.KAI, resource, memory, can_hand_out=can_hand_out)
