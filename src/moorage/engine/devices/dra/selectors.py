@@ -10,6 +10,7 @@ _LONGEST = 10 * 1024  # Kubernetes' limit
 _MOST_CACHED = 200_000
 # The library cannot count an expression's cost, so it is timed. A usual one takes a tenth of `_SLOW`.
 _SLOW, _PATIENCE = 400e-6, 1.0
+_NO_LIBRARY = "selectors need the package cel-expr-python, which exists for Linux and Apple silicon only"
 _WORD = r"""\s*(?:\[\??\s*(?:'([^'\\]*)'|"([^"\\]*)")\s*\]|\.\??\s*(\w+)\b(?!\s*\())"""
 _READ = re.compile(
     rf"\bdevice\b(?:\.(?:driver|allowMultipleAllocations|(attributes|capacity){_WORD}{_WORD}))?"
@@ -20,14 +21,16 @@ class Selector:
     """`verdict` is whether a device matches or, as text, why the expression fails on it."""
 
     def __init__(self, expression: str) -> None:
-        from moorage.engine.devices.dra.cel import Program  # only a cluster with claims loads the library
-
         self._verdicts: dict[object, bool | str] = {}
         self._reads = _names_read(expression)
         self._runs, self._spent = 0, 0.0
         self._error = "it is longer than 10 KiB" if len(expression) > _LONGEST else ""
         try:
+            from moorage.engine.devices.dra.cel import Program  # only a cluster with claims loads the library
+
             self._program = None if self._error else Program(expression)
+        except ImportError as error:
+            self._program, self._error = None, f"{_NO_LIBRARY} ({error})"
         except ValueError as error:
             self._program, self._error = None, str(error)
 
