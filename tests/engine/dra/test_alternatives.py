@@ -14,6 +14,7 @@ from tests.support.claims import (
     using,
 )
 from tests.support.manifests import GPU, gang, group, minutes, plan, pod, queue
+from tests.support.timeline import Timeline
 
 LOW = {"preemptible": True, "priority": 1}
 
@@ -43,6 +44,11 @@ def test_a_pod_gets_the_first_alternative_within_its_limit(limit, expected):
 def test_a_gang_gets_the_first_alternative_that_lets_all_of_it_start(cards, limit, expected):
     work = gang("g", 3, queue="x", **using("t"))
     assert sizes(planned(host("a", cards), queue("x", capability={GPU: limit}), work)) == expected
+
+
+def test_the_message_counts_the_pods_that_fit_with_later_alternatives():
+    waiting = planned(host("a", 4), gang("g", 5, **using("t"))).by_name("pending")["g-0"]
+    assert "only 4 fit" in waiting["message"]
 
 
 def test_a_skipped_alternative_is_still_a_last_resort():
@@ -80,3 +86,13 @@ def test_a_gangs_estimate_counts_on_later_alternatives():
     held = running("x", "a", "gpu-0", "gpu-1", runtime="90m")
     waiting = planned(host("a", 3), held, gang("g", 3, **using("t"))).by_name("pending")["g-0"]
     assert waiting["estimatedStart"] == minutes(60)
+
+
+@pytest.mark.parametrize(("cards", "limit", "size"), [(8, 1, 1), (3, 99, 3)])
+def test_a_nominated_job_starts_with_its_later_alternatives(cards, limit, size):
+    victim, held = running("x", "a", "gpu-0", queue="x", **LOW)
+    cluster = [CLASSES, claim_template("t", counts("gpu", 2, 1)), host("a", cards), victim, held]
+    timeline = Timeline(cluster, queue("x", capability={GPU: limit}))
+    assert timeline.put(gang("g", size, queue="x", priority=9, **using("t"))).evicted == {"x": "Preempted"}
+    assert timeline.put(pod("unrelated")).evicted == {}
+    assert len(timeline.remove(victim, held).placed) == size

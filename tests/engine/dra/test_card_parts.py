@@ -17,6 +17,7 @@ from tests.support.claims import (
     using,
 )
 from tests.support.manifests import GPU, gang, minutes, node, plan, pod, pods, queue
+from tests.support.timeline import Timeline
 
 EXTENDED = device_class(NVIDIA, extendedResourceName=GPU)
 LOW = {"preemptible": True, "priority": 1}
@@ -71,9 +72,9 @@ def test_a_claim_for_a_whole_card_does_not_get_one_that_has_room_only_for_a_part
     assert (result.placed, result.waiting) == ({"old": "a"}, {"p": "InsufficientResources"})
 
 
-@pytest.mark.parametrize(("size", "placed"), [(8, 8), (9, 0)])
-def test_a_gang_is_counted_in_parts(size, placed):
-    assert len(plan(EXTENDED, shareable("a", 2), gang("g", size, gpu=1)).placed) == placed
+@pytest.mark.parametrize(("default", "size", "placed"), [("20Gi", 8, 8), ("20Gi", 9, 0), ("0", 20, 20)])
+def test_a_gang_is_counted_in_parts(default, size, placed):
+    assert len(plan(EXTENDED, shareable("a", 2, default), gang("g", size, gpu=1)).placed) == placed
 
 
 def test_a_limit_is_counted_in_parts():
@@ -113,3 +114,16 @@ def test_a_hold_keeps_only_the_parts_that_it_needs():
 def test_a_class_of_partitions_serves_several_pods_from_one_card():
     result = plan(device_class(MIG, kind="mig", extendedResourceName=GPU), mig_host("a"), pods("p", 5, gpu=1))
     assert (len(result.placed), gpus_of(result)) == (4, 1)
+
+
+def test_waiting_pods_follow_the_cost_of_a_part_as_nodes_and_slices_change():
+    timeline = Timeline(EXTENDED, shareable("a"), pod("p", gpu=1, cpu=1000))
+    plugin = node("b", gpu=1)
+    for change, demand in (
+        (lambda: None, 0.25),
+        (lambda: timeline.put(plugin), 1),
+        (lambda: timeline.remove(plugin), 0.25),
+        (lambda: timeline.put(shareable("a", default="40Gi")), 0.5),
+    ):
+        change()
+        assert {float(each.demand[GPU]) for each in timeline.engine.queues()} == {demand}

@@ -4,7 +4,6 @@ A tier is one level of the network, such as racks. Its domains are numbered from
 Pods with equal requirements have one shape, and a row is a node's index in the node table.
 """
 
-import math
 from collections.abc import Hashable, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -14,7 +13,7 @@ import numpy as np
 from moorage.engine.cache.cluster import Cluster
 from moorage.engine.filters.network.tiers import Tier
 from moorage.engine.state.fit import ROUND_UP, count_fits
-from moorage.engine.state.node_table import CPU_COLUMN, GPU_COLUMN, Floats, Ints, Mask
+from moorage.engine.state.node_table import CEILING, CPU_COLUMN, GPU_COLUMN, Floats, Ints, Mask
 from moorage.engine.state.records import PodInfo
 from moorage.engine.state.shapes import Shape
 
@@ -54,7 +53,8 @@ class Capacity:
         self._alike = {some[0].shape: some for some in islice(alike.values(), _SHAPES_COUNTED)}
         self._free = node_table.free.take(self.rows, axis=0)
         if node_table.least_gpu_part < 1:  # a free card may take several pods
-            self._free[:, GPU_COLUMN] *= math.ceil(1 / node_table.least_gpu_part)
+            parts = np.ceil(self._free[:, GPU_COLUMN] / node_table.least_gpu_part)
+            self._free[:, GPU_COLUMN] = np.minimum(parts, CEILING)
         free, room = self._free, cluster.packer.room
         self._slots = [count_fits.run(shape.ask, free) * room(shape).take(self.rows) for shape in self._alike]
         for slots, some in zip(self._slots, self._alike.values(), strict=True):

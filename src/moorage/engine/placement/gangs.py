@@ -122,8 +122,9 @@ class Gangs:
         # The first pods' preferred devices may be those that the rest need.
         for skips in alternatives.fallbacks(pods) if error and error.placed else ():
             with alternatives.skipping(skips):
-                if self._place(batch, within) is None:
+                if (other := self._place(batch, within)) is None:
                     return None
+            error = error if error and error.placed >= other.placed else other
         return error
 
     def _place(self, batch: PodBatch, within: Mask | None) -> FitError | None:

@@ -12,7 +12,6 @@ import numpy as np
 
 from moorage.engine.cache.allocation_table import AllocationTable
 from moorage.engine.cache.cluster import Cluster
-from moorage.engine.devices.dra.alternatives import NO_SKIPS, Skips
 from moorage.engine.filters.network.tiers import outermost
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gangs import Gangs
@@ -105,15 +104,11 @@ class Forecaster:
             if elsewhere is not None:
                 return elsewhere if beats is None or elsewhere[:2] < beats[:2] else None
         best, alternatives = None, self.cluster.dra.alternatives
-        for skips in self._orders(pods):
+        for skips in alternatives.orders_for_room(pods):
             with alternatives.skipping(skips):
                 by_shape = self._free_slots(pods, free_at, plans, within)
                 best = self._soonest(job, pods, by_shape, free_at, plans, best or beats, not_before) or best
         return best
-
-    def _orders(self, pods: Sequence[PodInfo]) -> list[Skips]:
-        """Return the orders of claims' alternatives to try, since later ones may let a gang start sooner."""
-        return [NO_SKIPS, *(self.cluster.dra.alternatives.fallbacks(pods) if len(pods) > 1 else ())]
 
     def _soonest(
         self,
@@ -139,7 +134,7 @@ class Forecaster:
 
     def has_enough_slots(self, job: JobInfo, pods: Sequence[PodInfo], free_at: Floats) -> bool:
         """True if the pods would ever fit by count alone."""
-        for skips in self._orders(pods):
+        for skips in self.cluster.dra.alternatives.orders_for_room(pods):
             with self.cluster.dra.alternatives.skipping(skips):
                 if self._by_domain(job, self._free_slots(pods, free_at, (), None)):
                     return True

@@ -120,10 +120,13 @@ class Diagnosis:
 
     def _first_refused(self, pods: Sequence[PodInfo]) -> tuple[int, tuple[Refusal, ...]]:
         """Place the pods in order. Return the index and refusals of the first to fail, or of the last."""
-        with self._cluster.trial():
-            placed = next((i for i, pod in enumerate(pods[:-1]) if not self._placer.place(pod)), None)
-            position = len(pods) - 1 if placed is None else placed
-            return position, self._placer.refusals(pods[position])
+        alternatives, found = self._cluster.dra.alternatives, []
+        for skips in alternatives.orders_for_room(pods):
+            with self._cluster.trial(), alternatives.skipping(skips):
+                placed = next((i for i, pod in enumerate(pods[:-1]) if not self._placer.place(pod)), None)
+                position = len(pods) - 1 if placed is None else placed
+                found.append((position, self._placer.refusals(pods[position])))
+        return max(found, key=lambda each: each[0])
 
     def _no_room(self, pods: Sequence[PodInfo]) -> PendingStatus:
         """Return the status of pods that do not fit even with NUMA, topology and held capacity waived."""

@@ -4,7 +4,7 @@ The search on a node falls back only for one pod's own requests. It knows neithe
 rest of the gang, so callers that fail on those try again with each of `fallbacks`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations_with_replacement, islice
 
@@ -40,6 +40,10 @@ class Alternatives:
         found = list(islice(_by_skips(requests), _MOST_FALLBACKS))
         cheapest = {each: skipped for each in requests if (skipped := self._cheapest(each))}
         return [*found, cheapest] if cheapest and cheapest not in found else found
+
+    def orders_for_room(self, pods: Sequence[PodInfo]) -> list[Skips]:
+        """Return all the orders to try where no limit counts. A lone pod's own search falls back already."""
+        return [NO_SKIPS, *(self.fallbacks(pods) if len(pods) > 1 else ())]
 
     @contextmanager
     def skipping(self, skips: Skips) -> Iterator[None]:

@@ -252,8 +252,9 @@ class Inventory:
         """Return the least and the most that one `nvidia.com/gpu` in a pod's request can cost, in 1e-9."""
         if GPU not in self._asked_for or GPU not in self.by_resource:
             return NANO, NANO
-        costs = [each.gpus or NANO for each in self._costs_of(DeviceRequest(GPU, self.by_resource[GPU]))]
-        return min(costs, default=NANO), NANO if self._with_plugin else max(costs, default=NANO)
+        costs = [each.gpus for each in self._costs_of(DeviceRequest(GPU, self.by_resource[GPU]))] or [NANO]
+        most = NANO if self._with_plugin else max(each or NANO for each in costs)  # 0 if not NVIDIA's driver
+        return min(costs) or NANO // _MOST_SHARES, most
 
     def _note_plugin(self, name: str, has_plugin: bool) -> None:
         had_any = bool(self._with_plugin)
