@@ -3,7 +3,8 @@
 import pytest
 
 from moorage.model.statuses import PendingPod
-from tests.support.manifests import GPU, gang, group, kai_queue, node, nodes, plan, pod, pods, queue
+from moorage.objects.scalars import parse_time
+from tests.support.manifests import GPU, gang, group, kai_queue, minutes, node, nodes, plan, pod, pods, queue
 
 TAINT = [{"key": "team", "value": "x", "effect": "NoSchedule"}]
 HELD = [node("a", gpu=8), pod("busy", gpu=4, on="a", ran=30, runtime="2h"), pod("big", gpu=8, age=30)]
@@ -197,3 +198,40 @@ def test_only_jobs_under_a_limit_compete_for_a_higher_one(queue_name, contested)
         full, pod("p", gpu=1, queue="q"), pod("rival", gpu=9, queue=queue_name, age=1)
     ).remedies
     assert ("unless another waiting job" in remedy) == contested
+
+
+@pytest.mark.parametrize("age, place", [(9, "the first waiting job"), (0, "behind 1 waiting job")])
+def test_the_standing_is_the_queues_share_and_the_place_in_it(age, place):
+    jobs = pod("x", gpu=1, on="a"), pod("p", gpu=1, age=age), pod("rival", gpu=1, age=5)
+    assert explain(node("a", gpu=1), jobs).standing == (
+        "queue default uses 1 GPU, and its fair share is 1",
+        f"it is {place} in that queue",
+    )
+
+
+@pytest.mark.parametrize("preemptible", [True, False])
+def test_a_preemption_delay_is_named(preemptible):
+    delayed = group("p", 1, age=4, annotations={"kai.scheduler/preemption-delay": "10m"})
+    running = pod("x", gpu=1, on="a", preemptible=preemptible, priority=-1)
+    explanation = explain(node("a", gpu=1), running, delayed, pod("w", gpu=1, group="p"))
+    then = "; then it can start by evicting 1 pod" * preemptible
+    assert f"it evicts nobody until its preemption delay ends, at {minutes(6)}{then}" in explanation.facts
+    assert explanation.pending_status.estimated_start == (parse_time(minutes(6)) if preemptible else None)
+
+
+def test_a_group_with_no_pods_is_told_which_limit_would_admit_it():
+    waiting = group("p", 2, queue="q", minResources={GPU: 6})
+    explanation = explain(node("a", gpu=8), queue("q", capability={GPU: 4}), waiting)
+    assert explanation.remedies == (f"it would be admitted if the limit of queue q were 6 {GPU}",)
+    assert explanation.standing[1] == "it is the first waiting job in that queue"
+
+
+def test_explaining_between_steps_leaves_the_published_statuses_alone():
+    engine = plan(HELD, pod("p", gpu=7, cpu=3), gang("g", 2, gpu=5)).planner.engine
+    engine.changes()
+    for job in list(engine.jobs.jobs()):
+        before = {pod: pod.shape for pod in job.pods.values()}
+        assert engine.explain_published(job).pending_status or not job.pending
+        assert all(pod.shape is shape for pod, shape in before.items())
+    assert not engine.has_changes
+    engine.validate()

@@ -10,7 +10,8 @@ from moorage.offline.answers import planned_answer, recorded_answer
 from moorage.offline.inventory import Inventory
 from moorage.offline.planner import Planner
 from moorage.offline.targets import TargetName, find_target
-from tests.support.manifests import NOW, VOLCANO, flat, group, node, obj, pod, template
+from moorage.views.answer import answer_text
+from tests.support.manifests import GPU, NOW, VOLCANO, flat, group, node, obj, pod, queue, template
 
 
 def why(name, *objects):
@@ -89,3 +90,29 @@ def test_a_condition_gives_back_the_reason_and_the_estimate(pending_status, mess
     answer = recorded_answer(find_target(Inventory.of([waiting], "test"), TargetName("default", "p")))
     assert (answer.reason, answer.message) == (pending_status.reason, message)
     assert answer.estimated_start == pending_status.estimated_start
+
+
+def test_what_the_plan_has_yet_to_do_is_not_stated_as_the_present():
+    running, first = pod("run", gpu=4, on="n", queue="small"), pod("first", gpu=4, queue="small", priority=1)
+    answer = why("p", node("n", gpu=8), queue("small"), running, first, pod("p", gpu=8, queue="small"))
+    present, planned = answer_text(answer, 0.0).split(
+        "Once the scheduler has started 1 pod, which is not so yet:"
+    )
+    assert "queue small uses 4 GPUs" in present and "behind 1 waiting job" in present
+    assert "uses" not in planned and "start now" not in planned
+
+
+def test_an_answer_that_the_plan_does_not_change_is_in_the_present():
+    limited = queue("q", capability={GPU: 1}), pod("p", gpu=2, queue="q")
+    answer = why("p", node("n", gpu=8), limited, pod("other", gpu=1))
+    assert answer.after == "" and "start now" in answer.remedies[0]
+
+
+@pytest.mark.parametrize(
+    "written", ["", "{", "[]", '{"reason": 3}', '{"reason": "Reserved", "facts": ["old"]}']
+)
+def test_a_damaged_or_outdated_answer_on_a_pod_is_left_out(written):
+    condition = {"type": "PodScheduled", "status": "False", "message": "QueueLimit: over."}
+    waiting = pod("p", annotations={"moorage.dev/why": written}) | {"status": {"conditions": [condition]}}
+    answer = recorded_answer(find_target(Inventory.of([waiting], "test"), TargetName("default", "p")))
+    assert (answer.reason, answer.facts) == ("QueueLimit", ())

@@ -25,6 +25,10 @@ rules:
     verbs: [list, watch]
   {{- end }}
   {{- end }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $name }}-status]
+    verbs: [list]
 ---
 {{ include "moorage.binding" (dict "root" . "role" (printf "%s-read" $name)) }}
 ---

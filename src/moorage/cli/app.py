@@ -27,7 +27,9 @@ def run_command(arguments: Sequence[str] | None = None) -> int:
         if arguments[:1] == ["run"]:
             arguments = translate_volcano_flags(arguments)
         try:
-            _app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments)
+            _app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(
+                arguments, prog_name=_program()
+            )
         finally:
             print(end="", flush=True)  # so that a full disk fails the command itself
     except SystemExit as ended:
@@ -39,6 +41,11 @@ def run_command(arguments: Sequence[str] | None = None) -> int:
             raise
         return _fail(error)
     return 0
+
+
+def _program() -> str | None:
+    """Return the name for usage lines, if that is not the program's own: kubectl runs `kubectl-moorage`."""
+    return "kubectl moorage" if os.path.basename(sys.argv[0]).startswith("kubectl-moorage") else None
 
 
 def _fail(error: Exception) -> int:

@@ -2,13 +2,15 @@
 
 from moorage.kube.config import ClusterConfig
 from moorage.live.snapshot import Snapshot, namespace_snapshot, take_snapshot
-from moorage.objects.kinds import POD
+from moorage.objects.kinds import NODE, POD
 from moorage.offline.inventory import Inventory
 from moorage.views.text import notice
 
 
-def read_cluster(access: ClusterConfig) -> Inventory:
-    return inventory_of(report_gaps(take_snapshot(access)))
+def read_cluster(access: ClusterConfig) -> Inventory | None:
+    """Return the cluster, or None if the user may not list all its pods and nodes."""
+    snapshot = take_snapshot(access)
+    return inventory_of(report_gaps(snapshot)) if snapshot.forbidden.keys().isdisjoint((POD, NODE)) else None
 
 
 def read_cluster_or_namespace(access: ClusterConfig, namespace: str) -> tuple[Inventory, bool]:

@@ -144,6 +144,7 @@ def run(
         default_queue=default_queue,
         node_labels=node_labels,
         shard=shard,
+        lease=lease,
     )
     election = None
     if (leader_elect or shard) and not dry_run:

@@ -25,7 +25,7 @@ def ui(
     """Serve a live, read-only page of the cluster, until Ctrl-C.
 
     It listens only on this machine, and reads the cluster with your own credentials while a page is open.
-    Give it the scheduler's settings and names, so that what it expects next is what the scheduler does.
+    It uses the running scheduler's settings and names, unless you give others.
 
     Examples:
       moorage ui
@@ -34,26 +34,23 @@ def ui(
     from moorage.cli.cluster_input import inventory_of
     from moorage.cli.flag_values import parse_now
     from moorage.cli.inputs import load_settings
+    from moorage.cli.running_scheduler import RunningScheduler
     from moorage.kube.config import load_config
     from moorage.live.snapshot import take_snapshot
     from moorage.model.plan import PlanPreview
     from moorage.model.reasons import ObjectWarning
-    from moorage.offline.planner import Planner
-    from moorage.offline.selections import likely_scheduler_names
     from moorage.views.html.poller import SnapshotPoller
     from moorage.views.html.server import serve
     from moorage.views.text import notice
 
-    settings, warnings = load_settings(config)
+    load_settings(config)  # a bad file is refused before the page is served
     access = load_config(kubeconfig, context)
 
     def read() -> PlanPreview:
         snapshot = take_snapshot(access)
         gaps = [ObjectWarning("This page", gap) for gap in snapshot.gaps()]
-        inventory = inventory_of(snapshot)
-        names = scheduler_names or likely_scheduler_names(inventory)
-        now = parse_now(None)
-        return Planner(inventory, settings, now, scheduler_names=names, warnings=warnings + gaps).preview()
+        scheduler = RunningScheduler.find(access, scheduler_names)
+        return scheduler.planner(inventory_of(snapshot), config, parse_now(None), warnings=gaps).preview()
 
     def announce(url: str) -> None:
         notice(f"showing {access.server} until Ctrl-C; open this address in a browser")

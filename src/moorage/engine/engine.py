@@ -36,7 +36,7 @@ from moorage.engine.state.changes import Changes
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.kernels import compile_kernels
 from moorage.engine.state.protocols import Filter, Ledger
-from moorage.engine.state.records import TERMINATING
+from moorage.engine.state.records import TERMINATING, JobInfo
 from moorage.engine.status.explanation import Explainer
 from moorage.engine.status.pending import PendingReasons
 from moorage.engine.status.publisher import StatusPublisher
@@ -221,9 +221,13 @@ class Engine:
         """True if some queue uses anything, so that past usage grows."""
         return any(name != PODS for name in self.cluster.queues.root.staying())
 
-    def explain(self, key: str) -> Explanation | None:
+    def explain(self, key: str, *, with_remedies: bool = True) -> Explanation | None:
         """Explain why a pod or group waits. Return None if there is none with that key."""
-        return self._explainer.explain(key)
+        return self._explainer.explain(key, with_remedies=with_remedies)
+
+    def explain_published(self, job: JobInfo) -> Explanation | None:
+        """Like `explain`, for use between steps: it does not affect what `changes` returns."""
+        return self._explainer.explain_published(job)
 
     def free_nodes(self, count: int) -> tuple[FreedNodes, list[Evict]]:
         """Empty up to `count` GPU nodes by the cheapest moves. The caller must keep other pods off them."""

@@ -17,6 +17,7 @@ from moorage.gc_tuning import collect_briefly
 from moorage.kube.client import Client
 from moorage.kube.errors import NotSent
 from moorage.live.adoption import Adoption
+from moorage.live.answer_writer import AnswerWriter
 from moorage.live.bind_marks import BindMarks
 from moorage.live.bind_refusals import BindRefusals
 from moorage.live.binder import IN_FLIGHT, Binder
@@ -43,7 +44,9 @@ from moorage.live.reporter import Reporter
 from moorage.live.ring import Shard
 from moorage.live.settings_file import SettingsFile
 from moorage.live.sharding import Sharding, apply_node_selector
+from moorage.live.status_record import StatusRecordWriter
 from moorage.live.status_writer import StatusWriter
+from moorage.live.tenants import NameHider
 from moorage.live.usage_store import UsageStore
 from moorage.live.volumes import Volumes
 from moorage.model.decisions import Decision, Start
@@ -52,6 +55,7 @@ from moorage.model.settings import Settings
 from moorage.objects.catalog import Catalog
 from moorage.objects.kinds import POD
 from moorage.objects.moves import moves_record_beside
+from moorage.objects.status_record import QueueRow, StatusRecord
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +82,7 @@ class Options:
     default_queue: str | None = None  # wins over the settings file
     node_labels: tuple[tuple[str, str], ...] = ()  # a node must have one of them, if there are any
     shard: Shard | None = None
+    lease: str = "moorage"  # without a shard's index; it names this scheduler in what it writes
 
 
 class Driver:
@@ -103,7 +108,8 @@ class Driver:
         self._moves = MoveStore(client, moves_record_beside(options.usage_record), self.send_to_engine)
         self._moves.configure(self.settings.max_moves_per_hour)
         self.evictor = Evictor(client, self.informers, self.engine, self._refusals, self._moves, *sinks)
-        self._recorder = Recorder(client, self.binder.idle)
+        self._hider = NameHider(self.informers, self.engine)
+        self._recorder = Recorder(client, self.binder.idle, self._hider)
         overcommits = self.engine.overcommits
         self._cards = KaiCards(client, self.informers, self.evictor, options.gpu_binding, overcommits)
         self._cards.cleanup.coexist = self.settings.coexist
@@ -230,11 +236,20 @@ class Driver:
 
     def _start_writers(self, tasks: asyncio.TaskGroup) -> None:
         is_first_shard = self.options.shard is None or self.options.shard.index == 0
-        reporter = Reporter(self._writer, self._recorder, lambda: self.settings, writes_queues=is_first_shard)
+        reporter = Reporter(
+            self._writer, self._recorder, self._hider, lambda: self.settings, writes_queues=is_first_shard
+        )
         gangs = PartialGangs(
             self.informers, self.binder, self.evictor, self._marks, self.options.gang_timeout
         )
         self.observers += (reporter, self._recorder, self._marks, gangs, self._usage, self._gates)
+        answers = AnswerWriter(self.client, self.informers, self.engine, self._hider, self.binder.idle)
+        self.observers.append(answers)
+        tasks.create_task(answers.run())
+        if is_first_shard:
+            status_record = StatusRecordWriter(self.client, self.options.lease, self._status_record)
+            self.observers.append(status_record)
+            tasks.create_task(status_record.run())
         adoption = Adoption(self.client, self.engine, self.binder.idle)
         self.observers.append(adoption)
         tasks.create_task(adoption.run())
@@ -248,6 +263,10 @@ class Driver:
         for run in (*loops, self._usage.keep_saving, *writers):
             tasks.create_task(run())
         tasks.create_task(create_built_in_queues(self.client, self.informers, lambda: self.settings))
+
+    def _status_record(self) -> StatusRecord:
+        queues = tuple(map(QueueRow.of, self.engine.queues()))
+        return StatusRecord(self.options.scheduler_names, self.settings, self.options.node_labels, queues)
 
     async def _scheduling_loop(self) -> None:
         while True:

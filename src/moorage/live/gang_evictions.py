@@ -18,6 +18,7 @@ from moorage.kube.client import Client
 from moorage.kube.rate_limit import Backoff
 from moorage.live import pod_writes
 from moorage.live.informers import Informers
+from moorage.live.tenants import OTHER_JOB
 from moorage.model.decisions import Evict
 from moorage.model.events import EventSink, EvictionRefused
 from moorage.model.reasons import EvictionReason
@@ -207,7 +208,10 @@ class GangEvictions:
 def _intent(first: Task, follower: Victim) -> EvictionIntent:
     if isinstance(follower, Repair):
         return EvictionIntent(first.key, first.uid, follower.event_spec.reason, None)
-    return EvictionIntent(first.key, first.uid, follower.reason.value, follower.beneficiary)
+    beneficiary = follower.beneficiary
+    if beneficiary and not beneficiary.startswith(f"{first.namespace}/"):
+        beneficiary = OTHER_JOB  # the gang's owner can read the intent
+    return EvictionIntent(first.key, first.uid, follower.reason.value, beneficiary)
 
 
 def _victim(task: Task, intent: EvictionIntent) -> Victim:

@@ -8,6 +8,7 @@ from functools import partial
 from moorage.kube.client import Client
 from moorage.kube.resource import EVENTS
 from moorage.live.observer import Observer
+from moorage.live.tenants import NameHider
 from moorage.live.write_queue import WriteQueue
 from moorage.model.decisions import Evict, Placement
 from moorage.model.tasks import Task
@@ -18,8 +19,9 @@ WRITE_TIMEOUT = 5.0
 
 
 class Recorder(Observer):
-    def __init__(self, client: Client, idle: asyncio.Event) -> None:
+    def __init__(self, client: Client, idle: asyncio.Event, hider: NameHider) -> None:
         self._client = client
+        self._hider = hider
         self._routine = WriteQueue("Events", 32, idle, max_wait=120.0, capacity=100_000)
         self._urgent = WriteQueue("Events", 8, idle, max_wait=0.0, capacity=100_000)
         self.write_queues: Sequence[WriteQueue] = (self._urgent, self._routine)
@@ -27,6 +29,8 @@ class Recorder(Observer):
 
     def record(self, event_spec: EventSpec, *, urgent: bool = False) -> None:
         """Queue an Event. An urgent one does not wait for the binds in flight."""
+        if event_spec.reason != events.SCHEDULED:  # which names only the pod, and is written for every pod
+            event_spec = event_spec._replace(message=self._hider.text(event_spec.message, event_spec.key))
         self._last_ns = max(time.time_ns(), self._last_ns + 1)
         write_queue = self._urgent if urgent else self._routine
         write_queue.put(event_spec, partial(self._write, event_spec, self._last_ns))

@@ -11,6 +11,7 @@ from moorage.live.event_renewal import LastingState
 from moorage.live.observer import Observer
 from moorage.live.recorder import Recorder
 from moorage.live.status_writer import StatusWriter, Update, WritePriority
+from moorage.live.tenants import NameHider
 from moorage.model.decisions import Decision, Nominate, Placement, Start
 from moorage.model.groups import GroupPhase
 from moorage.model.reasons import Reason
@@ -83,11 +84,17 @@ class Reporter(Observer):
     """Feeds the `StatusWriter`. Only one shard has `writes_queues`, or each would undo the others' writes."""
 
     def __init__(
-        self, writer: StatusWriter, recorder: Recorder, settings: Callable[[], Settings], writes_queues: bool
+        self,
+        writer: StatusWriter,
+        recorder: Recorder,
+        hider: NameHider,
+        settings: Callable[[], Settings],
+        writes_queues: bool,
     ) -> None:
         self._writes_queues = writes_queues
         self._writer = writer
         self._recorder = recorder
+        self._hider = hider
         self._settings = settings
         self._schema_warned = False
 
@@ -106,7 +113,7 @@ class Reporter(Observer):
 
     def statuses_changed(self, statuses: Sequence[Status]) -> None:
         set_desired = self._writer.set_desired
-        for status in statuses:
+        for status in map(self._hider.status, statuses):
             match status:
                 # The API server gives a gated pod its condition.
                 case PendingPod(task, pending) if task.ours and pending.reason is not Reason.GATED:

@@ -26,7 +26,14 @@ from moorage.objects.wire.meta import Metadata
 _FORBIDDEN, _NOT_FOUND = 403, 404
 _RETRY_SECONDS = 2.0
 _ESSENTIAL = (kinds.POD, kinds.NODE)
-_JOB_KINDS = (*kinds.OWNER_KINDS, *kinds.POD_GROUPS, kinds.WORKLOAD, kinds.POD)
+_JOB_KINDS = (
+    kinds.VOLCANO_JOB,
+    *kinds.OWNER_KINDS,
+    *kinds.POD_GROUPS,
+    kinds.WORKLOAD,
+    kinds.RESERVATION,
+    kinds.POD,
+)
 
 
 @dataclass
@@ -76,7 +83,7 @@ def take_snapshot(config: ClusterConfig) -> Snapshot:
 
 
 def namespace_snapshot(config: ClusterConfig, namespace: str) -> Snapshot:
-    """List only the pods, groups and workloads of one namespace."""
+    """List only the pods, groups, workloads and reservations of one namespace."""
     return asyncio.run(_read(config, _JOB_KINDS, namespace))
 
 

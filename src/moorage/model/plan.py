@@ -43,3 +43,5 @@ class Answer(Value, frozen=True):
     estimated_start: float | None = None
     facts: tuple[str, ...] = ()
     remedies: tuple[str, ...] = ()
+    standing: tuple[str, ...] = ()  # as in `Explanation`, and always of the present
+    after: str = ""  # what has yet to happen before the message, facts and remedies hold

@@ -123,3 +123,4 @@ class Explanation(Value, frozen=True):
     pending_status: PendingStatus | None  # None: not pending
     facts: tuple[str, ...] = ()  # the numbers behind the cause
     remedies: tuple[str, ...] = ()  # smallest first, each shown to work by a trial
+    standing: tuple[str, ...] = ()  # its queue's usage and fair share, and its place in that queue

@@ -18,6 +18,7 @@ BOUND_WITH = "moorage.dev/bound-with"
 CARDS_HANDED = "moorage.dev/cards-handed"
 SHARE_ENFORCED = "moorage.dev/share-enforced"
 HOLDER_MEMORY = "moorage.dev/card-memory"  # on a holder: the MiB of its GPU
+WHY = "moorage.dev/why"  # on a waiting pod or PodGroup: the scheduler's answer, for its owner
 EXPAND = "moorage.dev/expand"  # "false" on a workload in a snapshot, which already has its pods
 NOT_LISTED = "moorage.dev/not-listed"  # on an owner in a snapshot: why only its name is known
 UNREADABLE = "moorage.dev/unreadable"  # on an object in a snapshot: why the original was read only in part
@@ -26,6 +27,7 @@ UNREADABLE = "moorage.dev/unreadable"  # on an object in a snapshot: why the ori
 SHARE_CONFIG = "moorage.dev/gpu-share"  # on a sharer's ConfigMaps, which the chart's policy guards
 MOVES_RECORD = "moorage.dev/recent-moves"  # on the ConfigMap that holds the last hour's moves
 USAGE_RECORD = "moorage.dev/past-usage"  # on a ConfigMap that holds a record of past usage
+STATUS_RECORD = "moorage.dev/status"  # on the ConfigMap that has a scheduler's settings and queues
 USAGE_RECORD_NAME = "moorage.dev/past-usage-in"  # on the chart's scheduler pods: the name of that ConfigMap
 
 # Kubernetes.
@@ -157,7 +159,7 @@ READ_ANNOTATIONS = frozenset(
         *(MIRROR_POD, SELECTED_NODE, BIND_COMPLETED, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS, FINGERPRINT),
         *(VOLCANO_GROUP, VOLCANO_QUEUE, GROUP_MIN_MEMBER, TARGET_RESERVATION, TASK_SPEC, TASK_PRIORITY),
         *(PREEMPTABLE, REVOCABLE_ZONE, JDB_MIN_AVAILABLE, JDB_MAX_UNAVAILABLE, COOLDOWN_TIME),
-        *(EXECUTOR_REQUESTS, BIND_MARK, BOUND_AS, HOLDER_MEMORY, NOT_LISTED),
+        *(EXECUTOR_REQUESTS, BIND_MARK, BOUND_AS, WHY, HOLDER_MEMORY, NOT_LISTED),
         EXTENDED_RESOURCE_CLAIM,
         *(NUMA_POLICY, TOPOLOGY_DECISION, NETWORK_MODE, NETWORK_HIGHEST_TIER, GPU_INDEX, UNHEALTHY_GPUS),
         *(HIERARCHY, HIERARCHY_WEIGHTS, STALENESS_GRACE_PERIOD, STALE_SINCE),

@@ -1,6 +1,6 @@
 """Runs the engine on a fixed set of objects."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -34,6 +34,7 @@ class Planner:
 
     With no `scheduler_names`, every pod counts as this scheduler's. `warnings` are added to the report.
     The plan begins by emptying and cordoning `free_nodes` GPU nodes.
+    `adapt` changes the objects on their way to the engine, as a flag of the running scheduler does.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Planner:
         without_nodes: Collection[str] = (),
         free_nodes: int = 0,
         warnings: Iterable[ObjectWarning] = (),
+        adapt: Callable[[list[Event]], list[Event]] = list,
     ) -> None:
         expand_workloads(inventory)
         apply_defaults(inventory, now)
@@ -57,6 +59,7 @@ class Planner:
         for kind in KINDS:
             for _, wire in sorted(inventory.objects[kind].items()):
                 events += catalog.put(kind, wire)
+        events = adapt(events)
         self.now, self._nodes_to_free = now, free_nodes
         claims = inventory.each(RESOURCE_CLAIM, dra.ResourceClaim)
         self._unused_claims = {each.metadata.key for each in claims if _is_unused(each)}

@@ -20,8 +20,15 @@ def answer_text(answer: Answer, now: float) -> str:
     if answer.state is not JobState.WAITING:
         lines = [f"{headline}{':' if answer.state is JobState.ENDED else ''} {answer.message}"]
     else:
-        lines = [headline + (f": {answer.reason}" if answer.reason else ""), f"  {answer.message}"]
-    lines += [f"  {fact}" for fact in answer.facts]
+        lines = [headline + (f": {answer.reason}" if answer.reason else "")]
+        if answer.after:
+            lines += [
+                *(f"  {fact}" for fact in answer.standing),
+                "",
+                f"Once {answer.after}, which is not so yet:",
+            ]
+        lines.append(f"  {answer.message}")
+    lines += [f"  {fact}" for fact in (*(() if answer.after else answer.standing), *answer.facts)]
     if answer.remedies:
         lines += ["", "What would let it start:", *(f"  - {remedy}" for remedy in answer.remedies)]
     if (start := answer.estimated_start) is not None:
@@ -39,6 +46,7 @@ def answer_document(answer: Answer) -> dict[str, Any]:
         "reason": str(answer.reason) or None,
         "message": answer.message,
         "estimatedStart": optional_time(answer.estimated_start),
-        "facts": list(answer.facts),
+        "facts": [*answer.standing, *answer.facts],
+        "after": answer.after or None,
         "remedies": list(answer.remedies),
     }

@@ -118,6 +118,14 @@ class Solver:
                 self._back_off(key, trials)
         return None
 
+    def preview(self, job: JobInfo, pods: Sequence[PodInfo]) -> EvictionPlan | None:
+        """Like `plan`, for an answer to a user: a long search that fails does not put off the real one."""
+        backoffs, self._backoffs = self._backoffs, {}
+        try:
+            return self.plan(job, pods)
+        finally:
+            self._backoffs = backoffs
+
     def _may_evict(self, job: JobInfo, stuck: list[PodInfo], backoff_end: float) -> bool:
         if job.bind_refusal or not may_preempt(job) or self._evictions.has_stuck_plans(job, stuck):
             return False

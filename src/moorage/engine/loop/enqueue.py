@@ -153,6 +153,10 @@ class GroupAdmission(Ledger):
         self._retry_at = evictable.retry_at
         return changed
 
+    def violation(self, job: JobInfo) -> LimitViolation | None:
+        """Return the first limit or quota that keeps the group from being admitted without evictions."""
+        return next(self._violations(job, self._still_needed(job), self._promised(self._unready), {}), None)
+
     def _asking(self) -> list[JobInfo]:
         asking = (job for job in self._blocked if not self.is_admitted(job))
         return reordered_by_user(sorted(asking, key=lambda job: job.order))

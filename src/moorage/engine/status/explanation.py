@@ -1,12 +1,13 @@
 """Answers `moorage why`: the reason that one pod or group waits, the facts behind it, and remedies."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
 
 import numpy as np
+from msgspec.structs import replace
 
 from moorage.engine.cache.cluster import Cluster
 from moorage.engine.cache.job_cache import JobCache
@@ -15,6 +16,7 @@ from moorage.engine.loop.enqueue import GroupAdmission
 from moorage.engine.loop.scheduling_queue import SchedulingQueue
 from moorage.engine.moves.planner import MovePlanner
 from moorage.engine.placement.allocate import AllocateFailure, Allocator
+from moorage.engine.queues.limits import LimitViolation
 from moorage.engine.queues.users import precedes
 from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.format import amount_of
@@ -27,8 +29,8 @@ from moorage.engine.status.move_remedy import move_remedy
 from moorage.engine.status.pending import PendingReasons
 from moorage.engine.status.remedies import Remedies
 from moorage.engine.status.unreclaimable import BlockedReclaims
-from moorage.engine.status.what_if import WhatIf
-from moorage.model.format import counted
+from moorage.engine.status.what_if import AdmissionWhatIf, WhatIf
+from moorage.model.format import counted, format_time
 from moorage.model.gpus import AMD_GPU, GPU, Share
 from moorage.model.reasons import PendingStatus, Reason
 from moorage.model.statuses import Explanation
@@ -50,26 +52,97 @@ class Explainer:
     def __post_init__(self) -> None:
         self._gangs, self._cluster = self.allocator.gangs, self.allocator.gangs.cluster
 
-    def explain(self, key: str) -> Explanation | None:
+    def explain(self, key: str, *, with_remedies: bool = True) -> Explanation | None:
         """Explain the pod or group with this key. Return None if there is none."""
         asked_for = self.jobs.pods.get(key)
         job = asked_for.job if asked_for else self.jobs.gangs.get(key)
         if job is None:
             return None
-        statuses = self.pending.diagnose_job(job)
+        return self._explain(key, job, asked_for, self.pending.diagnose_job(job), with_remedies=with_remedies)
+
+    def explain_published(self, job: JobInfo) -> Explanation | None:
+        """Explain a job of a running scheduler, by the statuses that it has. Return None after a bug."""
+        with self.pending.guard(job):
+            brief = len(job.pending) > _MOST_PODS_TRIED
+            return self._explain(job.key, job, None, self.pending.of(job), brief=brief)
+        return None
+
+    def _explain(
+        self,
+        key: str,
+        job: JobInfo,
+        asked_for: PodInfo | None,
+        statuses: dict[PodInfo, PendingStatus],
+        *,
+        with_remedies: bool = True,
+        brief: bool = False,
+    ) -> Explanation:
         in_order = sorted(statuses, key=lambda pod: (pod.task.key not in job.pending, pod.task.key))
         pod = asked_for or next(iter(in_order), None)
         status = statuses.get(pod) if pod else self.admission.refusals.get(job)
-        if status is None or pod is None or pod.allocation is not None:
+        if status is None or (pod and pod.allocation is not None):
             return Explanation(key, status)
+        if pod is None:
+            return self._explain_refusal(key, job, status)
         with self._cluster.trial():
             failures = self.allocator.attempt(job).failures if job.eligible and job.pending else ()
         own = [failure for failure in failures if any(each.shape is pod.shape for each in failure.pods)]
         failure = next(iter((own if self._gangs.satisfied(job) else []) or failures[-1:]), None)
+        what_if = WhatIf(job, self.jobs, self.allocator, self.solver)
         facts = tuple(self._facts(job, status, failure)) if failure else ()
-        remedies = Remedies(WhatIf(job, self.jobs, self.allocator, self.solver), self.manager, self.waiting)
-        moves = move_remedy(self.moves, self._cluster, job, failure.pods) if failure else ()
-        return Explanation(key, status, facts, (*moves, *remedies.find(status, failure)))
+        standing: tuple[str, ...] = ()
+        if failure and job.queue and not status.never_fits and status.reason not in _UNRELATED_TO_LOAD:
+            asked = total(pod.demand for pod in failure.pods)
+            standing = self._standing(job, job.queue, asked, failure.violation)
+            status, delay = self._with_delay(what_if, status)
+            facts += delay
+        remedies = Remedies(what_if, self.manager, self.waiting)
+        found = remedies.find(status, failure, brief=brief) if with_remedies else ()
+        if failure and with_remedies and not brief:
+            found = *move_remedy(self.moves, self._cluster, job, failure.pods), *found
+        return Explanation(key, status, facts, found, standing)
+
+    def _explain_refusal(self, key: str, job: JobInfo, status: PendingStatus) -> Explanation:
+        """Explain a group that has no pods, and is not admitted."""
+        if not (job.group and job.queue and status.reason in (Reason.QUEUE_LIMIT, Reason.RESERVED)):
+            return Explanation(key, status)
+        what_if = AdmissionWhatIf(job, self.jobs, self.allocator, self.solver, self.admission)
+        asked = job.group.min_resources.nanos if job.group.min_resources else {}
+        standing = self._standing(job, job.queue, asked, what_if.violation())
+        return Explanation(
+            key, status, (), Remedies(what_if, self.manager, self.waiting).for_admission(), standing
+        )
+
+    def _standing(
+        self, job: JobInfo, queue: QueueInfo, asked: Mapping[str, Amount], violation: LimitViolation | None
+    ) -> tuple[str, ...]:
+        """Return the queue's usage against its fair share, and the job's place in the queue."""
+        refused = self.admission.refusals
+        waiting = (other for other in queue.jobs if (other.eligible and other.pending) or other in refused)
+        ahead = sum(precedes(other, job) for other in waiting)
+        place = f"behind {counted(ahead, 'waiting job')}" if ahead else "the first waiting job"
+        names = (violation.resource,) if violation else ()
+        counts = queue.counted(asked)
+        if not (name := next((name for name in (*names, *_GPUS, CPU) if name in counts), None)):
+            return (f"it is {place} in queue {job.queue_name}",)
+        used, share = queue.staying().get(name, 0), self._cluster.queues.share(queue).get(name, 0)
+        usage = f"queue {job.queue_name} uses {_amount(name, used)}"
+        return f"{usage}, and its fair share is {amount_of(name, share)}", f"it is {place} in that queue"
+
+    def _with_delay(self, what_if: WhatIf, status: PendingStatus) -> tuple[PendingStatus, tuple[str, ...]]:
+        """Return the status, with the end of a preemption delay as its start if that is all it waits for."""
+        ends_at = self.solver.protections.evictions.delay_ends_at(what_if.job)
+        if ends_at <= self._cluster.now:
+            return status, ()
+        fact = f"it evicts nobody until its preemption delay ends, at {format_time(ends_at)}"
+        with what_if.with_fields(preemption_delay=0.0):
+            victims = what_if.victims()
+        if not victims:
+            return status, (fact,)
+        start = min(ends_at, status.estimated_start or ends_at)
+        return replace(status, estimated_start=start), (
+            f"{fact}; then it can start by evicting {counted(victims, 'pod')}",
+        )
 
     def _facts(self, job: JobInfo, status: PendingStatus, failure: AllocateFailure) -> Iterator[str]:
         lacks_room = status.reason is Reason.INSUFFICIENT_RESOURCES
@@ -83,7 +156,6 @@ class Explainer:
                 yield f"room on {counted(len(hold.allocations), 'node')} is being held for it"
             if self.manager.limit_holds.of(job):
                 yield "room under its queue's limits is being held for it"
-            yield from _queue_facts(self._cluster, job, job.queue, failure)
             if causes := self._preemption_obstacles(job, job.queue):
                 yield f"it cannot preempt in queue {job.queue_name}: {'; '.join(sorted(causes))}"
             if blocked := BlockedReclaims(self._gangs, self.solver.protections).blocking(job, failure.pods):
@@ -102,6 +174,9 @@ class Explainer:
 
 
 _SHAPES_COUNTED = 8
+_MOST_PODS_TRIED = (
+    128  # each remedy places them several times, and a running scheduler binds nothing meanwhile
+)
 _GPUS = (GPU, AMD_GPU)
 _UNRELATED_TO_LOAD = (Reason.NO_MATCHING_NODE, Reason.UNSUPPORTED)
 
@@ -173,15 +248,3 @@ def _amount(name: str, nanos: Amount) -> str:
 
 def _is(number: Fraction) -> str:
     return "is" if number == 1 else "are"
-
-
-def _queue_facts(cluster: Cluster, job: JobInfo, queue: QueueInfo, failure: AllocateFailure) -> Iterator[str]:
-    """Yield the queue's usage against its fair share, and how many jobs are ahead of this one."""
-    asked = queue.counted(total(pod.demand for pod in failure.pods))
-    names = (failure.violation.resource,) if failure.violation else (*_GPUS, CPU)
-    if name := next((name for name in names if name in asked), None):
-        used, share = queue.staying().get(name, 0), cluster.queues.share(queue).get(name, 0)
-        usage = f"queue {job.queue_name} uses {_amount(name, used)}"
-        yield f"{usage}, and its fair share is {amount_of(name, share)}"
-    if ahead := sum(precedes(other, job) for other in queue.jobs if other.eligible and other.pending):
-        yield f"it is behind {counted(ahead, 'waiting job')} in that queue"

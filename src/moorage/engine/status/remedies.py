@@ -55,10 +55,17 @@ class Remedies:
         self._job, self._gangs = self.what_if.job, self.what_if.gangs
         self._cluster = self._gangs.cluster
 
-    def find(self, status: PendingStatus, failure: AllocateFailure | None) -> tuple[str, ...]:
-        """Return the remedies that work, as sentences, the smallest change first."""
+    def find(
+        self, status: PendingStatus, failure: AllocateFailure | None, *, brief: bool = False
+    ) -> tuple[str, ...]:
+        """Return the remedies that work, as sentences, the smallest change first.
+
+        With `brief`, it tries only those that take few trials.
+        """
         found = list(self._past_obstacle(status))
-        if failure is not None:
+        if failure is not None and brief:
+            found += *self._fewer_pods(failure.pods), *self._higher_limits(failure.violation)
+        elif failure is not None:
             found += self._fewer_pods(failure.pods)
             found += self._smaller_requests(failure.pods)
             found += self._looser_rules(failure.pods)
@@ -71,6 +78,12 @@ class Remedies:
         if failure is not None and failure.violation and self._is_lifted_by_setting(failure.violation):
             texts.append("with the setting borrowing: anyone" + self._caveat(self._cluster.queues.root))
         return tuple(f"it would start now {text}" for text in texts)
+
+    def for_admission(self) -> tuple[str, ...]:
+        """Return the remedies for a group that its queue does not admit. Needs an `AdmissionWhatIf`."""
+        return tuple(
+            f"it would be admitted {each.text}" for each in self._higher_limits(self.what_if.violation())
+        )
 
     def _past_obstacle(self, status: PendingStatus) -> Iterator[_Remedy]:
         """Remedies for a job that is not even tried: it is gated, lacks pods, or has no usable queue."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from moorage.engine.cache.job_cache import JobCache
 from moorage.engine.eviction.solver import Solver
+from moorage.engine.loop.enqueue import GroupAdmission
 from moorage.engine.placement.allocate import Allocator, obstacle_of
 from moorage.engine.queues.limits import LimitViolation
 from moorage.engine.state.changes import Changes
@@ -41,7 +42,7 @@ class WhatIf:
     def victims(self) -> int:
         """Return how many pods the job would evict in order to start, or 0 if it could not."""
         pods = self.gangs.select(self.job, {})
-        plan = self.solver.plan(self.job, pods) if pods else None
+        plan = self.solver.preview(self.job, pods) if pods else None
         return len(plan.victims) if plan else 0
 
     def starts_with_tasks(self, edit: Callable[[Task], Task]) -> bool:
@@ -120,13 +121,33 @@ class WhatIf:
 
     @contextmanager
     def _unnoticed(self) -> Iterator[None]:
-        """Hide a temporary edit from the loop, which would retry the job and give up the job's hold."""
+        """Hide a temporary edit from the loop, which would retry the job and give up the job's hold.
+
+        The job's shapes are kept alive meanwhile, since its class and its statuses are keyed by them.
+        """
+        shapes = self._cluster.shapes
+        kept = [shapes.acquire(each.requirements) for each in {pod.shape for pod in self.job.pods.values()}]
         revision, changes, self.jobs.changes = self.job.revision, self.jobs.changes, Changes()
         try:
             yield
         finally:
             self.job.revision, self.jobs.changes = revision, changes
             self.gangs.forget(self.job)
+            for shape in kept:
+                shapes.release(shape)
+
+
+@dataclass(eq=False)
+class AdmissionWhatIf(WhatIf):
+    """For a group that has no pods yet, and so "starts" by being admitted."""
+
+    admission: GroupAdmission
+
+    def starts(self) -> bool:
+        return self.violation() is None
+
+    def violation(self) -> LimitViolation | None:
+        return self.admission.violation(self.job)
 
 
 def largest(below: int, works: Callable[[int], bool]) -> int:

@@ -10,7 +10,7 @@ from moorage.objects.writes.patches import Json
 
 # Not DisruptionTarget, which the disruption controller resets after two minutes.
 CONDITION = "moorage.dev/GangEviction"
-_MESSAGE = re.compile(r"Is evicted once (\S+) \((\S+)\) is(?:, for (\S+))?")
+_MESSAGE = re.compile(r"Is evicted once (\S+) \((\S+)\) is(?:, for (.+))?")
 
 
 class EvictionIntent(NamedTuple):
