@@ -5,7 +5,8 @@ for candidates, drops the protected ones (`Candidates`), and runs `Search` in a 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -118,11 +119,12 @@ class Solver:
                 self._back_off(key, trials)
         return None
 
-    def preview(self, job: JobInfo, pods: Sequence[PodInfo]) -> EvictionPlan | None:
-        """Like `plan`, for an answer to a user: a long search that fails does not put off the real one."""
+    @contextmanager
+    def previewing(self) -> Iterator[None]:
+        """For searches that only answer a user: a long one that fails does not put off the real one."""
         backoffs, self._backoffs = self._backoffs, {}
         try:
-            return self.plan(job, pods)
+            yield
         finally:
             self._backoffs = backoffs
 

@@ -62,7 +62,7 @@ class Explainer:
 
     def explain_published(self, job: JobInfo) -> Explanation | None:
         """Explain a job of a running scheduler, by the statuses that it has. Return None after a bug."""
-        with self.pending.guard(job):
+        with self.pending.guard(job), self.solver.previewing():
             brief = len(job.pending) > _MOST_PODS_TRIED
             return self._explain(job.key, job, None, self.pending.of(job), brief=brief)
         return None

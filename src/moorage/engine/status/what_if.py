@@ -42,7 +42,7 @@ class WhatIf:
     def victims(self) -> int:
         """Return how many pods the job would evict in order to start, or 0 if it could not."""
         pods = self.gangs.select(self.job, {})
-        plan = self.solver.preview(self.job, pods) if pods else None
+        plan = self.solver.plan(self.job, pods) if pods else None
         return len(plan.victims) if plan else 0
 
     def starts_with_tasks(self, edit: Callable[[Task], Task]) -> bool:
