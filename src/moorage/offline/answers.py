@@ -65,12 +65,10 @@ def live_answer(planner: Planner, target: Target) -> Answer:
 
 
 def _yet_to_happen(plan: Plan, leaving: int) -> str:
-    changes = (
-        (len(plan.placements), "the scheduler has started {}"),
-        (len(plan.evictions), "it has evicted {}" if plan.placements else "the scheduler has evicted {}"),
-        (leaving, "the termination of {} is over"),
-    )
-    return " and ".join(text.format(counted(count, "pod")) for count, text in changes if count)
+    counts = {"started": len(plan.placements), "evicted": len(plan.evictions)}
+    acts = " and ".join(f"{verb} {counted(count, 'pod')}" for verb, count in counts.items() if count)
+    gone = f"{counted(leaving, 'terminating pod')} {'has' if leaving == 1 else 'have'} gone"
+    return ", and ".join(filter(None, (acts and f"the scheduler has {acts}", gone if leaving else "")))
 
 
 def _apart_from_plan(answer: Answer, planned: Explanation, present: Explanation | None, after: str) -> Answer:

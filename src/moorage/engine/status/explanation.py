@@ -91,9 +91,9 @@ class Explainer:
         what_if = WhatIf(job, self.jobs, self.allocator, self.solver)
         facts = tuple(self._facts(job, status, failure)) if failure else ()
         standing: tuple[str, ...] = ()
-        if failure and job.queue and not status.never_fits and status.reason not in _UNRELATED_TO_LOAD:
-            asked = total(pod.demand for pod in failure.pods)
-            standing = self._standing(job, job.queue, asked, failure.violation)
+        if job.eligible and job.queue and not status.never_fits and status.reason not in _UNRELATED_TO_LOAD:
+            asked = total(each.demand for each in (failure.pods if failure else [pod]))
+            standing = self._standing(job, job.queue, asked, failure.violation if failure else None)
             status, delay = self._with_delay(what_if, status)
             facts += delay
         remedies = Remedies(what_if, self.manager, self.waiting)
