@@ -1,5 +1,7 @@
 """A job that cannot start does not keep a later one waiting that looks like it and can."""
 
+from msgspec.structs import replace
+
 from moorage.model.events import Gone
 from moorage.model.queues import Pdb
 from moorage.model.selectors import Selector
@@ -43,3 +45,29 @@ def test_a_group_whose_min_resources_pass_a_limit_does_not_block_a_smaller_one()
         for name, gpus, age in (("large", 8, 2), ("small", 2, 1))
     ]
     assert list(plan(node("a", gpu=8), queue("q", capability={GPU: 4}), groups).placed) == ["small"]
+
+
+ENDS_IN_AN_HOUR = [node("a", gpu=8), pod("x", gpu=4, on="a", ran=60, runtime="2h"), pod("big", gpu=8, age=30)]
+
+
+def test_the_first_jobs_that_are_short_enough_backfill_past_their_longer_twins():
+    times = ["3h", "2h", "50m", "4h", "10m", "20m"]
+    twins = [pod(f"p{i}", gpu=2, runtime=time, age=4 - i / 2) for i, time in enumerate(times)]
+    assert plan(ENDS_IN_AN_HOUR, twins).placed == {"p2": "a", "p4": "a"}
+
+
+def test_a_short_job_backfills_when_it_comes_after_its_longer_twin():
+    play = Play(ENDS_IN_AN_HOUR, pod("long", gpu=2, runtime="3h", age=1))
+    assert play.step() == ""
+    short = play.like("long", "short")
+    assert play.step(replace(short, lifecycle=replace(short.lifecycle, run_time=600.0))) == "start short"
+
+
+def test_a_job_borrows_held_room_though_its_twin_is_too_old_to_be_evicted_for_the_hold():
+    queues = [queue("x", deserved={GPU: 8}), queue("y")]
+    holder = pod("big", gpu=8, age=30, queue="x")
+    twins = [
+        pod(name, gpu=1, preemptible=True, queue="y", age=age) for name, age in (("old", 40), ("new", 1))
+    ]
+    result = plan(node("a", gpu=8), queues, pod("busy", gpu=4, on="a", queue="y"), holder, twins)
+    assert result.placed == {"new": "a"}

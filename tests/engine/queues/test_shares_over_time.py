@@ -115,3 +115,17 @@ def test_a_turn_waits_for_another_if_together_they_would_be_reclaimed(quota, pla
         pod("small", gpu=3, queue="owner", preemptible=True, runtime="5h"),
     )  # fmt: skip
     assert result.placed == placed
+
+
+@pytest.mark.parametrize(
+    "teams",
+    [
+        {"x": (1, 8, 4), "y": (1, 2, 4), "z": (1, 2, 5)},
+        {"x": (1, 2, 2), "y": (3, 1, 5), "z": (1, 8, 5)},
+        {"x": (1, 1, 5), "y": (1, 1, 5), "z": (2, 6, 6)},
+    ],
+)
+def test_three_queues_get_their_shares(teams):
+    useful, weights = parts_of(7, Settings(), **teams), sum(team[0] for team in teams.values())
+    parts = {name: useful[name] / useful.total() for name in teams}
+    assert parts == pytest.approx({name: team[0] / weights for name, team in teams.items()}, abs=0.05)

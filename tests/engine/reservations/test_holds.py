@@ -241,3 +241,15 @@ def test_a_hold_above_its_share_evicts_only_pods_that_could_not_reclaim_the_capa
     ]
     result = plan(node("a", gpu=8), queue("other"), backfilled, pod("big", gpu=8, age=30, preemptible=True))
     assert len(result.evicted) == evicted
+
+
+def test_a_hold_leaves_an_idle_node_usable_if_enough_others_come_free_together():
+    running = [pod(f"x{i}", gpu=8, on=f"n-{i}", ran=0, runtime="1h") for i in (1, 2)]
+    result = plan(nodes("n", 3, gpu=8), running, gang("g", 2, gpu=8, age=30), pod("long", gpu=8))
+    assert result.placed == {"long": "n-0"}
+    assert start_of(result, "g-0") == minutes(60)
+
+
+def test_a_pod_that_may_borrow_held_room_takes_other_room_first():
+    other = [node("b", gpu=8), pod("lasting", gpu=1, on="b", ran=0, runtime="9h")]
+    assert plan(HALF_BUSY, other, BIG, pod("spot", gpu=2, preemptible=True)).placed == {"spot": "b"}

@@ -104,7 +104,13 @@ class Placer:
         if aligns:
             room = cluster.packer.room(shape)
             within = cluster.numa.preferred(shape, room if within is None else room & within)
-        return cluster.packer.best(shape, within)
+        best = cluster.packer.best(shape, within)
+        for each in cluster.filters[shape].preferring if best >= 0 else ():
+            if (last := each.last_choices(pod)) is not None and last[best]:
+                others = ~last if within is None else within & ~last
+                if (row := cluster.packer.best(shape, others)) >= 0:
+                    best, within = row, others
+        return best
 
     def _assign(self, pod: PodInfo, row: int) -> Allocation | None:
         chain, waived = self.cluster.filters, self.waived

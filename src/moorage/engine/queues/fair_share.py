@@ -37,7 +37,8 @@ def rank_of(queue: QueueInfo, pool: Totals) -> QueueRank:
     """Return a sort key for sibling queues: below their share first, then by priority, then least full.
 
     What a job holds counts as used, or the queue's later jobs would keep taking the share that it waits for.
-    A queue that is an hour of its share behind in past usage counts as one whole share less full.
+    A queue that is an hour of its share behind in past usage counts as one whole share less full, and one
+    that is as far ahead counts as having its share, once it has its quota.
     The shares must be up to date.
     """
     fullness, reached = [], False
@@ -49,9 +50,9 @@ def rank_of(queue: QueueInfo, pool: Totals) -> QueueRank:
         used += queue.held.get(name, 0)
         reached |= used >= share
         if share:
-            fullness.append(
-                float(used / share) - queue.past.lag(name) * NANO / (float(share) * LAG_PER_SHARE)
-            )
+            behind = queue.past.lag(name) * NANO / (float(share) * LAG_PER_SHARE)
+            reached |= behind < -1 and not queue.quota.get(name, 0) > used
+            fullness.append(float(used / share) - behind)
         else:
             fullness.append(math.inf if used else 1.0)
     return reached, -queue.spec.priority, max(fullness, default=0.0), queue.name

@@ -132,7 +132,7 @@ class UsageLedger(Ledger):
 
 
 def lead_of(queue: QueueInfo, resource: str) -> float:
-    """Return how much further behind its share the queue is than the siblings that now use the resource.
+    """Return how much further behind its share the queue is than the siblings that use or hold the resource.
 
     The result is in seconds of its share, and negative if the queue is ahead. The shares must be up to date.
     """
@@ -142,7 +142,9 @@ def lead_of(queue: QueueInfo, resource: str) -> float:
         return each.past.lag(resource) * NANO / float(size) if size else 0.0
 
     others = [
-        (each, float(each.staying().get(resource, 0))) for each in queue.path[1].children if each is not queue
+        (each, float(each.staying().get(resource, 0) + each.held.get(resource, 0)))
+        for each in queue.path[1].children
+        if each is not queue
     ]
     in_use = sum(used for _, used in others)
     return seconds(queue) - (

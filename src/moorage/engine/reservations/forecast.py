@@ -120,9 +120,7 @@ class Forecaster:
         beats: Forecast | None,
         not_before: float,
     ) -> Forecast | None:
-        if not_before > self.cluster.now:
-            by_shape = [each.put_off(not_before) for each in by_shape]
-        choices = self._by_domain(job, by_shape)
+        choices = [self._idling_least(slots, not_before) for slots in self._by_domain(job, by_shape)]
         choices.sort(key=lambda slots: self._bound(slots, 0))
         for slots in choices[:_MOST_DOMAINS_TRIED]:
             for bound, rows in self._candidate_rows(slots):
@@ -139,6 +137,12 @@ class Forecaster:
                 if self._by_domain(job, self._free_slots(pods, free_at, (), None)):
                     return True
         return False
+
+    def _idling_least(self, slots: list[_FreeSlots], not_before: float) -> list[_FreeSlots]:
+        """Put the slots off until the job can start, so that room which is free long before stays usable."""
+        start = max(self._bound(slots, 0).start, not_before)
+        start = start if start < math.inf else not_before
+        return [each.put_off(start) for each in slots] if start > self.cluster.now else slots
 
     def _by_domain(self, job: JobInfo, by_shape: list[_FreeSlots]) -> list[list[_FreeSlots]]:
         """Return the free slots of each widest network domain that the job may use and that has enough."""

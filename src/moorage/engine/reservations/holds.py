@@ -188,6 +188,16 @@ class Holds(Filter):
                 masks.append(FilterResult(Rule.HELD, allowed, key, ClearedBy.FREEING_ROOM))
         return masks
 
+    def last_choices(self, pod: PodInfo) -> Mask | None:
+        """Return the nodes where the pod would delay a hold or be evicted for it, even if it may."""
+        node_table, ask, end = self._cluster.node_table, pod.shape.ask, pod.end_time(self._cluster.now)
+        last = np.zeros(node_table.size, np.bool_)
+        for hold in self._holds_where(lambda rows: np.asarray((node_table.free[rows] >= ask).all(axis=1))):
+            is_own = hold.job is pod.job or self._owns(pod.job, hold.job)
+            if hold.enforced and not (is_own or end <= hold.start < math.inf):
+                last[hold.rows[(self._spare(hold) < ask).any(axis=1)]] = True
+        return last
+
     def assign(self, alloc: Allocation) -> Allocation | None:
         """Decide what `masks` cannot: a pod whose card or devices are now known, or with its own hold."""
         pod = alloc.pod

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 from msgspec import Struct
 
 from moorage.engine.state.changes import Changes
-from moorage.engine.state.node_table import FilterResult
+from moorage.engine.state.node_table import FilterResult, Mask
 from moorage.engine.state.records import Allocation, PodInfo
 from moorage.engine.state.shapes import Charge, Shape
 from moorage.model.reasons import ObjectWarning, Rule
@@ -68,6 +68,10 @@ class Filter:
         """Return the nodes that each of the filter's rules allows. Leave out rules that do not apply."""
         return ()
 
+    def last_choices(self, pod: PodInfo) -> Mask | None:
+        """Return the nodes that the pod takes only if no other is as good before the packing policy."""
+        return None
+
     def charge(self, pod: PodInfo, row: int | None, charge: Charge) -> Charge:
         """Return `charge` plus what the queue pays for the pod on this node (with no row, at least)."""
         return charge
@@ -82,6 +86,7 @@ class ShapeFilters(Struct):
 
     keying: list[Filter]
     masking: list[Filter]
+    preferring: list[Filter]
     charging: list[Filter]
     assigning: list[Filter]
 
@@ -90,7 +95,9 @@ class FilterChain(dict[Shape, ShapeFilters]):
     """All filters in order, and as a dict a cache of those that apply to each shape."""
 
     def __init__(self, filters: Sequence[Filter]) -> None:
-        self._by_method = [overriding(filters, Filter, name) for name in ("key", "masks", "charge", "assign")]
+        self._by_method = [
+            overriding(filters, Filter, name) for name in ("key", "masks", "last_choices", "charge", "assign")
+        ]
         self._filters = filters
         self._subsets: dict[tuple[Filter, ...], ShapeFilters] = {}
         for each in filters:
