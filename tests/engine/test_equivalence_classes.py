@@ -69,5 +69,15 @@ def test_a_job_borrows_held_room_though_its_twin_is_too_old_to_be_evicted_for_th
     twins = [
         pod(name, gpu=1, preemptible=True, queue="y", age=age) for name, age in (("old", 40), ("new", 1))
     ]
-    result = plan(node("a", gpu=8), queues, pod("busy", gpu=4, on="a", queue="y"), holder, twins)
+    settings = {"maxHeld": 1}
+    elsewhere = [node("b", cpu=500), pod("cpus", cpu=500, on="b"), pod("first", cpu=500, queue="y", age=50)]
+    result = plan(
+        node("a", gpu=8),
+        queues,
+        pod("busy", gpu=4, on="a", queue="y"),
+        holder,
+        twins,
+        elsewhere,
+        settings=settings,
+    )
     assert result.placed == {"new": "a"}

@@ -121,7 +121,7 @@ class Engine:
         self._publisher = StatusPublisher(
             cluster, jobs, manager, waiting, changes.unpublished, pending, QueueGates(gangs, jobs, waiting),
             JobStatuses(gangs, manager, admission, waiting),
-            lambda guard: BlockedReclaims(gangs, protections).warnings(guard)
+            lambda guard: BlockedReclaims(gangs, protections).warnings(guard, admission.limited())
         )  # fmt: skip
         self._timers = requeuer, nominations, manager, tracker, admission, stale, self._replacements
         self._events_seen = 0

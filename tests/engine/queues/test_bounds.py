@@ -186,6 +186,20 @@ def test_an_empty_group_is_admitted_if_it_could_reclaim(objects, needed, expecte
     assert phase(objects, group("g", 1, queue="owner", minResources=gpus(needed))) == expected
 
 
+@pytest.mark.parametrize("owner, warned", [({"deserved": gpus(6)}, True), ({"capability": gpus(2)}, False)])
+def test_a_borrower_that_keeps_an_empty_group_pending_is_named(owner, warned):
+    result = plan(lent(owner, preemptible=False), group("g", 1, queue="owner", minResources=gpus(4)))
+    cause = (
+        "queue owner cannot take back the nvidia.com/gpu lent to queue guest: its pods are not preemptible"
+    )
+    assert (cause in [each["message"] for each in result.document["warnings"]]) == warned
+
+
+def test_an_empty_group_that_never_fits_beside_guarantees_is_not_admitted_to_a_busy_cluster():
+    cluster = A8, queue("x"), queue("y", guarantee={"resource": gpus(4)}), pod("p", gpu=4, on="a", queue="x")
+    assert phase(cluster, group("g", 1, queue="x", minResources=gpus(6))) == "Pending"
+
+
 def test_an_empty_group_is_not_admitted_to_reclaim_when_that_is_off():
     empty = group("g", 1, queue="owner", minResources=gpus(4))
     assert phase(lent(), empty, settings={"reclaim": False}) == "Pending"

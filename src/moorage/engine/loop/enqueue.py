@@ -9,6 +9,7 @@ from moorage.engine.placement.gangs import Gangs
 from moorage.engine.queues.limits import (
     LimitViolation,
     QueueRequest,
+    crowded_out,
     exceeds_outright,
     is_bounded,
     margins_to_hold,
@@ -157,6 +158,12 @@ class GroupAdmission(Ledger):
         """Return the first limit or quota that keeps the group from being admitted without evictions."""
         return next(self._violations(job, self._still_needed(job), self._promised(self._unready), {}), None)
 
+    def limited(self) -> dict[JobInfo, LimitViolation]:
+        """Return the first group of each queue that a limit keeps from being admitted, with that limit."""
+        refused = (job for job, why in self.refusals.items() if why.reason is Reason.QUEUE_LIMIT)
+        first = {job.queue: job for job in sorted(refused, key=lambda job: job.order, reverse=True)}
+        return {job: found for job in first.values() if (found := self.violation(job))}
+
     def _asking(self) -> list[JobInfo]:
         asking = (job for job in self._blocked if not self.is_admitted(job))
         return reordered_by_user(sorted(asking, key=lambda job: job.order))
@@ -232,6 +239,8 @@ class GroupAdmission(Ledger):
         for level in job.queue.path if job.queue else ():
             found = violations(self._queues, job, promised.request(needed, level, freed), later=True)
             yield from (violation for violation in found if violation.queue is level)
+        if job.queue and (violation := crowded_out(self._queues, job.queue, needed.amounts)):
+            yield violation
 
     def _quota_refusal(self, job: JobInfo, promised: _Promised) -> PendingStatus | None:
         usage, beside = _quota_usage(job), promised.by_namespace.get(job.namespace, {})

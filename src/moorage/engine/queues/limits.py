@@ -183,6 +183,16 @@ def fits_beside_guarantees(
     return all(amount <= room(name) for name, amount in asked.items())
 
 
+def crowded_out(queues: QueueTree, queue: QueueInfo, amounts: Totals) -> LimitViolation | None:
+    """Return the violation that these amounts would meet even on an empty cluster, for others' guarantees."""
+    others = [child for level in queue.path for child in level.children if child not in queue.path]
+    for name in sorted(filter(queues.withholds, amounts)):
+        pool = queues.pool.get(name, 0)
+        if (left := pool - sum(each.guarantee.get(name, 0) for each in others)) < amounts[name] <= pool:
+            return LimitViolation(LimitKind.GUARANTEES, queues.root, name, amounts[name], left)
+    return None
+
+
 def _used(queue: QueueInfo, ask: QueueRequest, later: bool) -> Mapping[str, Amount]:
     used = less(queue.allocated, ask.charged)
     if later:

@@ -108,9 +108,14 @@ class Explainer:
             return Explanation(key, status)
         what_if = AdmissionWhatIf(job, self.jobs, self.allocator, self.solver, self.admission)
         asked = job.group.min_resources.nanos if job.group.min_resources else {}
-        standing = self._standing(job, job.queue, asked, what_if.violation())
+        violation = what_if.violation()
+        standing = self._standing(job, job.queue, asked, violation)
+        blocked = violation and BlockedReclaims(self._gangs, self.solver.protections).blocking_admission(
+            job, violation
+        )
+        facts = (str(blocked),) if blocked else ()
         return Explanation(
-            key, status, (), Remedies(what_if, self.manager, self.waiting).for_admission(), standing
+            key, status, facts, Remedies(what_if, self.manager, self.waiting).for_admission(), standing
         )
 
     def _standing(

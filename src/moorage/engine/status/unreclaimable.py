@@ -1,6 +1,6 @@
 """Finds queues that cannot reclaim their quota or their fair share, for warnings and explanations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from heapq import nsmallest
 from typing import NamedTuple
@@ -10,12 +10,15 @@ from moorage.engine.eviction.policies.reclaim import Reclaim, ReclaimQuota
 from moorage.engine.eviction.policies.reclaim_share import ReclaimShare
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.placement.gangs import Gangs
+from moorage.engine.queues.limits import LimitKind, LimitViolation
 from moorage.engine.state.guard import JobGuard
-from moorage.engine.state.job_settings import may_preempt
+from moorage.engine.state.job_settings import may_preempt, opts_in
 from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import Allocation, JobInfo, PodInfo, QueueInfo
 from moorage.engine.state.shapes import Amount
 from moorage.model.reasons import ObjectWarning
+from moorage.model.requirements import PodRequirements
+from moorage.model.tasks import Task
 from moorage.resources.names import PODS
 
 _JOBS_PER_QUEUE = 4  # the first in order; more would seldom find another borrower
@@ -44,11 +47,19 @@ class BlockedReclaims:
         self._causes: dict[tuple[object, ...], str | None] = {}
         self._queues = [queue for _, queue in sorted(cluster.queues.queues.items()) if queue.jobs]
 
-    def warnings(self, guard: JobGuard) -> list[ObjectWarning]:
-        """For each queue that cannot reclaim its share, return a warning on it and one on the borrower."""
+    def warnings(self, guard: JobGuard, unadmitted: Mapping[JobInfo, LimitViolation]) -> list[ObjectWarning]:
+        """For each queue that cannot reclaim its share, return a warning on it and one on the borrower.
+
+        `unadmitted` has groups that wait for admission, each with the limit that stops it.
+        """
         if len(self._queues) < 2:
             return []
-        found = filter(None, (self._owed_to(queue, guard) for queue in self._queues))
+        owed = {queue: self._owed_to(queue, guard) for queue in self._queues}
+        for job, violation in unadmitted.items():
+            if job.queue is not None and not owed.get(job.queue):
+                with guard(job):
+                    owed[job.queue] = self.blocking_admission(job, violation)
+        found = filter(None, owed.values())
         about = [(queue, blocked) for blocked in found for queue in (blocked.owner, blocked.borrower)]
         return [ObjectWarning.about("Queue", queue.name, str(blocked)) for queue, blocked in about]
 
@@ -79,11 +90,31 @@ class BlockedReclaims:
         preemptor = Preemptor(self._gangs, self._protections, pods)
         if preemptor.exceeds_quota or not (rows := self._usable_rows(pods)).any():
             return None
-        for reclaim, among in (
-            (ReclaimQuota(preemptor), self._queues),
-            (ReclaimShare(preemptor), self._above_share),
-        ):
-            others = (queue for queue in among if queue is not job.queue and queue.allocated)
+        grounds = (ReclaimQuota(preemptor), self._queues), (ReclaimShare(preemptor), self._above_share)
+        return self._first_blocked(preemptor, grounds, rows)
+
+    def blocking_admission(self, job: JobInfo, violation: LimitViolation) -> BlockedReclaim | None:
+        """Like `blocking`, for a group with no pods, whose `minResources` stand in as one pod on any node."""
+        cluster = self._cluster
+        if violation.kind is LimitKind.QUOTA or not (job.group and job.group.min_resources):
+            return None
+        task = Task(job.key, "", job.namespace, PodRequirements(job.group.min_resources))
+        shape = cluster.shapes.acquire(task.requirements)
+        try:
+            pod = PodInfo(task, shape, job, shape.charge, preemptible=opts_in(job, cluster.settings))
+            preemptor = Preemptor(self._gangs, self._protections, [pod])
+            under = [queue for queue in self._queues if violation.queue in queue.path]
+            return self._first_blocked(
+                preemptor, [(ReclaimQuota(preemptor), under)], cluster.node_table.present
+            )
+        finally:
+            cluster.shapes.release(shape)
+
+    def _first_blocked(
+        self, preemptor: Preemptor, grounds: Iterable[tuple[Reclaim, list[QueueInfo]]], rows: Mask
+    ) -> BlockedReclaim | None:
+        for reclaim, among in grounds:
+            others = (queue for queue in among if queue is not preemptor.queue and queue.allocated)
             for borrower, thresholds in reclaim.borrowers(others).items():
                 if not (excess := thresholds[0].excess()):
                     continue  # it only uses a claim that another queue pays for
