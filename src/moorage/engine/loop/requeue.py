@@ -219,7 +219,7 @@ class Requeuer:
         grants = self.manager.grants
         while grants.given_up:
             hold = grants.given_up.pop()
-            self._capacity_freed(hold.allocations, set(hold.queue.path))
+            self._capacity_freed(hold.allocations, set(hold.queue.path if hold.queue else ()))
             if hold.queue not in grants.by_queue:
                 asleep = [each for each in self.waiting.asleep if each.queue is hold.queue]
                 self.wake_orders.append(_WakeOrder(asleep, lambda each: each.queue not in grants.by_queue))

@@ -129,9 +129,16 @@ class HoldOwner:
                     | np.isinf(facts["ends"])
                     | (facts["status"] == ASSUMED.value)
                 )
+            verdicts: dict[object, bool] = {}  # another queue's pods that are alike get the same
             for slot in np.flatnonzero(backfilled).tolist():
                 alloc = table.allocations[slot]
-                backfilled[slot] = alloc is not None and self._is_backfilled(alloc.pod)
+                assert alloc is not None
+                pod, job = alloc.pod, alloc.pod.job
+                size = job.group and job.group.min_member
+                key = job if job.queue is self.job.queue else (job.queue, pod.demand, pod.in_turn, size)
+                if key not in verdicts:
+                    verdicts[key] = self._is_backfilled(pod)
+                backfilled[slot] = verdicts[key]
         return backfilled if backfilled.any() else None
 
     def free_times(self) -> Floats:
