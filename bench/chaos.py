@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from bench.figures import Figure, Options
 from bench.support.chaos.arena import Arena
+from bench.support.chaos.bill import Lives
 from bench.support.chaos.shards import sharded_backlog
 from bench.support.chaos.storm import audit_figures, failover_times, storm
 from moorage.engine.warmup import warm_up
@@ -29,10 +30,11 @@ def measure(options: Options) -> Iterator[Figure]:
     with subprocess.Popen(command, stdout=subprocess.PIPE) as lifetimes:
         try:
             os.setpriority(os.PRIO_PROCESS, lifetimes.pid, 19)
-            with ControlPlane() as plane, Arena.on(plane, SEED) as arena:
+            with ControlPlane() as plane, Lives.watched(plane) as lives, Arena.on(plane, SEED) as arena:
                 yield from failover_times(arena, scaled(2))
                 yield from storm(arena, options.kills or scaled(50), scaled(2))
                 yield from audit_figures(arena)
+                yield from lives.figures()
             with ControlPlane() as plane:
                 yield from sharded_backlog(plane, scaled(300))
             yield from _memory(lifetimes.communicate()[0])

@@ -60,7 +60,7 @@ def test_a_command_line_for_volcano_works_and_its_metrics_are_served(api, start_
 
     served = eventually(agrees)
     assert not [key for key in served if "example.com/made-up" in key]
-    names = {key[0] for key in served}
+    names = {key[0] for key in served} | set(re.findall(r"# TYPE (\S+)", scheduler.get("/metrics")[1]))
     dashboard = json.loads((ROOT / "charts/moorage/files/dashboard.json").read_text())
     queries = " ".join(target["expr"] for panel in dashboard["panels"] for target in panel["targets"])
     assert set(METRIC.findall(queries)) - names == set()

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from moorage.objects.bill import MONTHS, bill_name, month_key
 from moorage.objects.kai.webhooks import configurations
 from moorage.objects.keys import USAGE_RECORD_NAME
 from moorage.objects.kinds import KINDS
@@ -47,7 +48,9 @@ def test_dry_run_grants_only_list_and_watch_and_has_no_admission_objects():
 @pytest.mark.parametrize(
     "shards, names", [(1, ["moorage-usage"]), (2, ["moorage-usage-0", "moorage-usage-1"])]
 )
-def test_the_rights_to_past_usage_are_limited_to_its_records(shards, names):
+def test_the_rights_to_past_usage_and_the_bill_are_limited_to_their_records(shards, names):
+    bill = bill_name("moorage")
+    records = [*names, bill, *(month_key(bill, month) for month in range(MONTHS))]
     manifests = rendered(f"scheduler.shards={shards}", "sharing.enabled=false")
     records = [moves_record_beside(names[0]), *names]
     rules = [

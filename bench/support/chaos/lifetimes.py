@@ -155,7 +155,9 @@ async def _until_bound(server: FakeApiServer, binds: int) -> None:
 
 async def _measure(pods: int) -> dict[str, Any]:
     gpu_binding = GpuBindingConfig(HolderSpec("moorage", "", "", ""))
-    options = Options(frozenset({"moorage"}), gpu_binding, "default/moorage-usage")
+    options = Options(
+        frozenset({"moorage"}), gpu_binding, "default/moorage-usage", bill_record="default/moorage-bill"
+    )
     async with FakeApiServer() as server, asyncio.TaskGroup() as tasks:
         term, stop = LeaderTerm(server, options, None), asyncio.Event()
         tasks.create_task(term.run(stop))

@@ -3,6 +3,10 @@
 {{- range $shard := until (int .Values.scheduler.shards) }}
 {{- $records = append $records (include "moorage.usageRecord" (dict "root" $ "shard" $shard)) }}
 {{- end }}
+{{- $records = append $records (printf "%s-bill" $name) }}
+{{- range $month := until 13 }}
+{{- $records = append $records (printf "%s-bill-%d" $name $month) }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -32,7 +36,7 @@ rules:
 ---
 {{ include "moorage.binding" (dict "root" . "role" (printf "%s-read" $name)) }}
 ---
-# Bind it to the same people, so that those commands take past usage into account.
+# Bind it to the same people, so that those commands take past usage into account, and `moorage usage` works.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -16,7 +16,19 @@ from moorage.gc_tuning import collect_seldom
 from moorage.views.text import printable
 
 # Command NAME is the function, or the typer.Typer, called NAME in moorage.cli.NAME.
-COMMANDS = ("plan", "run", "simulate", "why", "queues", "snapshot", "ui", "sandbox", "webhook", "holder")
+COMMANDS = (
+    "plan",
+    "run",
+    "simulate",
+    "why",
+    "queues",
+    "usage",
+    "snapshot",
+    "ui",
+    "sandbox",
+    "webhook",
+    "holder",
+)
 
 
 def run_command(arguments: Sequence[str] | None = None) -> int:

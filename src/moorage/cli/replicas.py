@@ -28,7 +28,7 @@ LeaseName = Annotated[
     Option(
         "--leader-elect-resource-name",
         metavar="NAME",
-        help="The Lease. Past usage is kept in the ConfigMap NAME-usage. Default: the first scheduler name.",
+        help="The Lease, and the ConfigMaps NAME-usage and NAME-bill. Default: the first scheduler name.",
     ),
 ]
 LeaseNamespace = Annotated[

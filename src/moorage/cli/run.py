@@ -115,6 +115,7 @@ def run(
     from moorage.live.gpu_binding.kai import GpuBindingConfig
     from moorage.live.service import ServiceConfig, serve
     from moorage.live.settings_file import SettingsFile
+    from moorage.objects.bill import bill_name
     from moorage.objects.usage import record_name
     from moorage.objects.writes.cards import HolderSpec
 
@@ -145,6 +146,8 @@ def run(
         node_labels=node_labels,
         shard=shard,
         lease=lease,
+        # Every shard sees every pod, so the first keeps the whole bill.
+        bill_record=None if dry_run or (shard and shard.index) else f"{namespace}/{bill_name(lease)}",
     )
     election = None
     if (leader_elect or shard) and not dry_run:

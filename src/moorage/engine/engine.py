@@ -38,15 +38,18 @@ from moorage.engine.state.kernels import compile_kernels
 from moorage.engine.state.protocols import Filter, Ledger
 from moorage.engine.state.records import TERMINATING, JobInfo
 from moorage.engine.status.explanation import Explainer
+from moorage.engine.status.gpu_use import gpu_use
 from moorage.engine.status.pending import PendingReasons
 from moorage.engine.status.publisher import StatusPublisher
 from moorage.engine.status.queue_gates import QueueGates
 from moorage.engine.status.statuses import JobStatuses, gpu_totals, node_statuses, queue_statuses
 from moorage.engine.status.unreclaimable import BlockedReclaims
 from moorage.engine.validate import recount
+from moorage.model.bill import GpuUse
 from moorage.model.decisions import Decision, Evict
 from moorage.model.events import Event
 from moorage.model.moves import FreedNodes
+from moorage.model.nodes import Node
 from moorage.model.reasons import ObjectWarning
 from moorage.model.settings import Settings
 from moorage.model.statuses import Explanation, GpuTotals, NodeStatus, QueueStatus, Report, Status
@@ -248,6 +251,10 @@ class Engine:
     def gpu_totals(self) -> GpuTotals:
         return gpu_totals(self.cluster)
 
+    def gpu_use(self, task: Task) -> GpuUse:
+        """Return what a bound pod is billed for. It may have finished, or be gone."""
+        return gpu_use(self.cluster, task, self.jobs.pods.get(task.key))
+
     def terminating(self) -> list[str]:
         """Return the keys of the terminating and evicted pods, and of the card holders that go with them."""
         allocs = self.cluster.allocations()
@@ -257,10 +264,13 @@ class Engine:
         """Return the keys of the claims whose pods have all ended, which a controller will deallocate."""
         return sorted(self.cluster.claims.lingering)
 
+    def node(self, name: str) -> Node | None:
+        node_table = self.cluster.node_table
+        return node_table.nodes[node_table.rows[name]] if name in node_table.rows else None
+
     def manages(self, name: str) -> bool:
         """True if the node exists, and this scheduler may place pods on it."""
-        node_table = self.cluster.node_table
-        node = node_table.nodes[node_table.rows[name]] if name in node_table.rows else None
+        node = self.node(name)
         return node is not None and node.managed
 
     def owns(self, key: str) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Generic, TypeVar
 
 import msgspec
@@ -20,6 +20,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 ABSENT_POLL = 30.0
+HISTORY_SILENCE = 10.0
 # During a burst, pause between reads: fewer and larger batches cost less.
 BURST, BURST_PAUSE, BUSY_PAUSE = 4, 0.01, 0.06
 # A starting API server answers 403 to everyone until it has loaded its RBAC roles.
@@ -37,6 +38,45 @@ class _Status(msgspec.Struct):
 
 
 _decode_event = msgspec.json.Decoder(_WatchEvent).decode
+
+
+def _identity_in(event: _WatchEvent) -> Identity:
+    """Raises the error, if the event is one."""
+    if event.type == "ERROR":
+        status = msgspec.json.decode(event.object, type=_Status)
+        raise ApiError(status.code, status.message)
+    return identify(event.object)
+
+
+async def past_deletions(
+    client: Client, resource: Resource, since: str, until: str
+) -> AsyncIterator[msgspec.Raw]:
+    """Yield the last state of each object that was deleted between two resourceVersions.
+
+    Raises a 410 if the API server's history, which is that of its watch cache, no longer goes back so far.
+    """
+    asked = None
+    while since != asked and since.isdecimal() and until.isdecimal() and int(since) < int(until):
+        asked, unfinished = since, b""
+        params: Params = {"watch": "true", "resourceVersion": since, "timeoutSeconds": 1}
+        async with client.stream(resource.path(), params, silence=HISTORY_SILENCE) as chunks:
+            async for chunk in chunks:
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for line in filter(None, lines):
+                    event = _event_in(line)
+                    since = _identity_in(event).resource_version
+                    if int(since) > int(until):
+                        return
+                    if event.type == "DELETED":
+                        yield event.object
+                await asyncio.sleep(0)
+
+
+def _event_in(line: bytes) -> _WatchEvent:
+    try:
+        return decode_deep(_decode_event, line)
+    except msgspec.DecodeError as error:
+        raise NoResponse(f"the watch sent something that is not an event: {error}") from error
 
 
 class Watcher(Generic[T]):
@@ -114,6 +154,11 @@ class Watcher(Generic[T]):
         if self.synced.is_set() and not self.served:
             self._absent_backoff = Backoff(first=0.2, longest=ABSENT_POLL)
             self._relist()
+
+    @property
+    def version(self) -> str:
+        """The resourceVersion up to which changes have been delivered, or "" before a list."""
+        return self._version
 
     @property
     def _path(self) -> str:
@@ -223,10 +268,7 @@ class Watcher(Generic[T]):
             self._flush(changes)
 
     def _on_event(self, event: _WatchEvent, changes: list[Change[T]]) -> None:
-        if event.type == "ERROR":
-            status = msgspec.json.decode(event.object, type=_Status)
-            raise ApiError(status.code, status.message)
-        identity = identify(event.object)
+        identity = _identity_in(event)
         if event.type == "DELETED":
             if last := self._known.pop((identity.namespace, identity.name), None):
                 changes.append(Change(last))

@@ -18,6 +18,7 @@ from moorage.kube.client import Client
 from moorage.kube.errors import NotSent
 from moorage.live.adoption import Adoption
 from moorage.live.answer_writer import AnswerWriter
+from moorage.live.bill.keeper import BillKeeper
 from moorage.live.bind_marks import BindMarks
 from moorage.live.bind_refusals import BindRefusals
 from moorage.live.binder import IN_FLIGHT, Binder
@@ -83,6 +84,7 @@ class Options:
     node_labels: tuple[tuple[str, str], ...] = ()  # a node must have one of them, if there are any
     shard: Shard | None = None
     lease: str = "moorage"  # without a shard's index; it names this scheduler in what it writes
+    bill_record: str | None = None  # namespace/name of the ConfigMap of the bill, if this process keeps one
 
 
 class Driver:
@@ -147,6 +149,11 @@ class Driver:
         names = options.scheduler_names
         self._usage = UsageStore(client, options.usage_record, names, self.engine, self._restore_usage)
         self._usage.set_enabled(self.settings.usage_half_life > 0)
+        self._bill = None
+        if key := options.bill_record:
+            labels, age = options.node_labels, lambda: self.oldest_event_age
+            self._bill = BillKeeper(client, key, self.informers, self.engine, labels, self.observers, age)
+            self.observers.append(self._bill)
         self._inbox: list[Event] = []
         self._inbox_since = 0.0
         self._wake = asyncio.Event()
@@ -178,6 +185,8 @@ class Driver:
             tasks.create_task(self._usage.follow())
             tasks.create_task(self._moves.follow())
             tasks.create_task(self._scheduling_loop())
+            if self._bill:
+                tasks.create_task(self._bill.follow())
             if self.options.settings_file:
                 tasks.create_task(self.options.settings_file.follow(self.configure))
             await self.informers.synced.wait()
@@ -207,7 +216,8 @@ class Driver:
         """Stop scheduling, and return once the gang binds and victim sets in progress are finished."""
         self.engine.count_usage(time.time())  # the engine counts nothing once it has stopped deciding
         self.deciding = False
-        await asyncio.gather(self.binder.drain(), self.evictor.drain(), self._usage.flush())
+        records = [each.flush() for each in (self._usage, self._bill) if each]
+        await asyncio.gather(self.binder.drain(), self.evictor.drain(), *records)
 
     async def flush(self) -> None:
         """Return once the status and Events that are due have been written."""
@@ -262,6 +272,8 @@ class Driver:
         loops = gangs.run, self.evictor.run, self._refusals.run, self._cards.cleanup.run
         for run in (*loops, self._usage.keep_saving, *writers):
             tasks.create_task(run())
+        if self._bill:
+            tasks.create_task(self._bill.keep_saving())
         tasks.create_task(create_built_in_queues(self.client, self.informers, lambda: self.settings))
 
     def _status_record(self) -> StatusRecord:

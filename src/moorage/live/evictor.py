@@ -151,6 +151,10 @@ class Evictor:
 
     async def _evict(self, victim: Victim) -> pod_writes.Refused | None:
         task = victim.task
+        if self._engine.gpu_use(task).gpus and not self.gangs.is_committed(task):  # its intent has the reason
+            reason = victim.event_spec.reason if isinstance(victim, Repair) else victim.reason.value
+            async with self._slots:
+                await pod_writes.record_reason(self._client, task, reason)
         if refused := await self._request(task):
             return refused
         if isinstance(victim, Repair):

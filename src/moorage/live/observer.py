@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from moorage.model.bill import Amounts
 from moorage.model.decisions import Decision, Evict, Placement, Start
 from moorage.model.events import Event
 from moorage.model.statuses import Status
@@ -36,3 +37,6 @@ class Observer:
         """The driver, not the engine, evicted a pod: for a late bind, a partial gang or a lost card."""
 
     def not_evicted(self, task: Task) -> None: ...
+
+    def billed(self, added: Amounts) -> None:
+        """This process has added so much to the stored bill."""

@@ -19,6 +19,7 @@ from moorage.model.tasks import Task
 from moorage.objects.kinds import POD
 from moorage.objects.wire.meta import Metadata, Wire
 from moorage.objects.writes.eviction_intents import EvictionIntent, intent_patch, removal_patch
+from moorage.objects.writes.eviction_reasons import reason_patch
 from moorage.objects.writes.patches import Json, at_version
 from moorage.objects.writes.pods import binding, eviction, stale_binding
 
@@ -30,6 +31,7 @@ LONGEST_REQUEST = 60.0  # the API server then gives a request up, so no write la
 
 _OUT_OF_DATE = (404, 409)  # the pod is not as it was last seen, which is no policy's verdict
 _NO_DRY_RUN = "does not support dry run"  # of a webhook with side effects, which was not asked
+REASON_TIMEOUT = 1.0
 DRY_RUN_TIMEOUT = 12.0  # longer than an admission webhook has by default
 
 
@@ -89,6 +91,14 @@ async def evict(client: Client, task: Task, *, dry_run: bool = False) -> Refused
     send = partial(client.post_once, path, eviction(task, dry_run=dry_run))
     refused = await _write(client, task, send, _has_left)
     return None if refused and _NO_DRY_RUN in refused.cause else refused
+
+
+async def record_reason(client: Client, task: Task, reason: str) -> None:
+    """Put the reason of the coming eviction in the pod's status. It is tried once, as the eviction waits."""
+    try:
+        await _patch_status(client, task, reason_patch(task.uid, reason, time.time()), REASON_TIMEOUT)
+    except KubeError as error:
+        log.info("the bill may lack the reason for evicting %s: %s", task.key, error)
 
 
 async def record_intent(client: Client, task: Task, intent: EvictionIntent) -> Refused | None:

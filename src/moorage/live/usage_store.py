@@ -14,6 +14,7 @@ from moorage.kube.rate_limit import Backoff
 from moorage.kube.resource import CONFIG_MAPS
 from moorage.kube.watch import Watcher
 from moorage.live.observer import Observer
+from moorage.live.records import version_of, write_record
 from moorage.model.decisions import Decision
 from moorage.model.events import Event, Gone
 from moorage.model.usage import PastUsage
@@ -120,11 +121,7 @@ class UsageStore(Observer):
         self._last_sent = format_record(usage, self._scheduler_names)
         manifest, stored = record_manifest(self._key, self._last_sent), self._stored
         try:
-            if stored is None:
-                await self._client.create(CONFIG_MAPS.path(self._namespace), manifest)
-            else:
-                manifest["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"]
-                await self._client.patch(CONFIG_MAPS.path(self._namespace, self._name), manifest)
+            await write_record(self._client, manifest, version_of(stored))
         except KubeError as error:
             watch_lags = (_CONFLICT, _NOT_FOUND) if stored else (_CONFLICT,)
             if not (isinstance(error, ApiError) and error.status in watch_lags):

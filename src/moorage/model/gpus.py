@@ -7,6 +7,7 @@ from moorage.model.value import Key
 
 GPU = "nvidia.com/gpu"
 AMD_GPU = "amd.com/gpu"
+MODEL_LABEL = "nvidia.com/gpu.product"  # a node's label, which names the model of its GPUs
 
 
 class SharingProtocol(StrEnum):

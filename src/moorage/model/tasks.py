@@ -94,7 +94,8 @@ class Task(Value, frozen=True):
     ready: bool | None = None  # None: it has no Ready condition
     scheduled: float | None = None
     started: float | None = None
-    failed: float | None = None  # when the last container of a failed pod ended
+    ended: float | None = None  # when the last container of a finished pod ended
+    eviction: str | None = None  # the reason, once Moorage or Kubernetes has begun to evict it
     deleted: float | None = None  # the deletion timestamp, which is when the grace period ends
 
     # Recorded at bind, and read only from a bound pod.

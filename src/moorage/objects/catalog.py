@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from moorage.model import events
 from moorage.model.events import Event, Gone
 from moorage.model.reasons import ObjectWarning
+from moorage.model.tasks import Phase, Task
 from moorage.objects import kinds, queues
 from moorage.objects.conflicts import MAY_CONFLICT, NameConflicts
 from moorage.objects.context import ObjectStore, ParseContext, Source
 from moorage.objects.core import claims, devices, limits, nodes, storage
+from moorage.objects.core.pods import read_pod
 from moorage.objects.groups import read_coscheduling_group
 from moorage.objects.ignored import ignored_in
 from moorage.objects.kai import groups as kai_groups
@@ -176,6 +180,20 @@ class Catalog:
         self._store.ignored = resources
         affected = [(kind, key) for kind in (kinds.RESERVATION, kinds.POD) for key in self._results[kind]]
         return [change for kind, key in affected for change in self._read(kind, key)]
+
+    def read_deleted_pod(self, pod: Any) -> Task | None:
+        """Return the Task of a pod's last state, if it was bound and can be read. Nothing is stored."""
+        if not pod.spec.node_name:
+            return None
+        _trim(kinds.POD, pod)
+        was_running = pod.status.phase not in ("Succeeded", "Failed")
+        if was_running:
+            pod.status.phase = "Failed"  # so that its templates stand for the claims that went with it
+        try:
+            task = read_pod(pod, ParseContext(self._store))[-1]
+        except Exception:  # as in `_read`
+            return None
+        return replace(task, phase=Phase.RUNNING, ended=None) if was_running else task
 
     def get(self, kind: Kind, key: str) -> Any:
         """The wire object as last put, or None."""

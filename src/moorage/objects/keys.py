@@ -26,6 +26,7 @@ UNREADABLE = "moorage.dev/unreadable"  # on an object in a snapshot: why the ori
 # Moorage's own labels.
 SHARE_CONFIG = "moorage.dev/gpu-share"  # on a sharer's ConfigMaps, which the chart's policy guards
 MOVES_RECORD = "moorage.dev/recent-moves"  # on the ConfigMap that holds the last hour's moves
+BILL_RECORD = "moorage.dev/bill"  # on a ConfigMap of the bill: `latest` or `month`
 USAGE_RECORD = "moorage.dev/past-usage"  # on a ConfigMap that holds a record of past usage
 STATUS_RECORD = "moorage.dev/status"  # on the ConfigMap that has a scheduler's settings and queues
 USAGE_RECORD_NAME = "moorage.dev/past-usage-in"  # on the chart's scheduler pods: the name of that ConfigMap

@@ -10,6 +10,7 @@ from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.protocols import Ledger
 from moorage.engine.state.records import BOUND, RESERVED, Allocation, JobInfo
 from moorage.model.reasons import ObjectWarning
+from moorage.model.tasks import Phase
 
 _RECHECK_AFTER = 5.0  # seconds, for a gang whose grace period is over and that has been spared
 
@@ -122,7 +123,8 @@ def _last_loss(job: JobInfo) -> float:
     no trace but its replacement.
     """
     tasks = [pod.task for pod in job.pods.values() if pod.task.key not in job.allocations]
-    losses = [task.failed or task.deleted for task in tasks if task.node is not None]
+    bound = (task for task in tasks if task.node is not None)
+    losses = [(task.ended if task.phase is Phase.FAILED else None) or task.deleted for task in bound]
     signs = [time for time in (*losses, job.group and job.group.stale_since) if time]
     signs = signs or [task.created for task in tasks if task.node is None]
     if not signs:

@@ -8,14 +8,17 @@ from prometheus_client.core import GaugeMetricFamily, Metric, UnknownMetricFamil
 from prometheus_client.registry import Collector
 
 from moorage.live.observer import Observer
+from moorage.model.bill import OTHER, Account, Amounts
 from moorage.model.decisions import Decision, Evict, Placement, Start
 from moorage.model.reasons import EvictionReason
 from moorage.model.statuses import PendingPod, Status
 from moorage.model.tasks import Task
 from moorage.objects.writes.events import EventSpec
+from moorage.resources import NANO
 
 SLICE_BUCKETS = tuple(0.25 * 2**power for power in range(16))  # to 8 s
 WAIT_BUCKETS = tuple(500.0 * 2**power for power in range(19))  # to 36 hours
+MOST_ACCOUNTS = 5000  # series of the bill; tenants choose some of their labels
 
 _ACTIONS = {
     EvictionReason.PREEMPTED: "preempt",
@@ -51,6 +54,10 @@ class Activity(Observer, Collector):
         for reason in (*EvictionReason, "GangReleased", "LateBind", "CardLost", "DeviceLost"):
             self._evictions.labels(reason)  # starting at 0 makes a series' first increase visible
         self._refusals = counter("moorage_evictions_refused", "Evictions that the API server refused.")
+        names = "queue_name", "pod_namespace", "model"
+        self._used = counter("moorage_gpu_seconds", "GPU time added to the bill.", *names)
+        self._lost = counter("moorage_gpu_lost_seconds", "GPU time lost to eviction.", *names, "reason")
+        self._accounts: set[Account] = set()
         self._preemptions = 0
         self._last_victims = 0
         registry.register(self)
@@ -96,6 +103,16 @@ class Activity(Observer, Collector):
 
     def not_evicted(self, task: Task) -> None:
         self._refusals.inc()
+
+    def billed(self, added: Amounts) -> None:
+        for account, days in added.items():
+            if len(self._accounts) < MOST_ACCOUNTS:
+                self._accounts.add(account)
+            names = account[:3] if account in self._accounts else (OTHER, OTHER, OTHER)
+            series = (
+                self._lost.labels(*names, account.reason) if account.reason else self._used.labels(*names)
+            )
+            series.inc(sum(days.values()) / NANO)
 
 
 def _milliseconds_since(moment: float) -> float:

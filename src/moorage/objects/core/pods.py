@@ -28,6 +28,7 @@ from moorage.objects.topology.numa import parse_decision
 from moorage.objects.volcano.shares import parse_card_indices
 from moorage.objects.wire.meta import TRUE, Metadata, Named
 from moorage.objects.wire.pod import Pod
+from moorage.objects.writes.eviction_reasons import DISRUPTION, eviction_reason
 
 _PHASES = {"": Phase.PENDING, "Unknown": Phase.RUNNING} | {phase.value: phase for phase in Phase}
 _PERMANENT_OWNERS = {"DaemonSet", "Deployment", "LeaderWorkerSet", "Node", "ReplicaSet", "StatefulSet"}
@@ -230,10 +231,10 @@ def _check_pending(pod: Pod, context: ParseContext) -> None:
 
 
 def _finished_at(pod: Pod, context: ParseContext) -> float | None:
-    ends = (each.state.terminated for each in pod.status.container_statuses if each.state)
-    return max(
-        filter(None, (context.time("finishedAt", end.finished_at) for end in ends if end)), default=None
-    )
+    """Return when the last container ended, or None if one has no end, as on a node that was lost."""
+    ends = [each.state.terminated for each in pod.status.container_statuses if each.state]
+    times = [end and context.time("finishedAt", end.finished_at) for end in ends]
+    return max(filter(None, times)) if times and all(times) else None
 
 
 def _bound(task: Task, pod: Pod, context: ParseContext) -> Task:
@@ -243,12 +244,15 @@ def _bound(task: Task, pod: Pod, context: ParseContext) -> Task:
         task = as_bound(task, bound_as, context)
         if (task.leads, task.owner_pod) != (bound_as.leads, bound_as.owner_pod):
             task = replace(task, leads=bound_as.leads, owner_pod=bound_as.owner_pod)
-    ready, scheduled = None, None
+    ready, scheduled, is_disrupted = None, None, False
     for condition in pod.status.conditions:
         if condition.type == "Ready":
             ready = condition.status in TRUE
         elif condition.type == "PodScheduled" and condition.status in TRUE:
             scheduled = context.time("PodScheduled", condition.last_transition_time)
+        elif condition.type == DISRUPTION:
+            is_disrupted = True
+    ended = _finished_at(pod, context) if task.finished else None
     refused = task.phase is Phase.FAILED and pod.status.reason.startswith(_NODE_AT_FAULT)
     extended = pod.status.extended_resource_claim_status
     cards: tuple[str, ...] = ()
@@ -266,8 +270,9 @@ def _bound(task: Task, pod: Pod, context: ParseContext) -> Task:
         kubelet_refusal=pod.status.reason if refused else None,
         ready=ready,
         scheduled=scheduled,
-        failed=_finished_at(pod, context) if task.phase is Phase.FAILED else None,
         bind_mark=annotations.get(keys.BIND_MARK) == "true",
+        ended=ended,
+        eviction=eviction_reason(pod, ended, context) if is_disrupted else None,
         cards=cards,
         zones=context.value(annotations, keys.TOPOLOGY_DECISION, parse_decision),
         extended_claim=f"{task.namespace}/{extended.resource_claim_name}" if extended else None,

@@ -13,8 +13,8 @@ from moorage.engine.state.records import (
     PodInfo,
     QueueInfo,
 )
-from moorage.engine.state.shapes import Amount, Charge
-from moorage.model.dra import GPU_DRIVER, ClaimChoice, ClaimSpec, DeviceResult
+from moorage.engine.state.shapes import Amount, Charge, Shape
+from moorage.model.dra import GPU_DRIVER, ClaimChoice, ClaimSpec, DeviceRequest, DeviceResult
 from moorage.model.gpus import GPU
 from moorage.model.requirements import PodRequirements
 from moorage.resources import NANO
@@ -60,6 +60,21 @@ class Charges:
                 allocation = claim.allocation
                 gpus += self._cost(allocation.results)[0] if allocation else self._least_of(spec)[1]
         return self._plus(charge, gpus)
+
+    def least_beyond(self, shape: Shape, *, is_extended: bool) -> Amount:
+        """Return the least that a pod's own claims cost beyond its shape's request.
+
+        `is_extended` says that a claim was made for its extended resources.
+        """
+        inventory, own = (
+            self._ledger.inventory,
+            (each for each in shape.requirements.claims if not each.shared),
+        )
+        gpus: Amount = sum(self._least_of(spec)[1] for spec in own) - shape.claimed_gpus * NANO
+        for name, amount in shape.charge if is_extended else ():
+            if name != GPU and (device_class := inventory.by_resource.get(name)):
+                gpus += amount // NANO * inventory.cost(DeviceRequest(name, device_class)).gpus
+        return gpus if self._ledger.counts_gpus else 0
 
     def with_devices(self, alloc: Allocation, base: Charge, choices: Sequence[ClaimChoice]) -> Allocation:
         """Return the allocation with these devices, and with their cost added to `base`, its shape's."""
