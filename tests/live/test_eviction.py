@@ -21,7 +21,11 @@ def test_freed_capacity_is_kept_for_the_preemptor_across_a_restart(api, start_sc
         lambda: len(events(api, "Preempted")) == 2 and status(api, "pods", "urgent").get("nominatedNodeName")
     )
     assert events(api, "Preempted")["low-0"] == "Evicted from n to make room for default/urgent"
-    assert status(api, "pods", "low-0")["conditions"][0]["reason"] == "EvictionByEvictionAPI"
+    reasons = {each["type"]: each["reason"] for each in status(api, "pods", "low-0")["conditions"]}
+    assert reasons == {
+        "DisruptionTarget": "EvictionByEvictionAPI",
+        "moorage.dev/EvictionRequested": "Preempted",
+    }
     first.kill()
 
     api.delete("pods", "low-0", grace=0)

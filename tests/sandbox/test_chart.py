@@ -50,9 +50,8 @@ def test_dry_run_grants_only_list_and_watch_and_has_no_admission_objects():
 )
 def test_the_rights_to_past_usage_and_the_bill_are_limited_to_their_records(shards, names):
     bill = bill_name("moorage")
-    records = [*names, bill, *(month_key(bill, month) for month in range(MONTHS))]
     manifests = rendered(f"scheduler.shards={shards}", "sharing.enabled=false")
-    records = [moves_record_beside(names[0]), *names]
+    records = [moves_record_beside(names[0]), *names, bill, *(month_key(bill, n) for n in range(MONTHS))]
     rules = [
         (one["kind"], rule)
         for one in manifests

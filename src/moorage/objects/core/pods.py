@@ -233,7 +233,7 @@ def _check_pending(pod: Pod, context: ParseContext) -> None:
 def _finished_at(pod: Pod, context: ParseContext) -> float | None:
     """Return when the last container ended, or None if one has no end, as on a node that was lost."""
     ends = [each.state.terminated for each in pod.status.container_statuses if each.state]
-    times = [end and context.time("finishedAt", end.finished_at) for end in ends]
+    times = [context.time("finishedAt", end.finished_at) if end else None for end in ends]
     return max(filter(None, times)) if times and all(times) else None
 
 
