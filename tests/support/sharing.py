@@ -32,7 +32,7 @@ def labels(api, name):
 
 
 def config_maps(api):
-    found = api.items("configmaps", "default", labelSelector="!moorage.dev/past-usage")
+    found = api.items("configmaps", "default", labelSelector="!moorage.dev/past-usage,!moorage.dev/bill")
     return {each["metadata"]["name"]: each.get("data", {}) for each in found}
 
 
