@@ -4,9 +4,6 @@ Two things are avoided because of kube-scheduler 1.34.3. It takes devices from a
 does not. And with the gate DRAConsumableCapacity it checks the capacity of a request's nth device against the
 nth of the slice, and crashes if there is none. So only every third cluster needs that gate, and there each
 request is for one device and each card has a slice to itself.
-
-Those clusters have no pod that asks for `nvidia.com/gpu`, since Moorage differs there: it finds such a pod no
-room on a card that others share, where kube-scheduler gives it the card's default share.
 """
 
 import random
@@ -119,11 +116,7 @@ class RandomDevices(random.Random):
 
     def pending_pod(self, name: str) -> tuple[Json, list[Json]]:
         """Returns a pod, and the claims that only it uses."""
-        limits = (
-            {EXTENDED: str(self.choice((1, 1, 2, 4)))}
-            if self._chance(0.15) and not self.uses_capacity
-            else {}
-        )
+        limits = {EXTENDED: str(self._count((1, 1, 2, 4)))} if self._chance(0.15) else {}
         count = self.choice((0, 0, 1) if limits else (1, 1, 1, 2))
         claims = [self._claim(f"{name}-{index}", self._devices()) for index in range(count)]
         names = [each["metadata"]["name"] for each in claims]

@@ -13,5 +13,6 @@ def test_moorage_and_kube_scheduler_agree(plane):
 
 def test_they_agree_on_claims_too(plane):
     outcome = differential_devices.compare(plane, [5], pods=90)
-    assert outcome.our_errors == [] and outcome.disagreements < outcome.comparisons / 50
+    assert outcome.our_errors == outcome.unexplained == []
+    assert outcome.disagreements < outcome.comparisons / 50
     assert 0.1 < outcome.fits / outcome.comparisons < 0.9

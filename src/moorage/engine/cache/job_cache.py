@@ -202,7 +202,7 @@ class JobCache(Ledger):
             pod = next(iter(stale))
             del stale[pod]
             if (alloc := pod.allocation) is None:
-                if pod.task.key in pod.job.pending:
+                if pod.job.pending.get(pod.task.key) is pod:
                     self.unplace(pod)
                 continue
             fresh = cluster.dra.restore(replace(alloc, charge=cluster.filters.charge(pod, alloc.row)), alloc)
