@@ -37,7 +37,7 @@ def extended(monkeypatch):
         return Solver(gangs, protections, [*policies, names["EvictOldPods"]])
 
     monkeypatch.setattr(engine, "Cluster", ExtendedCluster)
-    monkeypatch.setattr(engine, "Solver", solver)
+    monkeypatch.setattr(engine, "ModelSolver", solver)
 
 
 def test_the_filter_keeps_heavy_pods_apart_and_no_others():

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from moorage.engine.cache.cluster import Cluster
 from moorage.engine.cache.job_cache import JobCache
+from moorage.engine.eviction.model_solver import ModelSolver
 from moorage.engine.eviction.policies.preempt import Preempt
 from moorage.engine.eviction.policies.reclaim import ReclaimQuota
 from moorage.engine.eviction.policies.reclaim_share import ReclaimShare
 from moorage.engine.eviction.policies.reserved import EvictForBooking, EvictForHold
 from moorage.engine.eviction.protections import Protections
-from moorage.engine.eviction.solver import Solver
 from moorage.engine.eviction.stale_gangs import StaleGangs
 from moorage.engine.eviction.terminating import EvictionTracker
 from moorage.engine.eviction.timeshare import TimeShare
@@ -27,8 +27,8 @@ from moorage.engine.loop.scheduling_queue import SchedulingQueue
 from moorage.engine.moves.free_nodes import NodeEmptier
 from moorage.engine.moves.planner import MovePlanner
 from moorage.engine.packing.shares import GpuShareFilter
-from moorage.engine.placement.allocate import Allocator
 from moorage.engine.placement.gangs import Gangs
+from moorage.engine.placement.model_allocator import ModelAllocator
 from moorage.engine.placement.placer import Placer
 from moorage.engine.queues.usage import UsageLedger
 from moorage.engine.reservations.manager import ReservationManager
@@ -70,11 +70,11 @@ class Engine:
         self.jobs = jobs = JobCache(cluster, changes)
         self.placer = Placer(cluster)
         self._gangs = gangs = Gangs(self.placer)
-        allocator, evictions = Allocator(gangs), EvictionTracker(cluster)
+        allocator, evictions = ModelAllocator(gangs), EvictionTracker(cluster)
         self.protections = protections = Protections(cluster, evictions)
         # A new reason to evict is one more entry here. Of several reasons for one pod, the first counts.
         policies = [EvictForBooking, Preempt, EvictForHold, ReclaimQuota, ReclaimShare]
-        solver = Solver(gangs, protections, policies)
+        solver = ModelSolver(gangs, protections, policies)
         self._timeshare = timeshare = TimeShare(gangs, protections, guard)
         self._manager = manager = ReservationManager(gangs, solver, jobs, changes, guard)
         moves = MovePlanner(gangs, solver, manager)
@@ -102,7 +102,7 @@ class Engine:
         shares = GpuShareFilter(cluster.packer, cluster.allocations_on)
         filters: list[Filter] = [shares, cluster.kube, cluster.numa, cluster.dra, cluster.cliques]
         filters += [avoided := BindFailureFilter(cluster.node_table), timeshare, manager.holds]
-        filters.append(manager.limit_holds)
+        filters += [manager.limit_holds, self.placer.models]
         cluster.register(ledgers, filters)
 
         self._waiting = waiting = SchedulingQueue(cluster, evictions.pdbs)
@@ -113,7 +113,9 @@ class Engine:
         nominations = Nominations(gangs, evictions, jobs)
         committer = Committer(cluster, jobs, changes, evictions, manager, nominations, waiting, tracker)
         self._replacements = Replacements(gangs, jobs, evictions, moves.history, tracker, committer, guard)
-        self._handlers = EventHandlers(cluster, jobs, changes, evictions, manager, tracker)
+        self._handlers = EventHandlers(
+            cluster, jobs, changes, evictions, manager, tracker, gangs.placer.models
+        )
         self._scheduler = Scheduler(
             allocator, solver, timeshare, manager, changes, waiting, tracker, requeuer, nominations,
             admission, committer, stale, moves, self._replacements, guard

@@ -8,6 +8,20 @@ from moorage.model.value import Key
 GPU = "nvidia.com/gpu"
 AMD_GPU = "amd.com/gpu"
 MODEL_LABEL = "nvidia.com/gpu.product"  # a node's label, which names the model of its GPUs
+_MODEL_PREFIX = f"{MODEL_LABEL}="
+
+
+def model_resource(model: str) -> str:
+    """Return the name under which queues count the GPUs of this model. No pod can request such a name."""
+    return _MODEL_PREFIX + model
+
+
+def is_model(resource: str) -> bool:
+    return resource.startswith(_MODEL_PREFIX)
+
+
+def model_name(resource: str) -> str:
+    return resource.removeprefix(_MODEL_PREFIX)
 
 
 class SharingProtocol(StrEnum):

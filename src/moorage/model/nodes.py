@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from moorage.model.gpus import CardSet
+from moorage.model.gpus import MODEL_LABEL, CardSet, model_resource
 from moorage.model.selectors import Labels
 from moorage.model.value import Key, Value
 from moorage.resources import Resources
@@ -38,6 +38,12 @@ class Node(Value, frozen=True):
     group: str | None = None  # Volcano's node group
     features: frozenset[str] = frozenset()  # that its kubelet declares
     managed: bool = True  # False: in another shard or outside the node selector; counted, never chosen
+
+    @property
+    def gpu_model(self) -> str:
+        """The resource that stands for the model of its GPUs, or "" if it states none."""
+        model = self.labels.get(MODEL_LABEL)
+        return model_resource(model) if model else ""
 
 
 class Namespace(Value, frozen=True):

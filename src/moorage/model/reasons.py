@@ -81,6 +81,8 @@ class Rule(StrEnum):
     DEVICES_TAKEN = "too few devices free"
     ROOM = "too little free"
     NUMA = "NUMA zones do not align"
+    OTHER_MODEL = "not of the GPU model that it waits for"
+    MODEL_LIMIT = "of a GPU model of which its queue may use no more"
     HELD = "held for another job"
 
 

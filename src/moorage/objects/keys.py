@@ -10,6 +10,7 @@ EXECUTOR_REQUESTS = "moorage.dev/executor-requests"
 START_TIME = "moorage.dev/start-time"
 QUEUE_NAMESPACES = "moorage.dev/namespaces"
 SHARE_BY = "moorage.dev/share-by"
+GPU_MODELS = "moorage.dev/gpu-models"
 PROMISED_END = "moorage.dev/promised-end"
 IN_TURN = "moorage.dev/in-turn"
 BIND_MARK = "moorage.dev/binding-gang"
@@ -162,6 +163,7 @@ READ_ANNOTATIONS = frozenset(
         *(PREEMPTABLE, REVOCABLE_ZONE, JDB_MIN_AVAILABLE, JDB_MAX_UNAVAILABLE, COOLDOWN_TIME),
         *(EXECUTOR_REQUESTS, BIND_MARK, BOUND_AS, WHY, HOLDER_MEMORY, NOT_LISTED),
         EXTENDED_RESOURCE_CLAIM,
+        GPU_MODELS,
         *(NUMA_POLICY, TOPOLOGY_DECISION, NETWORK_MODE, NETWORK_HIGHEST_TIER, GPU_INDEX, UNHEALTHY_GPUS),
         *(HIERARCHY, HIERARCHY_WEIGHTS, STALENESS_GRACE_PERIOD, STALE_SINCE),
         *(KAI_GROUP, SKIP_POD_GROUPER, BATCH_MIN_MEMBER, PREEMPTION_DELAY),

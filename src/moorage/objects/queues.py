@@ -13,6 +13,7 @@ from moorage.objects.amounts import NOTHING, parse_amounts
 from moorage.objects.context import ParseContext, ParseIssues
 from moorage.objects.core.priorities import int32
 from moorage.objects.core.selectors import label_key
+from moorage.objects.gpu_models import with_gpu_models
 from moorage.objects.scalars import parse_delay, quoted
 from moorage.objects.volcano.hierarchy import with_hierarchy
 from moorage.objects.volcano.shares import SHARE_RESOURCES
@@ -50,6 +51,7 @@ def read_volcano_queue(wire: volcano.Queue, context: ParseContext) -> Sequence[Q
         node_groups=_node_groups(spec.affinity) if spec.affinity else None,
         error=context.obstacle.message if context.obstacle else None,
     )
+    queue = with_gpu_models(queue, wire.metadata.annotations, context)
     return with_hierarchy(queue, wire.metadata.annotations, context)
 
 
@@ -80,7 +82,7 @@ def read_kai_queue(wire: kai.Queue, context: ParseContext) -> tuple[Queue]:
         reclaim_min_runtime=context.value(runtimes, "reclaimMinRuntime", parse_delay),
         error=context.obstacle.message if context.obstacle else None,
     )
-    return (queue,)
+    return (with_gpu_models(queue, wire.metadata.annotations, context),)
 
 
 def _volcano_amounts(where: str, stated: ResourceList, issues: ParseIssues) -> Resources:

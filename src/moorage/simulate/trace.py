@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from moorage.errors import InputError
-from moorage.model.gpus import GPU, CardSet, Share, SharingProtocol
+from moorage.model.gpus import GPU, MODEL_LABEL, CardSet, Share, SharingProtocol
 from moorage.model.nodes import Node
 from moorage.model.queues import DEFAULT_QUEUE, Queue
 from moorage.model.requirements import NodeRequirements, PodRequirements
@@ -19,7 +19,6 @@ from moorage.resources.names import CPU, MEMORY, PODS
 
 MILLI_PER_GPU = 1000
 MAX_PODS = 2_000_000
-_MODEL_LABEL = "nvidia.com/gpu.product"
 
 
 class TraceNode(Value, frozen=True):
@@ -31,7 +30,7 @@ class TraceNode(Value, frozen=True):
 
     def as_node(self) -> Node:
         allocatable = {**_nanos(self.cpu_milli, self.memory_mib), GPU: self.gpus * NANO}
-        labels = {_MODEL_LABEL: self.model} if self.model else {}
+        labels = {MODEL_LABEL: self.model} if self.model else {}
         cards = CardSet(SharingProtocol.KAI, GPU) if self.gpus else None
         return Node(self.name, Resources.from_nanos(allocatable), labels, cards=cards)
 
@@ -117,5 +116,5 @@ def _requirements(
         share = Share(SharingProtocol.KAI, Fraction(gpu_milli, MILLI_PER_GPU), devices=num_gpu)
     elif num_gpu:
         request[GPU] = num_gpu * NANO
-    selector = Selector((Requirement(_MODEL_LABEL, Operator.IN, models),) if models else ())
+    selector = Selector((Requirement(MODEL_LABEL, Operator.IN, models),) if models else ())
     return PodRequirements(Resources.from_nanos(request), share, NodeRequirements(selector))

@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from moorage.model.format import format_time
-from moorage.model.gpus import GPU
+from moorage.model.gpus import GPU, is_model, model_name
 from moorage.resources import Resources
 from moorage.resources.names import MEMORY, PODS
 
@@ -22,12 +22,12 @@ def amount_text(name: str, amount: Fraction) -> str:
 
 
 def resource_label(name: str) -> str:
-    return "gpu" if name == GPU else name
+    return "gpu" if name == GPU else f"gpu:{model_name(name)}" if is_model(name) else name
 
 
 def in_reading_order(names: set[str] | frozenset[str]) -> list[str]:
     """Sort resource names with GPUs first, and drop `pods`."""
-    return sorted(names - {PODS}, key=lambda name: (name != GPU, name))
+    return sorted(names - {PODS}, key=lambda name: (name != GPU, not is_model(name), name))
 
 
 def resources_text(resources: Resources) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from moorage.engine.eviction.scenario import Scenario
 from moorage.engine.state.fit import count_fits, shortfall
+from moorage.engine.state.gpu_models import model_in
 from moorage.engine.state.kernels import kernel, subroutine
 from moorage.engine.state.node_table import Floats, Ints, Mask
 from moorage.model.reasons import Rule
@@ -161,8 +162,9 @@ class FitBounds:
         self._copies: list[
             tuple[Floats, int]
         ] = []  # for each shape: how many fit on each row, and its pod count
+        mixed = (Rule.OTHER_MODEL, Rule.MODEL_LIMIT) if _mixes_models(scenario) else ()
         # The job's own pods, once placed, may open nodes that affinity and spread rule out now.
-        waived = (Rule.POD_AFFINITY, Rule.SPREAD) if len(scenario.pods) > 1 else ()
+        waived = (Rule.POD_AFFINITY, Rule.SPREAD, *mixed) if len(scenario.pods) > 1 else ()
         for shape, some in islice(scenario.by_shape.items(), _SHAPES_COUNTED):
             with scenario.placer.waiving(*waived):
                 rows = scenario.open_rows(some[0], within) | scenario.open_rows(some[-1], within)
@@ -204,6 +206,11 @@ class FitBounds:
         if not 0 < fewest <= len(positions):
             return least, fewest, -math.inf
         return least, fewest, -float(np.sort(candidates.started[positions])[-fewest])
+
+
+def _mixes_models(scenario: Scenario) -> bool:
+    """True if the pods are to use different GPU models, so that one pod's nodes say nothing of another's."""
+    return scenario.placer.models.active and len({model_in(pod.demand) for pod in scenario.pods}) > 1
 
 
 def running_total(amounts: Floats) -> Floats:

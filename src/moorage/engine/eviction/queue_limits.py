@@ -9,10 +9,10 @@ from moorage.engine.eviction.scenario import Scenario
 from moorage.engine.queues.limits import LimitViolation
 from moorage.engine.queues.minimums import counted_for
 from moorage.engine.state.fit import SLACK
-from moorage.engine.state.node_table import Floats, Ints, Mask, nanos_per_unit
+from moorage.engine.state.node_table import GPU_COLUMN, Floats, Ints, Mask, nanos_per_unit
 from moorage.engine.state.records import Allocation, PodInfo
 from moorage.engine.state.totals import gpu_cost, total
-from moorage.model.gpus import GPU
+from moorage.model.gpus import GPU, is_model
 
 _SHORTLIST = 48  # candidates of each kind that are kept beyond twice as many as could suffice
 
@@ -91,6 +91,9 @@ def _reliefs(scenario: Scenario, allowed: Mask, violation: LimitViolation) -> Fl
             amounts += candidates.asks[:, column] * (nanos_per_unit(name) * cost)
     if violation.resource == GPU:
         amounts = np.maximum(amounts, candidates.asks[:, -1] * nanos_per_unit(GPU))
+    elif is_model(violation.resource):
+        gpus = np.maximum(candidates.asks[:, GPU_COLUMN], candidates.asks[:, -1]) * nanos_per_unit(GPU)
+        amounts = gpus * scenario.placer.models.rows_of(violation.resource)[candidates.rows]
     unused = scenario.cluster.queues.minimums.unused_under(violation.queue)
     if unused and (most := violation.queue.counted(unused.amounts).get(violation.resource, 0)):
         amounts += float(most) * (candidates.gang > 0)  # a gang that goes whole frees its `minResources`

@@ -57,7 +57,7 @@ class Scenario:
             if cluster.dra.reaches_shared(first):
                 self.blockers(first)
         self._request: QueueRequest | None = None
-        self._charge_varies = any(
+        self._charge_varies = self.placer.models.active or any(
             (s.share and s.share.memory) or cluster.dra.applies_to(s) for s in self.by_shape
         )
 

@@ -84,7 +84,7 @@ class Solver:
         preemptor = Preemptor(self._gangs, self.protections, pods, backfilled)
         if backfilled is None and preemptor.exceeds_quota:
             return None
-        key = job, len(pods), backfilled is None, within is None
+        key = job, len(pods), backfilled is None, within is None, *preemptor.asked
         evicts = self._may_evict(job, stuck, self._backoffs.get(key, -math.inf))
         policies = self._ask_policies(preemptor) if evicts else []
         if not (policies or evictions.terminating):
@@ -112,7 +112,7 @@ class Solver:
                     plans.append(_search(scenario, stuck, within))
                 trials += scenario.trials
             if any(plans):
-                return min(filter(None, plans), key=lambda plan: _harm(plan, cluster.now))
+                return min(filter(None, plans), key=lambda plan: harm_of(plan, cluster.now))
             self.retry_at = min(self.retry_at, candidates.retry_at)
             is_large = len(candidates) > search_budget.MANY_CANDIDATES
             if is_large and trials > search_budget.TRIALS_BEFORE_BACKOFF:
@@ -172,7 +172,7 @@ def _has_candidates_in(preemptor: Preemptor, queue: QueueInfo) -> bool:
     return any(np.isin(facts["queue"][mask], below).any() for mask in preemptor.candidates.values())
 
 
-def _harm(plan: EvictionPlan, now: float) -> tuple[float, int, int]:
+def harm_of(plan: EvictionPlan, now: float) -> tuple[float, int, int]:
     """Sort key, as within one search: the victims' top priority, their loss, and their number."""
     top = max((alloc.pod.job.priority for alloc, _ in plan.victims), default=-math.inf)
     return top, plan.loss(now), len(plan.victims)

@@ -13,6 +13,7 @@ from moorage.engine.cache.cluster import Cluster
 from moorage.engine.cache.job_cache import JobCache
 from moorage.engine.eviction.terminating import EvictionTracker
 from moorage.engine.loop.job_tracker import JobTracker
+from moorage.engine.placement.model_filter import ModelFilter
 from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.records import ASSUMED, BOUND, TERMINATING, Allocation, JobInfo, PodInfo
@@ -34,6 +35,7 @@ class EventHandlers:
     evictions: EvictionTracker
     manager: ReservationManager
     tracker: JobTracker
+    models: ModelFilter
 
     def __post_init__(self) -> None:
         self._ledgers = {kind: ledger for ledger in self.cluster.ledgers for kind in ledger.watches}
@@ -70,6 +72,7 @@ class EventHandlers:
                 self._handle_pod_event(pod, event)
         self._refresh_devices()  # a pod may be the first to ask for some class's resource
         self.jobs.refresh_claims()
+        self._refresh_models()
         if self._emptied_rows:
             self._recycle_rows()
 
@@ -161,6 +164,9 @@ class EventHandlers:
             for alloc in cluster.allocations_on(row):
                 if alloc.pod.shape.share:  # a sharer's charge depends on the card
                     self.jobs.set_status(alloc.pod, alloc.status)
+        if self.models.active and (before and before.gpu_model) != (node and node.gpu_model):
+            for alloc in cluster.allocations_on(row):
+                self.jobs.set_status(alloc.pod, alloc.status)
         self.changes.changed_nodes.add(row)
         self.changes.freed_rows.add(row)
         self.changes.neighbours = self.changes.victims = True
@@ -172,6 +178,7 @@ class EventHandlers:
         cluster = self.cluster
         if not cluster.claims.inventory.stale:
             return
+        self.models.stale = True
         for node in cluster.claims.refresh():
             self._set_node(node.key, node)
             cluster.claims.node_changed(row := cluster.node_table.rows[node.key])
@@ -188,6 +195,13 @@ class EventHandlers:
                     self.jobs.redefine(job, job.group)
         self.changes.everything = True
 
+    def _refresh_models(self) -> None:
+        """Update the demand of the pending pods that have gained or lost a choice of GPU models."""
+        if self.models.active and (shapes := self.models.refresh()):
+            pending = [pod for job in self._all_jobs() for pod in job.pending.values() if pod.shape in shapes]
+            for pod in pending:
+                self.jobs.unplace(pod)
+
     def _all_jobs(self) -> list[JobInfo]:
         reserved = [info.job for info in self.manager.reservations.by_key.values() if not info.ended]
         return [*self.jobs.jobs(), *reserved]
@@ -202,7 +216,11 @@ class EventHandlers:
     def _relink(self) -> None:
         """Rebuild the queue tree after Queues have changed, and have all waiting jobs retried."""
         queues = self.cluster.queues
-        for queue in queues.relink():
+        relinked = queues.relink()
+        if self.models.rename(queues.named_models()):
+            for job in self._all_jobs():
+                self.jobs.redefine(job, job.group)
+        for queue in relinked:
             for job in list(queue.jobs):
                 self.jobs.redefine(job, job.group)
         for queue in queues.queues.values():

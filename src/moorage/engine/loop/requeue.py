@@ -184,7 +184,7 @@ class Requeuer:
 
     def _waits_under(self, job: JobInfo, failures: Sequence[AllocateFailure]) -> QueueInfo | None:
         """Return the queue in which a pod's end could help the job on any node; the root for any queue."""
-        exceeded = [each.violation for each in failures if each.violation]
+        exceeded = [found for each in failures if (found := each.violation or each.model_violation)]
         if job.reservation is not None or any(each.kind is LimitKind.GUARANTEES for each in exceeded):
             return self.cluster.queues.root
         return min(exceeded, key=lambda each: len(each.queue.path)).queue if exceeded else None

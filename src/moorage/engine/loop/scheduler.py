@@ -295,7 +295,8 @@ class Scheduler:
                 self.committer.disturbed_holds |= self.manager.booking.book(info)
         elif no_room and grants.is_next(job) and not self.allocator.gangs.is_working(job):
             self._spent += _SEARCH_COST
-            grants.grant(job, no_room[-1].pods)
+            with self.allocator.gangs.placer.models.any_model(job):
+                grants.grant(job, no_room[-1].pods)
         if limit_holds.request(job, failures):
             self._spent += _SEARCH_COST
             self.committer.disturbed_holds = True

@@ -9,6 +9,7 @@ from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gang_state import largest_first
 from moorage.engine.placement.gangs import Gangs
 from moorage.engine.queues.limits import violation
+from moorage.engine.state.gpu_models import OTHER_MODELS
 from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import Allocation, JobInfo, PodInfo
 from moorage.model.tasks import Phase, Task
@@ -22,7 +23,8 @@ def find_destinations(
     by_job: dict[JobInfo, list[PodInfo]] = {}
     for pod in ordered:
         by_job.setdefault(pod.job, []).append(pod)
-    with _as_replacements(ordered, cluster.now), cluster.trial():
+    any_model = dict.fromkeys(filter(gangs.placer.models.has_choice, ordered), OTHER_MODELS)
+    with _as_replacements(ordered, cluster.now), gangs.placer.models.choosing(any_model), cluster.trial():
         for job, some in by_job.items():
             fits = not gangs.place(job, some, within) if job.is_gang else gangs.placer.place(some[0], within)
             if not fits or cluster.queues.unavailability(job):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moorage.engine.eviction.model_solver import ModelSolver
 from moorage.engine.eviction.policies.base import EvictionPolicy, Preemptor
 from moorage.engine.eviction.solver import EvictionPlan, Solver
 from moorage.engine.moves.destinations import find_destinations
@@ -28,7 +29,7 @@ class MovePlanner:
     def __init__(self, gangs: Gangs, solver: Solver, manager: ReservationManager) -> None:
         self._gangs, self._cluster, self._manager = gangs, gangs.cluster, manager
         self._evictions = solver.protections.evictions
-        self._solver = Solver(gangs, solver.protections, [self._policy])
+        self._solver = ModelSolver(gangs, solver.protections, [self._policy])
         self._most = 0
         self.history = MoveHistory(gangs.cluster)
         # About the last `plan`.

@@ -18,6 +18,7 @@ from moorage.model.reasons import PendingStatus, Reason
 class AllocateFailure(NamedTuple):
     pods: Sequence[PodInfo]
     violation: LimitViolation | None = None  # None if the pods were within queue limits but did not fit
+    model_violation: LimitViolation | None = None  # all that keeps them from free GPUs of one of their models
 
 
 class AllocateResult(Struct):

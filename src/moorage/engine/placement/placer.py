@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from moorage.engine.cache.cluster import Cluster
+from moorage.engine.placement.model_filter import ModelFilter
 from moorage.engine.state.node_table import FilterResult, Mask
 from moorage.engine.state.records import Allocation, PodInfo
 from moorage.model.reasons import Refusal, Rule
@@ -19,6 +20,7 @@ _MOST_RISKY = 4  # after this many nodes whose kubelet might refuse the pod, try
 class Placer:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
+        self.models = ModelFilter(cluster)
         self.waived: frozenset[Rule] = frozenset()
 
     def place(self, pod: PodInfo, within: Mask | None = None) -> Allocation | None:
@@ -101,6 +103,8 @@ class Placer:
             pod
         ):
             within = cluster.dra.preferred(pod, self._with_room(pod, within))
+        if self.models.active and self.models.is_undecided(pod):
+            within = self.models.preferred(pod, self._with_room(pod, within))
         if aligns:
             room = cluster.packer.room(shape)
             within = cluster.numa.preferred(shape, room if within is None else room & within)

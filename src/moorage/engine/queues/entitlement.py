@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 
 from moorage.engine.queues.fair_share import LAG_PER_SHARE
+from moorage.engine.queues.model_quotas import models_in
 from moorage.engine.queues.tree import QueueTree
 from moorage.engine.queues.usage import lead_of
 from moorage.engine.state.records import PodInfo, QueueInfo
 from moorage.engine.state.shapes import Amount
 from moorage.engine.state.totals import Totals, add
+from moorage.model.gpus import GPU
 from moorage.resources.names import PODS, is_extended
 
 
@@ -30,11 +32,14 @@ def quota_for(queue: QueueInfo, asked: Mapping[str, Amount]) -> dict[str, Amount
     """Return the queue's quota in those resources of a request that the quota names.
 
     A quota that names none of the devices asked for gives no claim at all. Otherwise a queue with a CPU quota
-    and one with a GPU quota could take the same node from each other for ever.
+    and one with a GPU quota could take the same node from each other for ever. For the same reason,
+    quotas by model give no claim to a gang that borrows another model too.
     """
     asked, unlimited = queue.counted(asked), queue.spec.unlimited_quota
     named = {name: math.inf if name in unlimited else queue.quota.get(name, 0) for name in asked}
     named = {name: amount for name, amount in named.items() if amount}
+    if (models := models_in(named)) and sum(asked[name] for name in models) < asked.get(GPU, 0):
+        named = {name: amount for name, amount in named.items() if name not in models}
     return named if any(map(is_extended, named)) or not any(map(is_extended, asked)) else {}
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 from math import lcm
 
+from moorage.engine.queues.model_quotas import models_in
 from moorage.engine.state.records import QueueInfo
 from moorage.engine.state.shapes import Amount
 from moorage.engine.state.totals import Totals, add, gpu_cost, less
@@ -167,4 +168,6 @@ def _quota(queue: QueueInfo, resource: str, whole: Amount, pool: Totals) -> Amou
     if resource in queue.spec.unlimited_quota:
         return whole
     quota = queue.quota.get(resource, 0)
+    if not quota and resource == GPU and queue.quota:
+        quota = sum(models_in(queue.quota).values())
     return quota - _idle_guarantees(queue, resource, pool) if queue.children else quota

@@ -10,7 +10,7 @@ from moorage.engine.state.format import amount_of
 from moorage.engine.state.records import Allocation, JobInfo, PodInfo, QueueInfo
 from moorage.engine.state.shapes import Amount
 from moorage.engine.state.totals import Totals, add, less, total
-from moorage.model.gpus import GPU
+from moorage.model.gpus import GPU, is_model
 from moorage.model.settings import Borrowing
 from moorage.resources.names import CPU, MEMORY
 
@@ -244,7 +244,7 @@ def _margins_of(
 def _non_preemptible_quota(queues: QueueTree, queue: QueueInfo) -> Mapping[str, Amount]:
     spec = queue.spec
     if queue.is_kai:
-        names: Sequence[str] = (GPU, CPU, MEMORY)
+        names: Sequence[str] = (GPU, CPU, MEMORY, *filter(is_model, spec.quota))
     elif queue.has_rival and queues.settings.borrowing is Borrowing.PREEMPTIBLE:
         names = [*spec.quota.nanos, *spec.guarantee.nanos]
     else:

@@ -7,6 +7,7 @@ from itertools import count
 
 from moorage.engine.queues.fair_share import divide
 from moorage.engine.queues.minimums import GroupMinimums
+from moorage.engine.queues.model_quotas import models_in, unoffered
 from moorage.engine.queues.users import count_for_user
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.node_access import access_of
@@ -28,7 +29,7 @@ from moorage.engine.state.records import (
 )
 from moorage.engine.state.shapes import Amount
 from moorage.engine.state.totals import Totals, add, less, total
-from moorage.model.gpus import GPU, SharingProtocol
+from moorage.model.gpus import GPU, SharingProtocol, is_model
 from moorage.model.groups import Dialect
 from moorage.model.nodes import Node
 from moorage.model.queues import DEFAULT_QUEUE, KAI_DEFAULT_QUEUE, ROOT_QUEUE, Queue
@@ -217,6 +218,11 @@ class QueueTree(Ledger):
         if self._stated_guarantees:
             self._sum_guarantees_and_quotas()
 
+    def named_models(self) -> frozenset[str]:
+        """Return the GPU models of which some queue states a quota or a limit."""
+        specs = self._definitions.values()
+        return frozenset(filter(is_model, (name for spec in specs for name in (*spec.quota, *spec.limit))))
+
     def has_preemptible(self, outside: QueueInfo | None = None) -> bool:
         """True if any preemptible pod runs in a queue, other than that one."""
         in_tree = self.root.preemptible != (outside.preemptible if outside else {})
@@ -247,6 +253,8 @@ class QueueTree(Ledger):
             if not self.withholds(resource):
                 message = f"guarantees of {resource} add up to more than the cluster has, so none is withheld"
                 found += ((queue, message) for queue in defined if queue.spec.guarantee.nanos.get(resource))
+        offered = {**dict.fromkeys(self.settings.ignored_resources, 0), **self._whole}
+        found += ((queue, text) for queue in defined if self._rows for text in unoffered(queue, offered))
         if (kai := self.queues.get(KAI_DEFAULT_QUEUE)) and kai.is_kai and self._has_work_in_no_queue():
             message = (
                 f"work that names neither a queue nor kai-scheduler is in the queue {DEFAULT_QUEUE}, "
@@ -378,8 +386,11 @@ class QueueTree(Ledger):
         """`parts` has, for each resource whose guarantees exceed the usable nodes, the part that is there."""
         stated = queue.spec.quota.nanos.items()
         queue.quota = {name: amount for name, amount in stated if amount > queue.guarantee.get(name, 0)}
-        if not (queue.spec.quota or queue.is_kai):
-            queue.quota = total(child.quota.items() for child in queue.children)
+        below = total(child.quota.items() for child in queue.children)
+        # Each model stands by itself: naming one gives up neither the others nor the children's CPUs.
+        sums_all = not queue.is_kai and all(map(is_model, queue.spec.quota))
+        summed = below if sums_all else models_in(below)
+        queue.quota |= {name: amount for name, amount in summed.items() if name not in queue.spec.quota}
         for name, amount in queue.guarantee.items():
             queue.quota[name] = max(int(amount * parts.get(name, 1)), queue.quota.get(name, 0))
 
@@ -410,4 +421,6 @@ def _capacity_of(node: Node) -> Totals:
     room: Totals = {PODS: NO_POD_LIMIT * NANO, **node.allocatable.nanos}
     if node.cards and node.cards.protocol is SharingProtocol.VOLCANO and not room.get(GPU):
         room[GPU] = room.get(node.cards.resource, 0)
+    if room.get(GPU) and (model := node.gpu_model):
+        room[model] = room[GPU]
     return room

@@ -15,6 +15,7 @@ from moorage.engine.reservations.forecast import NEVER, Forecaster, PlannedAlloc
 from moorage.engine.reservations.holds import Holds
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.records import JobInfo, PodInfo
+from moorage.model.reasons import Rule
 
 _ALLOCATIONS_SEARCHED = 150_000
 _FEWEST_JOBS, _MOST_JOBS = 3, 64
@@ -83,4 +84,5 @@ class Estimator:
         table = self.cluster.table()
         free_at = np.where(table.facts["in_use"], math.inf, NEVER)
         free_at[[table.slot_of(alloc.pod) for alloc in job.allocations.values()]] = NEVER
-        return not self.forecaster.has_enough_slots(job, pods, free_at)
+        with self.gangs.placer.waiving(Rule.OTHER_MODEL, Rule.MODEL_LIMIT):
+            return not self.forecaster.has_enough_slots(job, pods, free_at)

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
 
-import numpy as np
-
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.placement.allocate import AllocateFailure
 from moorage.engine.placement.gangs import Gangs
+from moorage.engine.placement.model_choices import ModelChoices
 from moorage.engine.queues.entitlement import Standing, is_within_quota, standing_of, stays_within
 from moorage.engine.queues.limits import (
     Bound,
@@ -35,6 +34,7 @@ from moorage.engine.reservations.holds import Hold, Holds
 from moorage.engine.reservations.limit_forecast import ByBound, LimitHold
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.format import title_of
+from moorage.engine.state.gpu_models import model_in
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.job_settings import hold_due_at, may_preempt
 from moorage.engine.state.node_table import ClearedBy, FilterResult
@@ -75,6 +75,7 @@ class LimitHolds(Filter, Ledger):
 
     def __post_init__(self) -> None:
         self._cluster, self._queues = self.gangs.cluster, self.gangs.cluster.queues
+        self._models = self.gangs.placer.models
         self.by_queue: dict[QueueInfo, LimitHold] = {}
         self._by_bound: dict[Bound, list[LimitHold]] = {}
         self._leaving: dict[PodInfo, dict[LimitHold, ByBound]] = {}
@@ -106,8 +107,27 @@ class LimitHolds(Filter, Ledger):
         """
         if not (failures and is_bounded(self._queues, job) and (self.of(job) or self._is_next(job))):
             return False
-        assert job.queue is not None
         limited = any(each.violation for each in failures)
+        if not self._models.active:
+            return self._request(job, failures, limited)
+        pods = failures[-1].pods
+        self._choose_models(job, pods)
+        to_review = self._request(job, failures, limited or violation(self._queues, job, pods) is not None)
+        if not self.of(job):
+            self._models.wait_for(job, {})
+        return to_review
+
+    def _choose_models(self, job: JobInfo, pods: Sequence[PodInfo]) -> None:
+        """Have pods that may use several GPU models wait for those of their held nodes, or the nearest."""
+        models = self._models
+        if on_nodes := self.node_holds.by_job.get(job):
+            planned = (alloc for alloc in on_nodes.forecast.allocations if models.has_choice(alloc.pod))
+            models.wait_for(job, {alloc.pod: model_in(alloc.charge) for alloc in planned})
+        elif (choices := ModelChoices(models, pods)).pods:
+            models.wait_for(job, choices.nearest())
+
+    def _request(self, job: JobInfo, failures: Sequence[AllocateFailure], limited: bool) -> bool:
+        assert job.queue is not None
         blocked = not limited and self.in_way_of(failures[-1].pods) is not None
         if not (limited or blocked or job in self.node_holds.by_job):
             if self.of(job):
@@ -153,6 +173,7 @@ class LimitHolds(Filter, Ledger):
             self._touched.add(hold.queue)
             self.changes.queues |= {hold.queue, *self._blocked.pop(job)}
             job.waited_from = math.inf
+            self._models.wait_for(job, {})
 
     def review(self) -> None:
         """Drop the holds that are no longer due, and forecast anew those whose limits' usage has changed."""
@@ -247,10 +268,14 @@ class LimitHolds(Filter, Ledger):
         return bool(self.by_queue)
 
     def masks(self, pod: PodInfo) -> Sequence[FilterResult]:
-        if Rule.HELD in self.gangs.placer.waived or (held := self.in_way_of((pod,))) is None:
+        if Rule.HELD in self.gangs.placer.waived:
             return ()
-        nowhere = np.zeros(self._cluster.node_table.size, np.bool_)
-        return [FilterResult(Rule.HELD, nowhere, title_of(held.hold.job), ClearedBy.FREEING_ROOM)]
+        models, all_nodes = self._models, self._cluster.node_table.present
+        return [
+            FilterResult(Rule.HELD, ~rows, title_of(held.hold.job), ClearedBy.FREEING_ROOM)
+            for rows in (models.each_model(pod) if models.is_undecided(pod) else (all_nodes,))
+            if (held := self.in_way_of((pod,)))
+        ]
 
     def apply(self, alloc: Allocation, sign: int) -> None:
         if not self.by_queue:

@@ -76,6 +76,7 @@ class NodeTable:
         self.clipped: dict[int, dict[str, int]] = {}  # by row, the exact amounts that `free` cannot hold
         self.claimed_gpus: dict[int, int] = {}  # by row, the GPUs that DRA has taken beyond pods' requests
         self.least_gpu_part = 1.0  # the least of a card that DRA gives for one `nvidia.com/gpu` in a request
+        self.named_models: frozenset[str] = frozenset()  # the GPU models that queues name, as resources
         self._unused_rows: list[int] = []
         self._rank: Ints | None = None
         self._resize(8)

@@ -23,6 +23,7 @@ _CAPACITY_RULES = (
     Rule.DEVICES_TAKEN,
     Rule.ROOM,
     Rule.NUMA,
+    Rule.MODEL_LIMIT,
     Rule.HELD,
 )
 _NOTHING_TO_TRY = PendingStatus(Reason.GANG_INCOMPLETE, "its sub-gang lacks pods")
@@ -50,6 +51,10 @@ class Diagnosis:
 
     def of(self, job: JobInfo) -> PendingStatuses:
         """Return why the job's pods wait, by shape (what a pod asks for). Empty if the job would fit now."""
+        with self._placer.models.any_model(job):
+            return self._of_job(job)
+
+    def _of_job(self, job: JobInfo) -> PendingStatuses:
         with self._cluster.trial():
             result = self._allocator.attempt(job)
         if not (failures := result.failures):
@@ -72,6 +77,9 @@ class Diagnosis:
         if violation is not None:
             withheld = violation.kind is LimitKind.GUARANTEES
             return PendingStatus(Reason.QUEUE_LIMIT, f"it {violation}", withheld=withheld)
+        if failure.model_violation is not None:
+            message = f"it {failure.model_violation}, and its other GPU models have no room for it"
+            return PendingStatus(Reason.QUEUE_LIMIT, message)
         with self._without_placeholders(job, pods):
             with self._placer.waiving(Rule.NUMA, Rule.NUMA_POLICY, Rule.CLIQUE):
                 if not self._fits(job, pods, anywhere=True):
@@ -154,8 +162,10 @@ class Diagnosis:
         jobs = {hold.job for row in rows for hold in manager.holds.on_row(row) if hold.enforced}
         jobs |= {alloc.pod.job for alloc in manager.placeholders() if alloc.row in rows}
         owners = some_of(map(title_of, jobs - {pods[0].job}))
+        refusals = self._first_refused(pods)[1]
+        owners = owners or some_of(each.detail for each in refusals if each.rule is Rule.HELD)
         message = f"it would fit, but the room is held for {owners or 'another job'}"
-        return PendingStatus(Reason.RESERVED, message, self._first_refused(pods)[1])
+        return PendingStatus(Reason.RESERVED, message, refusals)
 
     def _status(
         self, reason: Reason, pods: Sequence[PodInfo], pod: PodInfo, count: int, refusals: tuple[Refusal, ...]

@@ -17,6 +17,7 @@ from moorage.engine.loop.scheduling_queue import SchedulingQueue
 from moorage.engine.moves.planner import MovePlanner
 from moorage.engine.placement.allocate import AllocateFailure, Allocator
 from moorage.engine.queues.limits import LimitViolation
+from moorage.engine.queues.model_quotas import models_in
 from moorage.engine.queues.users import precedes
 from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.format import amount_of
@@ -31,7 +32,7 @@ from moorage.engine.status.remedies import Remedies
 from moorage.engine.status.unreclaimable import BlockedReclaims
 from moorage.engine.status.what_if import AdmissionWhatIf, WhatIf
 from moorage.model.format import counted, format_time
-from moorage.model.gpus import AMD_GPU, GPU, Share
+from moorage.model.gpus import AMD_GPU, GPU, Share, is_model
 from moorage.model.reasons import PendingStatus, Reason
 from moorage.model.statuses import Explanation
 from moorage.resources import NANO
@@ -93,7 +94,8 @@ class Explainer:
         standing: tuple[str, ...] = ()
         if job.eligible and job.queue and not status.never_fits and status.reason not in _UNRELATED_TO_LOAD:
             asked = total(each.demand for each in (failure.pods if failure else [pod]))
-            standing = self._standing(job, job.queue, asked, failure.violation if failure else None)
+            violation = (failure.violation or failure.model_violation) if failure else None
+            standing = self._standing(job, job.queue, asked, violation)
             status, delay = self._with_delay(what_if, status)
             facts += delay
         remedies = Remedies(what_if, self.manager, self.waiting)
@@ -126,9 +128,11 @@ class Explainer:
         waiting = (other for other in queue.jobs if (other.eligible and other.pending) or other in refused)
         ahead = sum(precedes(other, job) for other in waiting)
         place = f"behind {counted(ahead, 'waiting job')}" if ahead else "the first waiting job"
-        names = (violation.resource,) if violation else ()
+        names = (violation.resource,) if violation else models_in(asked)
         counts = queue.counted(asked)
-        if not (name := next((name for name in (*names, *_GPUS, CPU) if name in counts), None)):
+        if not (
+            name := next((name for name in (*names, *_GPUS, CPU) if name in counts or is_model(name)), None)
+        ):
             return (f"it is {place} in queue {job.queue_name}",)
         used, share = queue.staying().get(name, 0), self._cluster.queues.share(queue).get(name, 0)
         usage = f"queue {job.queue_name} uses {_amount(name, used)}"

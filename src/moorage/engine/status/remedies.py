@@ -72,7 +72,7 @@ class Remedies:
             found += self._borrowing()
             found += self._wider_network()
             found += self._higher_priority()
-            found += self._higher_limits(failure.violation)
+            found += self._higher_limits(failure.violation or failure.model_violation)
             found = found or list(self._after_others(failure.pods))
         texts = [remedy.text for remedy in sorted(found)[:_MOST_SHOWN]]
         if failure is not None and failure.violation and self._is_lifted_by_setting(failure.violation):

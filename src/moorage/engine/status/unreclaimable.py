@@ -1,8 +1,9 @@
 """Finds queues that cannot reclaim their quota or their fair share, for warnings and explanations."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from heapq import nsmallest
+from operator import and_
 from typing import NamedTuple
 
 from moorage.engine.eviction.policies.base import Preemptor
@@ -10,6 +11,7 @@ from moorage.engine.eviction.policies.reclaim import Reclaim, ReclaimQuota
 from moorage.engine.eviction.policies.reclaim_share import ReclaimShare
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.placement.gangs import Gangs
+from moorage.engine.placement.model_choices import ModelChoices
 from moorage.engine.queues.limits import LimitKind, LimitViolation
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.job_settings import may_preempt, opts_in
@@ -87,6 +89,16 @@ class BlockedReclaims:
 
     def blocking(self, job: JobInfo, pods: Sequence[PodInfo]) -> BlockedReclaim | None:
         """Return the first reclaim that these waiting pods are entitled to and that is blocked, or None."""
+        models = self._gangs.placer.models
+        with models.any_model(job):
+            choices = ModelChoices(models, pods)
+            for choice in choices.to_search() if choices.pods else [({}, frozenset[str]())]:
+                with models.choosing(*choice):
+                    if blocked := self._blocking(pods):
+                        return blocked
+        return None
+
+    def _blocking(self, pods: Sequence[PodInfo]) -> BlockedReclaim | None:
         preemptor = Preemptor(self._gangs, self._protections, pods)
         if preemptor.exceeds_quota or not (rows := self._usable_rows(pods)).any():
             return None
@@ -126,7 +138,10 @@ class BlockedReclaims:
     def _usable_rows(self, pods: Sequence[PodInfo]) -> Mask:
         """Return the nodes where some pod would fit if they were empty; none if any pod would fit nowhere."""
         cluster = self._cluster
-        masks = [cluster.fits_if_empty(shape) for shape in {pod.shape for pod in pods}]
+        masks = []
+        for pod in {(pod.shape, pod.demand): pod for pod in pods}.values():
+            allowed = (each.allowed for each in self._gangs.placer.models.masks(pod))
+            masks.append(reduce(and_, allowed, cluster.fits_if_empty(pod.shape)))
         rows = cluster.node_table.mask_of(())
         for mask in masks if all(mask.any() for mask in masks) else ():
             rows |= mask

@@ -79,7 +79,7 @@ class WhatIf:
         """Return the queue limit or quota that the job fails on, if it does."""
         with self._cluster.trial():
             failures = self.allocator.attempt(self.job).failures
-        return failures[-1].violation if failures else None
+        return (failures[-1].violation or failures[-1].model_violation) if failures else None
 
     def starts_with_borrowing(self, borrowing: Borrowing) -> bool:
         queues = self._cluster.queues

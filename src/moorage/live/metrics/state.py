@@ -81,6 +81,7 @@ class State(Observer, Collector):
         yield GaugeMetricFamily("moorage_gpus_fragmented", "Free, on nodes with some GPU in use.", fragmented)
         nodes = self._driver.engine.cluster.node_table.nodes  # these have the resources that devices add
         offered = {name for node in nodes if node for name in node.allocatable}
+        offered |= self._driver.engine.cluster.node_table.named_models
         yield from queue_metrics(list(self._queues.values()), offered, Counter(self._groups.values()))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from moorage.model.gpus import is_model
 from moorage.resources import Resources
 
 Json = dict[str, Any]
@@ -41,7 +42,8 @@ def at_version(version: str, patch: Json) -> Json:
 
 
 def amounts(resources: Resources) -> dict[str, str]:
-    return resources.nonzero().to_dict()
+    """Leaves out GPU models, which the components that read a status would take for more GPUs."""
+    return resources.nonzero().without(set(filter(is_model, resources))).to_dict()
 
 
 def entries(stored: Any) -> list[Json]:

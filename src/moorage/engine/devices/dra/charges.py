@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from moorage.engine.devices.dra.claims import ClaimInfo, ClaimLedger
+from moorage.engine.state.gpu_models import charged_on
+from moorage.engine.state.node_table import NodeTable
 from moorage.engine.state.records import (
     ALLOCATED_TOTALS,
     PREEMPTIBLE_TOTALS,
@@ -25,8 +27,8 @@ _SPECS_CACHED = 4096
 class Charges:
     """Amounts are in 1e-9 GPUs. A claim that pods may share is charged to one of them."""
 
-    def __init__(self, ledger: ClaimLedger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: ClaimLedger, node_table: NodeTable) -> None:
+        self._ledger, self._node_table = ledger, node_table
         self._least: dict[ClaimSpec, tuple[int, Amount]] = {}
         self._requested_gpu: Amount = NANO  # what one `nvidia.com/gpu` in a pending pod's request counts as
 
@@ -99,7 +101,7 @@ class Charges:
             requested += pod.shape.claimed_gpus
         requested *= self._ledger.counts_gpus
         use = DeviceUse(tuple(choices), paid, requested, float(on_node / NANO))
-        charge = self._plus(base, gpus - requested * NANO)
+        charge = charged_on(self._node_table, alloc.row, self._plus(base, gpus - requested * NANO))
         return Allocation(pod, alloc.row, charge, alloc.status, alloc.cards, alloc.zones, alloc.volumes, use)
 
     @contextmanager
@@ -117,7 +119,7 @@ class Charges:
             heirs = [(pod.job.queue, pod.preemptible) for pod in filter(_stays, claim.users) if pod.job.queue]
             if heirs:
                 heir, preemptible = max(heirs, key=lambda each: len(path.intersection(each[0].path)))
-                charge = self._plus((), self._cost(claim.allocation.results)[0])
+                charge = self._charge_for(claim)
                 owed.append((heir, ALLOCATED_TOTALS, charge))
                 if preemptible:
                     owed.append((heir, PREEMPTIBLE_TOTALS, charge))
@@ -137,8 +139,13 @@ class Charges:
     def unpaid(self) -> list[tuple[ClaimInfo, Charge]]:
         """Return the claims that have a pod which does not pay, each with what its payer is charged."""
         claims = (self._ledger.claims[key] for key in sorted(self._ledger.shared))
-        costs = ((each, self._cost(each.allocation.results)[0]) for each in claims if each.allocation)
-        return [(claim, charge) for claim, cost in costs if (charge := self._plus((), cost))]
+        return [(claim, charge) for claim in claims if (charge := self._charge_for(claim))]
+
+    def _charge_for(self, claim: ClaimInfo) -> Charge:
+        """Return what the payer of a shared claim is charged for it."""
+        charge = self._plus((), self._cost(claim.allocation.results)[0]) if claim.allocation else ()
+        row = next((pod.allocation.row for pod in claim.users if pod.allocation), None)
+        return charge if row is None else charged_on(self._node_table, row, charge)
 
     def _cost(self, results: Iterable[DeviceResult]) -> tuple[Amount, Amount]:
         """Return what the devices cost, and how much of that is on their pod's node."""

@@ -47,7 +47,7 @@ class DeviceFilter(Filter):
         self._allowed = allowed
         self._matching = matching
         self._allocations_on = allocations_on
-        self.charges = Charges(ledger)
+        self.charges = Charges(ledger, node_table)
         self.alternatives = Alternatives(ledger.inventory)
         self._fits: LruCache[Ask, NodeFits] = LruCache(
             lambda a: NodeFits(a, ledger, node_table), _ASKS_CACHED
@@ -162,6 +162,14 @@ class DeviceFilter(Filter):
         ranks = np.where(candidates, fits.ranks + free * unseen, np.inf)
         best: Mask = candidates & (ranks == ranks.min())
         return best
+
+    def suitable(self, shape: Shape) -> Mask:
+        """Return the rows that have devices for the shape, whether or not those are free."""
+        rows = self._node_table.present
+        for mask in self._fits[self._asks(shape)].masks() if self.applies_to(shape) else ():
+            if mask.cleared_by is ClearedBy.NOTHING:
+                rows = rows & mask.allowed
+        return rows
 
     def cheaper_rows(self, alloc: Allocation) -> Mask:
         """Return the rows where the pod's devices cost its queue less than in this allocation."""

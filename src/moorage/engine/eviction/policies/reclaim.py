@@ -21,10 +21,13 @@ from moorage.engine.queues.entitlement import (
     is_within_quota,
     quota_for,
 )
+from moorage.engine.queues.model_quotas import is_judged_by_model, models_with_quota
+from moorage.engine.state.gpu_models import model_in
 from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import Allocation, JobInfo, QueueInfo
 from moorage.engine.state.shapes import Amount
 from moorage.engine.state.totals import Totals, less, total
+from moorage.model.gpus import GPU
 from moorage.model.reasons import EvictionReason
 from moorage.resources.names import PODS, is_extended
 
@@ -89,18 +92,44 @@ class Reclaim(EvictionPolicy):
         self, victims: Sequence[Allocation], removed: RemovedPods, placed: Sequence[Allocation]
     ) -> bool:
         """A claim's pods are removed one by one, so only now can it be required that none stays."""
+        if self.preemptor.gangs.placer.models.active:
+            unclaimed = models_with_quota(self.preemptor.queue) - self.preemptor.asked.keys()
+            if any(model_in(alloc.charge) in unclaimed for alloc in placed):
+                return False  # the job was not judged against its queue's quota of that model
         return not self.preemptor.sharers or self.may_lose(victims, removed, only_freed=True)
 
     def may_lose(self, victims: Sequence[Allocation], removed: RemovedPods, *, only_freed: bool) -> bool:
         """True if the victims' queues were above their thresholds. `only_freed` is as in `Sharers.loss`."""
         return all(
             not self.guarantor(queue, chain(*jobs.values()))
+            and self._borrows_models(queue, jobs, removed)
             and all(
                 was_above(each, self.losses(removed, queue, jobs, only_freed=only_freed))
                 for each in self._thresholds[queue]
             )
             for queue, jobs in by_queue(victims).items()
         )
+
+    def entitlement(self, branch: QueueInfo, resource: str, quota: Amount | float) -> Amount | float:
+        """Return how much of a resource in its quota the branch keeps against this ground."""
+        return quota
+
+    def _borrows_models(self, queue: QueueInfo, jobs: Iterable[JobInfo], removed: RemovedPods) -> bool:
+        """False if a victim is within its queue's quota of its GPU model, whatever other pods borrow."""
+        preemptor = self.preemptor
+        if not preemptor.gangs.placer.models.active or queue in preemptor.queue.path:
+            return True
+        branch, gone = branch_of(queue, preemptor.queue), removed.tried[queue]
+        parts = (each for job in jobs for each in lost_together(preemptor.gangs, job, gone_of(gone[job])))
+        for loss in map(preemptor.sharers.loss, parts):
+            if is_judged_by_model(branch, loss):
+                quota = quota_for(branch, loss).items()
+                kept = {name: self.entitlement(branch, name, most) for name, most in quota if name != GPU}
+                if not was_above(
+                    Threshold(branch, kept), self.losses(removed, queue, jobs, only_freed=False)
+                ):
+                    return False
+        return True
 
     def losses(
         self, removed: RemovedPods, queue: QueueInfo, likeliest: Iterable[JobInfo], *, only_freed: bool
@@ -184,6 +213,8 @@ def _quota_threshold(branch: QueueInfo, claim: Iterable[str], asked: Mapping[str
     names = [name for name in branch.counted(asked) if name != PODS and name not in unlimited]
     if branch.quota or unlimited:
         names = [name for name in names if name in branch.quota or name in claimed]
+    if is_judged_by_model(branch, asked):
+        names = [name for name in names if name != GPU]
     return Threshold(branch, {name: branch.quota.get(name, 0) for name in names})
 
 

@@ -21,6 +21,7 @@ from moorage.engine.queues.entitlement import (
     quota_for,
 )
 from moorage.engine.queues.users import precedes
+from moorage.engine.state.gpu_models import model_in
 from moorage.engine.state.job_settings import may_preempt
 from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import Allocation, QueueInfo
@@ -110,6 +111,9 @@ class ReclaimShare(Reclaim):
                 return False
         return super().may_lose(victims, removed, only_freed=only_freed)
 
+    def entitlement(self, branch: QueueInfo, resource: str, quota: Amount | float) -> Amount | float:
+        return max(quota, branch.share.get(resource, 0))
+
     def accepts_placement(
         self, victims: Sequence[Allocation], removed: RemovedPods, placed: Sequence[Allocation]
     ) -> bool:
@@ -178,6 +182,8 @@ class ReclaimShare(Reclaim):
             aligned = (name for each in some for amounts in (each.zones or {}).values() for name in amounts)
             claimed = (GPU for each in some if each.devices and each.devices.gpus)
             lacked.update(self._short_on(row, some) or (*aligned, *claimed))
+        if GPU in lacked:
+            lacked.update(filter(None, (model_in(each.charge) for some in by_row.values() for each in some)))
         return lacked
 
     def _short_on(self, row: int, allocs: list[Allocation]) -> set[str]:
