@@ -18,4 +18,5 @@ preempt: true
 reclaim: true
 emptyClosedZones: true
 holds: true
+autoscaling: true
 strictOrder: false

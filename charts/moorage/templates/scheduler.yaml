@@ -51,6 +51,7 @@ spec:
             - --leader-elect-resource-namespace={{ $.Release.Namespace }}
             {{- if include "moorage.shares" $ }}
             - {{ printf "--holder-image=%s" ($.Values.sharing.holderImage | default (include "moorage.image" $)) | quote }}
+            - --stand-in-namespace={{ $name }}-stand-ins
             - --holder-service-account={{ $name }}-holder
             - --holder-priority-class={{ include "moorage.priorityClass" $ }}
             - {{ printf "--holder-runtime-class=%s" $.Values.sharing.runtimeClass | quote }}

@@ -69,6 +69,9 @@ def run(
             "--cdi/--no-cdi", help="Name a sharer's GPUs as CDI devices. Default: as the GPU Operator does."
         ),
     ] = None,
+    stand_in_namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="For the pods that show waiting shares to autoscalers.")
+    ] = "moorage-stand-ins",
     default_queue: Annotated[
         str | None, typer.Option(metavar="NAME", help="For pods that name none. Wins over the settings.")
     ] = None,
@@ -146,6 +149,7 @@ def run(
         node_labels=node_labels,
         shard=shard,
         lease=lease,
+        stand_in_namespace=stand_in_namespace,
         # Every shard sees every pod, so the first keeps the whole bill.
         bill_record=None if dry_run or (shard and shard.index) else f"{namespace}/{bill_name(lease)}",
     )

@@ -37,6 +37,7 @@ from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.kernels import compile_kernels
 from moorage.engine.state.protocols import Filter, Ledger
 from moorage.engine.state.records import TERMINATING, JobInfo
+from moorage.engine.status.autoscaling import NodeNeeds
 from moorage.engine.status.explanation import Explainer
 from moorage.engine.status.gpu_use import gpu_use
 from moorage.engine.status.pending import PendingReasons
@@ -123,6 +124,7 @@ class Engine:
 
         self._pending = pending = PendingReasons(allocator, manager, waiting, nominations, guard.faults)
         self._explainer = Explainer(jobs, allocator, solver, moves, manager, waiting, admission, pending)
+        self.node_needs = NodeNeeds(gangs, manager, nominations, self._replacements)
         self._publisher = StatusPublisher(
             cluster, jobs, manager, waiting, changes.unpublished, pending, QueueGates(gangs, jobs, waiting),
             JobStatuses(gangs, manager, admission, waiting),

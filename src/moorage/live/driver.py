@@ -18,6 +18,8 @@ from moorage.kube.client import Client
 from moorage.kube.errors import NotSent
 from moorage.live.adoption import Adoption
 from moorage.live.answer_writer import AnswerWriter
+from moorage.live.autoscaling.context import Context
+from moorage.live.autoscaling.controller import Autoscaling
 from moorage.live.bill.keeper import BillKeeper
 from moorage.live.bind_marks import BindMarks
 from moorage.live.bind_refusals import BindRefusals
@@ -84,6 +86,7 @@ class Options:
     node_labels: tuple[tuple[str, str], ...] = ()  # a node must have one of them, if there are any
     shard: Shard | None = None
     lease: str = "moorage"  # without a shard's index; it names this scheduler in what it writes
+    stand_in_namespace: str = "moorage-stand-ins"
     bill_record: str | None = None  # namespace/name of the ConfigMap of the bill, if this process keeps one
 
 
@@ -134,6 +137,12 @@ class Driver:
         self._gates = QueueGateLifter(client, self.binder.idle)
         self.binder.prebinds.append(self._gates)
         self._writer = StatusWriter(client, self.informers, self.binder.idle)
+        image = options.gpu_binding.holder.image
+        self._autoscaling = Autoscaling(
+            Context(client, self.informers, self.engine, options.lease, options.shard, image),
+            options.stand_in_namespace,
+            self._writer.reconcile_all,
+        )
         self._sharding = options.shard and Sharding(options.shard, self.informers, self.send_to_engine)
         self._marks = BindMarks(client, self.binder.idle)
         self.write_queues = (
@@ -183,6 +192,8 @@ class Driver:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.informers.run())
             tasks.create_task(self._usage.follow())
+            if not self.options.dry_run:
+                tasks.create_task(self._autoscaling.follow())
             tasks.create_task(self._moves.follow())
             tasks.create_task(self._scheduling_loop())
             if self._bill:
@@ -201,6 +212,7 @@ class Driver:
             if self.options.dry_run:
                 self.observers.append(DryRun())
             else:
+                await self._autoscaling.catch_up()
                 self._start_writers(tasks)
                 self._step(0)  # the engine must know every pod that the cache does
                 await asyncio.gather(self.evictor.gangs.resume(), self._claim_cleanup.resume())
@@ -247,15 +259,21 @@ class Driver:
     def _start_writers(self, tasks: asyncio.TaskGroup) -> None:
         is_first_shard = self.options.shard is None or self.options.shard.index == 0
         reporter = Reporter(
-            self._writer, self._recorder, self._hider, lambda: self.settings, writes_queues=is_first_shard
+            self._writer,
+            self._recorder,
+            self._hider,
+            self._autoscaling.asks_for,
+            lambda: self.settings,
+            writes_queues=is_first_shard,
         )
         gangs = PartialGangs(
             self.informers, self.binder, self.evictor, self._marks, self.options.gang_timeout
         )
         self.observers += (reporter, self._recorder, self._marks, gangs, self._usage, self._gates)
         answers = AnswerWriter(self.client, self.informers, self.engine, self._hider, self.binder.idle)
-        self.observers.append(answers)
-        tasks.create_task(answers.run())
+        for background in (answers, self._autoscaling):
+            self.observers.append(background)
+            tasks.create_task(background.run())
         if is_first_shard:
             status_record = StatusRecordWriter(self.client, self.options.lease, self._status_record)
             self.observers.append(status_record)

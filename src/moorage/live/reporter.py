@@ -49,10 +49,13 @@ class _DesiredStatus:
     task: Task
     wanted: PodConditionUpdate
     recorder: Recorder
+    is_asked_for: Callable[[Task], bool]  # true if something other than its condition asks for its node
     bind_failure: str = ""  # the cause of the last one, until the pod is started again
 
     def __call__(self, stored: Pod) -> Update:
         current, wanted = PodConditionUpdate.of(stored), self.wanted
+        if wanted.reason == UNSCHEDULABLE and self.is_asked_for(self.task):
+            wanted = replace(wanted, reason=_headline(wanted)[1])
         if self.bind_failure and wanted.reason != SCHEDULER_ERROR:
             wanted = replace(wanted, message=f"{wanted.message}; its last bind failed: {self.bind_failure}")
         changes = pod_status_patch(current, wanted, time.time())
@@ -88,6 +91,7 @@ class Reporter(Observer):
         writer: StatusWriter,
         recorder: Recorder,
         hider: NameHider,
+        is_asked_for: Callable[[Task], bool],
         settings: Callable[[], Settings],
         writes_queues: bool,
     ) -> None:
@@ -95,6 +99,7 @@ class Reporter(Observer):
         self._writer = writer
         self._recorder = recorder
         self._hider = hider
+        self._is_asked_for = is_asked_for
         self._settings = settings
         self._schema_warned = False
 
@@ -152,7 +157,9 @@ class Reporter(Observer):
         wanted = PodConditionUpdate(nominated_node=task.nominated_node or "")
         if isinstance(last, _DesiredStatus):
             wanted, bind_failure = last.wanted, bind_failure or last.bind_failure
-        desired = _DesiredStatus(task, replace(wanted, **changes), self._recorder, bind_failure)
+        desired = _DesiredStatus(
+            task, replace(wanted, **changes), self._recorder, self._is_asked_for, bind_failure
+        )
         self._writer.set_desired(POD, task.key, task.uid, desired)
 
     def _group(self, status: GroupStatus, stored: _HasStatus) -> Update | None:

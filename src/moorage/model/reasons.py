@@ -105,6 +105,7 @@ class PendingStatus(Value, frozen=True):
     never_fits: bool = False  # would not fit even after every pod that can end has ended
     withheld: bool = False  # limited by other queues' guarantees, which do not grow with the cluster
     held_under_limit: bool = False  # the room that it waits for is a queue's, not a node's
+    beyond_limit: bool = False  # given more nodes, the jobs ahead of it would use up its queue's limit
 
     @property
     def more_nodes_help(self) -> bool:
@@ -112,7 +113,7 @@ class PendingStatus(Value, frozen=True):
             refusal.rule in (Rule.CLAIM_UNUSABLE, Rule.SELECTOR_FAILED) for refusal in self.refusals
         )
         return (self.reason.more_nodes_help or self.withheld) and not (
-            unusable_claim or self.held_under_limit
+            unusable_claim or self.held_under_limit or self.beyond_limit
         )
 
 

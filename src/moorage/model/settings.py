@@ -54,4 +54,5 @@ class Settings(Value, frozen=True):
     reclaim: bool = True
     empty_closed_zones: bool = True
     holds: bool = True
+    autoscaling: bool = True  # ask autoscalers for nodes, and keep them off held ones
     strict_order: bool = False  # a job that waits for room blocks the later jobs of its queue

@@ -19,6 +19,8 @@ BOUND_WITH = "moorage.dev/bound-with"
 CARDS_HANDED = "moorage.dev/cards-handed"
 SHARE_ENFORCED = "moorage.dev/share-enforced"
 HOLDER_MEMORY = "moorage.dev/card-memory"  # on a holder: the MiB of its GPU
+REQUESTED_BY = "moorage.dev/requested-by"  # on a stand-in pod or ProvisioningRequest: its scheduler and shard
+KEPT_BY = "moorage.dev/kept-by"  # on a node: who has set the autoscalers' annotations, and their old values
 WHY = "moorage.dev/why"  # on a waiting pod or PodGroup: the scheduler's answer, for its owner
 EXPAND = "moorage.dev/expand"  # "false" on a workload in a snapshot, which already has its pods
 NOT_LISTED = "moorage.dev/not-listed"  # on an owner in a snapshot: why only its name is known
@@ -110,6 +112,11 @@ HOLDER_NAMESPACE = "kai-resource-reservation"
 HOLDER_LABEL = "app"
 HOLDER_APP = "kai-resource-reservation"
 
+# Autoscalers.
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+STAND_IN_SCHEDULER = "moorage-stand-in"  # no scheduler has this name, so a stand-in pod never runs
+
 # GPU vendors.
 NVIDIA_MEMORY = "nvidia.com/gpu.memory"
 NVIDIA_REPLICAS = "nvidia.com/gpu.replicas"  # how many times the device plugin offers each card
@@ -164,6 +171,7 @@ READ_ANNOTATIONS = frozenset(
         *(EXECUTOR_REQUESTS, BIND_MARK, BOUND_AS, WHY, HOLDER_MEMORY, NOT_LISTED),
         EXTENDED_RESOURCE_CLAIM,
         GPU_MODELS,
+        *(KEPT_BY, SCALE_DOWN_DISABLED, DO_NOT_DISRUPT),
         *(NUMA_POLICY, TOPOLOGY_DECISION, NETWORK_MODE, NETWORK_HIGHEST_TIER, GPU_INDEX, UNHEALTHY_GPUS),
         *(HIERARCHY, HIERARCHY_WEIGHTS, STALENESS_GRACE_PERIOD, STALE_SINCE),
         *(KAI_GROUP, SKIP_POD_GROUPER, BATCH_MIN_MEMBER, PREEMPTION_DELAY),

@@ -16,7 +16,7 @@ from moorage.objects import ignored
 from moorage.objects.expand.ephemeral import ephemeral_claims
 from moorage.objects.expand.table import WORKLOADS
 from moorage.objects.expand.trainer import RUNTIME_KINDS
-from moorage.objects.keys import UNREADABLE
+from moorage.objects.keys import STAND_IN_SCHEDULER, UNREADABLE
 from moorage.objects.kinds import CLAIM, KINDS, OTHER_OWNER, OWNER_KINDS, POD, Kind, kind_of
 from moorage.objects.moves import is_moves_record
 from moorage.objects.owners.others import controllers_of, is_other
@@ -106,6 +106,8 @@ class Inventory:
     def put(self, kind: Kind, found: LocatedManifest, notes: list[str]) -> None:
         """Decode and store a manifest that has a name and a namespace. Warnings are appended to `notes`."""
         stored = _decode(kind, found, notes)
+        if isinstance(stored, Pod) and stored.spec.scheduler_name == STAND_IN_SCHEDULER:
+            return  # the sharers that it stands for are the work
         self.objects[kind][stored.metadata.key] = stored
         volumes = stored.spec.volumes if isinstance(stored, Pod) and not stored.spec.node_name else ()
         if any(volume.ephemeral for volume in volumes):

@@ -223,7 +223,7 @@ class StatusPublisher:
         found: list[Status] = []
         reasons = self.pending.of(job)
         for pod, status in reasons.items():
-            shown = self.gates.status_of(pod, status) if pod.task.queue_gated else status
+            shown = self.gates.status_of(pod, status)
             if pod.published != shown:
                 pod.published = shown
                 found.append(PendingPod(pod.task, shown, job.key, job.queue_name))

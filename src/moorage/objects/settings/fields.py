@@ -83,6 +83,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "reclaim": _flag,
     "emptyClosedZones": _flag,
     "holds": _flag,
+    "autoscaling": _flag,
     "strictOrder": _flag,
 }
 

@@ -110,7 +110,7 @@ def holder_pod(node: str, card: str, spec: HolderSpec) -> Json:
             "name": f"gpu-reservation-{hashlib.sha256(f'{node}/{card}'.encode()).hexdigest()[:16]}",
             "namespace": keys.HOLDER_NAMESPACE,
             "labels": {keys.HOLDER_LABEL: keys.HOLDER_APP, keys.GPU_GROUP: card, **_MADE_BY_US},
-            "annotations": {"karpenter.sh/do-not-disrupt": "true"},
+            "annotations": {keys.DO_NOT_DISRUPT: "true"},
         },
         "spec": {
             "nodeName": node,

@@ -88,6 +88,8 @@ def eviction(task: Task, *, dry_run: bool = False) -> Json:
 def describe(pending_status: PendingStatus) -> str:
     """Format the reason, message and estimated start for pod conditions and Events."""
     text = f"{pending_status.reason}: {pending_status.message.rstrip('.')}."
+    if pending_status.beyond_limit:
+        text += " It asks for no nodes, as the pods ahead of it would fill its queue."
     if pending_status.estimated_start is not None:
         return f"{text} Estimated start: {format_time(pending_status.estimated_start)}."
     if pending_status.never_fits:

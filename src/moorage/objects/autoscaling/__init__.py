@@ -1,0 +1,1 @@
+"""The objects that Moorage writes for cluster-autoscaler and Karpenter."""

@@ -1,0 +1,161 @@
+"""Describes waiting pods as an autoscaler can simulate them: in sets of like pods, with whole GPUs."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import msgspec
+
+from moorage.model.gpus import GPU, SharingProtocol
+from moorage.model.tasks import Task
+from moorage.objects import keys
+from moorage.objects.wire.pod import Pod
+from moorage.objects.writes.patches import Json
+from moorage.resources import Resources
+from moorage.resources.names import CPU, MEMORY, PODS
+from moorage.resources.pods import pod_request
+
+_COPIED = ("nodeSelector", "tolerations", "affinity", "priorityClassName")
+_COPIED_BESIDE_PODS = ("topologySpreadConstraints", "resourceClaims")  # these need the pod's namespace
+_MERGED_INTO_SELECTOR = ("matchLabelKeys", "mismatchLabelKeys")  # by the API server, in affinity terms
+_MAY_HAVE_NO_LIMIT = (CPU, MEMORY, "ephemeral-storage")
+
+
+class PodSet(NamedTuple):
+    template: Json  # `metadata` and `spec`
+    count: int
+
+
+class _Part(NamedTuple):
+    """What one sharer takes of each of its cards, and of its node."""
+
+    fraction: Fraction
+    request: Resources
+
+
+def pod_sets(pods: Iterable[tuple[Task, Pod]], card_sizes: Sequence[Fraction], image: str) -> list[PodSet]:
+    """Shares by KAI's protocol become whole cards. `card_sizes` are the cluster's, in MiB."""
+    alike: dict[Hashable, list[tuple[Task, Pod]]] = {}
+    for task, pod in pods:
+        claims = tuple(
+            (each.resource_claim_name, each.resource_claim_template_name) for each in pod.spec.resource_claims
+        )
+        key = (
+            task.requirements,
+            task.node_pool,
+            pod.spec.priority_class_name,
+            tuple(_volume_claims(pod)),
+            claims,
+        )
+        alike.setdefault(key, []).append((task, pod))
+    found: list[PodSet] = []
+    sharers: dict[tuple[bytes, int], Counter[_Part]] = {}  # by placement rules, and cards for each pod
+    for members in alike.values():
+        task, pod = members[0]
+        manifest = msgspec.json.decode(msgspec.json.encode(pod))
+        spec, request = _placement_rules(task, manifest["spec"]), pod_request(manifest)
+        share = task.requirements.share
+        if share is None or share.protocol is not SharingProtocol.KAI:
+            found.append(PodSet(_template(members, manifest["spec"], spec, request, image), len(members)))
+            continue
+        spec["affinity"] = {
+            name: rule for name, rule in spec.get("affinity", {}).items() if name == "nodeAffinity"
+        }
+        part = _Part(share.fraction or _fraction_of_card(share.memory or Fraction(0), card_sizes), request)
+        rules = msgspec.json.encode(spec, order="sorted")
+        sharers.setdefault((rules, share.devices), Counter())[part] += len(members)
+    for (rules, devices), parts in sorted(sharers.items()):
+        for request, count in _cards(parts).items():
+            container = _container(request.replace(GPU, devices), image)
+            found.append(
+                PodSet(
+                    {"metadata": {}, "spec": msgspec.json.decode(rules) | {"containers": [container]}}, count
+                )
+            )
+    return found
+
+
+def _fraction_of_card(mebibytes: Fraction, card_sizes: Sequence[Fraction]) -> Fraction:
+    """Assume that a new card is the smallest that would do. With none known, the share takes a whole one."""
+    return max((mebibytes / size for size in card_sizes if size >= mebibytes), default=Fraction(1))
+
+
+def _cards(parts: Counter[_Part]) -> Counter[Resources]:
+    """Fill cards, largest share first. Count them by the most that one of a card's sharers asks of its node.
+
+    The sum could be more than any node has, and then no node would be added at all.
+    """
+    left = dict(sorted(parts.items(), key=lambda item: (-item[0].fraction, str(item[0].request))))
+    cards = Counter[Resources]()
+    while left:
+        room, request, on_card = Fraction(1), Resources(), {}
+        for part, count in left.items():
+            if taken := min(count, room // part.fraction):
+                room, request, on_card[part] = (
+                    room - taken * part.fraction,
+                    request.maximum(part.request),
+                    taken,
+                )
+        repeats = min(left[part] // taken for part, taken in on_card.items())
+        cards[request] += repeats
+        left = {
+            part: rest for part, count in left.items() if (rest := count - repeats * on_card.get(part, 0))
+        }
+    return cards
+
+
+def _placement_rules(task: Task, stated: Json) -> Json:
+    spec = {field: stated[field] for field in _COPIED if field in stated}
+    if task.node_pool:
+        spec["nodeSelector"] = spec.get("nodeSelector", {}) | {keys.NODE_POOL: task.node_pool}
+    return spec
+
+
+def _template(
+    members: list[tuple[Task, Pod]], stated: Json, rules: Json, request: Resources, image: str
+) -> Json:
+    """Return the template of pods that are alike. It has the labels that all of them have."""
+    pod = members[0][1]
+    labels = set(pod.metadata.labels.items()).intersection(
+        *(each.metadata.labels.items() for _, each in members)
+    )
+    spec = rules | {field: stated[field] for field in _COPIED_BESIDE_PODS if field in stated}
+    for kind in ("podAffinity", "podAntiAffinity"):
+        for terms in spec.get("affinity", {}).get(kind, {}).values():
+            for term in terms:
+                _drop_merged_keys(term.get("podAffinityTerm", term))
+    for constraint in spec.get("topologySpreadConstraints", ()):
+        if any(
+            each["key"] in constraint.get("matchLabelKeys", ())
+            for each in constraint.get("labelSelector", {}).get("matchExpressions", ())
+        ):
+            _drop_merged_keys(constraint)
+    ports = [port for each in stated["containers"] for port in each.get("ports", ()) if port.get("hostPort")]
+    spec["containers"] = [_container(request, image) | {"ports": ports}]
+    claims = enumerate(_volume_claims(pod))
+    spec["volumes"] = [
+        {"name": f"claim-{i}", "persistentVolumeClaim": {"claimName": name}} for i, name in claims
+    ]
+    return {"metadata": {"labels": dict(sorted(labels))}, "spec": spec}
+
+
+def _drop_merged_keys(term: Json) -> None:
+    for field in _MERGED_INTO_SELECTOR:
+        term.pop(field, None)
+
+
+def _volume_claims(pod: Pod) -> Iterator[str]:
+    return (
+        each.persistent_volume_claim.claim_name for each in pod.spec.volumes if each.persistent_volume_claim
+    )
+
+
+def _container(request: Resources, image: str) -> Json:
+    requests = request.without({PODS}).nonzero()
+    limits = requests.without(_MAY_HAVE_NO_LIMIT)
+    return {
+        "name": "main",
+        "image": image,
+        "resources": {"requests": requests.to_dict(), "limits": limits.to_dict()},
+    }
