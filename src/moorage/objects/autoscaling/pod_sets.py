@@ -22,7 +22,7 @@ _MERGED_INTO_SELECTOR = ("matchLabelKeys", "mismatchLabelKeys")  # by the API se
 _MAY_HAVE_NO_LIMIT = (CPU, MEMORY, "ephemeral-storage")
 
 
-class PodSet(NamedTuple):
+class PodSet(msgspec.Struct, frozen=True):
     template: Json  # `metadata` and `spec`
     count: int
 
