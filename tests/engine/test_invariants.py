@@ -54,7 +54,14 @@ def check_cards(world, placement):
     assert len(set(placement.cards)) == (share.devices if share else 0)
     assert share is None or share.protocol is cards.protocol
     if placement.task.shares_by(SharingProtocol.VOLCANO):
-        assert placement.ordered and {int(card) for card in placement.cards} <= set(cards.indices)
+        assert placement.ordered and set(placement.cards) <= set(cards.healthy)
+    if placement.task.shares_by(SharingProtocol.VGPU):
+        assert set(placement.cards) <= set(cards.healthy)
+        for card in placement.cards:
+            sharers = [task for task, node, held in world.taken() if node == placement.node and card in held]
+            assert (
+                len(sharers) <= cards.slots and sum(task.requirements.share.cores for task in sharers) <= 100
+            )
 
 
 def check_zones(world, placement):
@@ -246,6 +253,7 @@ def features_of(world, decision):
             "chosen volume": any(choice.volume for choice in each.volumes),
             "provisioned volume": any(choice.volume is None for choice in each.volumes),
             "Volcano card": each.task.shares_by(SharingProtocol.VOLCANO),
+            "vGPU card": each.task.shares_by(SharingProtocol.VGPU),
             "KAI card": each.task.shares_by(SharingProtocol.KAI),
             "KAI sub-gang": each.task.sub_gang,
             "Volcano sub-gang": REPLICA in each.task.labels,
@@ -282,7 +290,7 @@ def test_the_seeds_exercise_every_feature():
     exercised = sum(map(checked_history, SEEDS), Counter())
     placements = [
         "zones", "bound volume", "chosen volume", "provisioned volume", "Volcano card", "KAI card",
-        "KAI sub-gang", "Volcano sub-gang", "time-shared node",
+        "KAI sub-gang", "Volcano sub-gang", "time-shared node", "vGPU card",
     ]  # fmt: skip
     victims = [
         "victim under a budget", "victim in a sub-gang", "victim with zones", "victim after its cool-down",

@@ -12,20 +12,8 @@ from moorage.objects import keys
 from moorage.objects.writes.cards import HolderSpec, holder_pod
 from moorage.sandbox.scheduler import MOORAGE
 from tests.support.cluster import namespace
-from tests.support.sharing import HOLDERS, holders
+from tests.support.sharing import FAKE_NVML, HOLDERS, holders
 from tests.support.waiting import eventually
-
-FAKE_NVML = """
-class NVMLError(Exception): ...
-class NVMLError_NotSupported(NVMLError): ...
-def nvmlInit(): ...
-def nvmlShutdown(): ...
-def nvmlDeviceGetCount(): return 1
-def nvmlDeviceGetHandleByIndex(index): return index
-def nvmlDeviceGetMigMode(device): raise NVMLError_NotSupported
-def nvmlDeviceGetMemoryInfo(device): return type("Memory", (), {"total": 2**34})
-def nvmlDeviceGetUUID(device): return f"GPU-fake-{device}"
-"""
 
 
 def test_the_agent_records_its_gpu_on_its_pod_and_keeps_running(plane, api, tmp_path):
@@ -40,6 +28,7 @@ def test_the_agent_records_its_gpu_on_its_pod_and_keeps_running(plane, api, tmp_
     }
     search_path = os.pathsep.join([str(tmp_path), *sys.path])
     env |= {"PYTHONPATH": search_path, "KUBECONFIG": str(plane.kubeconfig)}
+    env["NVIDIA_VISIBLE_DEVICES"] = "GPU-fake-0"
     agent = plane.workspace.spawn("holder", [*MOORAGE, *container["args"]], env)
     eventually(lambda: holders(api)["n-0"]["annotations"].get(keys.HOLDER_DEVICE) == "GPU-fake-0")
     assert holders(api)["n-0"]["annotations"][keys.HOLDER_MEMORY] == "16384"

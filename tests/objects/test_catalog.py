@@ -121,7 +121,7 @@ def test_secrets_are_not_kept():
 def test_an_ignored_resource_is_neither_a_share_nor_an_obstacle():
     limits = {"volcano.sh/vgpu-cores": 10, "volcano.sh/gpu-memory": 10}
     model = Model(bare_pod(limits=limits), bare_pod("q"))
-    assert model.task().obstacle.reason == "Unsupported"
+    assert model.task().obstacle.reason == "InvalidRequest"
     (task,) = model.catalog.ignore(frozenset(limits))
     assert (task.obstacle, task.requirements.share) == (None, None)
 

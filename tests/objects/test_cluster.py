@@ -101,8 +101,8 @@ def test_volcano_cards_leave_out_the_unhealthy():
         node(capacity={NUMBER: 3, MEMORY: 30000}, annotations={"volcano.sh/gpu-unhealthy-ids": "1,x"})
     )
     read = model.only(Node)
-    assert (read.cards.indices, read.cards.memory, read.allocatable) == (
-        (0, 2),
+    assert (read.cards.healthy, read.cards.memory, read.allocatable) == (
+        ("0", "2"),
         10000,
         Resources({NUMBER: 2}),
     )

@@ -87,7 +87,7 @@ def container(name, limits=None, requests=None, **fields):
             "InvalidRequest",
             "resourceClaims",
         ),
-        ({"limits": {"volcano.sh/vgpu-number": 1}}, "Unsupported", "HAMi"),
+        ({"limits": {"volcano.sh/vgpu-memory": 1}}, "InvalidRequest", "no card"),
         ({"tolerations": [{"key": "k", "operator": "Gt", "value": "1"}]}, "Unsupported", "Gt"),
         ({"volumes": [{"name": "v", "iscsi": {"lun": 0}}]}, "Unsupported", "inline disk"),
         ({"schedulingGates": [{"name": "example.com/wait"}]}, "Gated", "example.com/wait"),

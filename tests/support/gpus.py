@@ -21,8 +21,10 @@ def node(name, gpus, card=None, cpu=64, memory="512Gi", resource=GPU, healthy=No
     if healthy is None:
         cards = CardSet(SharingProtocol.KAI, resource, size) if gpus else None
     else:
-        broken = tuple(index for index in range(gpus) if index not in healthy)
-        cards = CardSet(SharingProtocol.VOLCANO, VOLCANO_CARDS, size, tuple(healthy), unhealthy=broken)
+        broken = tuple(str(index) for index in range(gpus) if index not in healthy)
+        cards = CardSet(
+            SharingProtocol.VOLCANO, VOLCANO_CARDS, size, tuple(map(str, healthy)), unhealthy=broken
+        )
         gpus = len(healthy)
     amounts = {"cpu": cpu, "memory": memory, **({cards.resource: gpus} if cards else {})}
     return Node(name, Resources(amounts), {"model": model}, cards=cards)

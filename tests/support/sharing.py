@@ -5,6 +5,18 @@ from moorage.sandbox.kubelet.pods import DEVICES
 from tests.support.cluster import crd, pod
 
 HOLDERS = keys.HOLDER_NAMESPACE
+FAKE_NVML = """
+import os
+class NVMLError(Exception): ...
+class NVMLError_NotSupported(NVMLError): ...
+def nvmlInit(): ...
+def nvmlShutdown(): ...
+def nvmlDeviceGetCount(): return 1
+def nvmlDeviceGetHandleByIndex(index): return index
+def nvmlDeviceGetMigMode(device): raise NVMLError_NotSupported
+def nvmlDeviceGetMemoryInfo(device): return type("Memory", (), {"total": 2**34})
+def nvmlDeviceGetUUID(device): return os.environ["NVIDIA_VISIBLE_DEVICES"]
+"""
 
 
 def sharer(name, fraction="0.5", annotations=None, **options):

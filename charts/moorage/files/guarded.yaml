@@ -15,6 +15,8 @@ keys:
   - runai/shared-gpu-configmap
   - volcano.sh/gpu-index
   - volcano.sh/predicate-time
+  - volcano.sh/vgpu-ids-new
+  - volcano.sh/vgpu-node
   - volcano.sh/topology-decision
   # Queue, directly or through a group
   - kai.scheduler/queue

@@ -26,7 +26,7 @@ from moorage.engine.loop.scheduler import Scheduler
 from moorage.engine.loop.scheduling_queue import SchedulingQueue
 from moorage.engine.moves.free_nodes import NodeEmptier
 from moorage.engine.moves.planner import MovePlanner
-from moorage.engine.packing.shares import GpuShareFilter
+from moorage.engine.packing.shares import GpuCoresFilter, GpuShareFilter
 from moorage.engine.placement.gangs import Gangs
 from moorage.engine.placement.model_allocator import ModelAllocator
 from moorage.engine.placement.placer import Placer
@@ -103,7 +103,7 @@ class Engine:
         shares = GpuShareFilter(cluster.packer, cluster.allocations_on)
         filters: list[Filter] = [shares, cluster.kube, cluster.numa, cluster.dra, cluster.cliques]
         filters += [avoided := BindFailureFilter(cluster.node_table), timeshare, manager.holds]
-        filters += [manager.limit_holds, self.placer.models]
+        filters += [manager.limit_holds, self.placer.models, GpuCoresFilter(cluster.cards)]
         cluster.register(ledgers, filters)
 
         self._waiting = waiting = SchedulingQueue(cluster, evictions.pdbs)

@@ -43,6 +43,7 @@ class _GangBind:
     retry_now: bool = False  # skips the backoff, so that no other job takes the capacity first
     at_fault: set[str] = field(default_factory=set)
     unbound: list[Placement] = field(default_factory=list)
+    turns: dict[int, asyncio.Future[bool]] = field(default_factory=dict)  # by index: whether it was bound
 
 
 class Binder:
@@ -72,6 +73,7 @@ class Binder:
         self._gangs: set[_GangBind] = set()
         self._preparing: list[_GangBind] = []
         self._sending: dict[asyncio.Future[bool], str] = {}
+        self._last_turns: dict[str, asyncio.Task[None]] = {}  # by node, while pods are bound in turn there
         self._progress = asyncio.Event()
         self._suspended: set[str] = set()
         self._backoffs: dict[str, tuple[float, float]] = {}  # job: (last delay, when it failed)
@@ -145,17 +147,9 @@ class Binder:
             gang.preparing.cancel()
 
     async def _prepare(self, gang: _GangBind, ahead: list[_GangBind]) -> None:
-        try:
+        with _failing(gang):
             for prebind in gang.prebinds:
                 await prebind.prepare(gang.start)
-        except PreBindError as error:
-            gang.failure = str(error)
-            gang.at_fault.update(error.at_fault)
-        except KubeError as error:
-            gang.failure = str(error)
-        except Exception as error:
-            log.exception("cannot prepare %s", gang.start.job)
-            gang.failure = repr(error)
         while not gang.failure and any(other.preparing for other in ahead):
             await self._progress.wait()
         gang.failure = gang.failure or next(filter(None, (other.failure for other in ahead)), None)
@@ -199,10 +193,39 @@ class Binder:
         return None
 
     def _enqueue(self, gang: _GangBind) -> None:
+        for index, placement in enumerate(gang.start.placements):
+            if (gang.prebinds or self._last_turns) and self._takes_turn(gang, placement):
+                turn = self._send_in_turn(gang, index, self._last_turns.get(placement.node))
+                self._last_turns[placement.node] = self._tasks.create_task(turn)
+            else:
+                self._send(gang, index)
+
+    def _send(self, gang: _GangBind, index: int) -> None:
         self.idle.clear()
-        self.backlog += gang.remaining
-        for index in range(gang.remaining):
-            self._queue.put_nowait((gang, index))
+        self.backlog += 1
+        self._queue.put_nowait((gang, index))
+
+    def _takes_turn(self, gang: _GangBind, placement: Placement) -> bool:
+        follows_one = placement.ordered and placement.node in self._last_turns
+        return follows_one or any(prebind.binds_alone(placement) for prebind in gang.prebinds)
+
+    async def _send_in_turn(self, gang: _GangBind, index: int, earlier: asyncio.Task[None] | None) -> None:
+        """A pod that waits here takes no worker and is no backlog, so that it delays no other node."""
+        placement = gang.start.placements[index]
+        if earlier:
+            await asyncio.wait([earlier])
+        gang.waited = True
+        with _failing(gang):
+            for prebind in gang.prebinds:
+                if not gang.failure and prebind.binds_alone(placement):
+                    await prebind.wait_for_turn(placement)
+        gang.turns[index] = asyncio.get_running_loop().create_future()
+        self._send(gang, index)
+        if await gang.turns[index]:
+            current = self._informers.current
+            await self._informers.until(lambda: not (task := current(placement.task)) or task.node)
+        if self._last_turns[placement.node] is asyncio.current_task():
+            del self._last_turns[placement.node]
 
     async def _work(self) -> None:
         loop = asyncio.get_running_loop()
@@ -212,7 +235,7 @@ class Binder:
             earlier = []
             if placement.ordered:
                 earlier = [each for each, node in self._sending.items() if node == placement.node]
-            outcome: asyncio.Future[bool] = loop.create_future()
+            outcome: asyncio.Future[bool] = gang.turns.get(index) or loop.create_future()
             self._sending[outcome] = placement.node
             if not all([await each for each in earlier]):
                 gang.failure = gang.failure or f"a pod that was to reach {placement.node} first did not"
@@ -300,6 +323,21 @@ class Binder:
     def _notify_progress(self) -> None:
         self._progress.set()
         self._progress.clear()
+
+
+@contextmanager
+def _failing(gang: _GangBind) -> Iterator[None]:
+    """Record an error of a PreBind step as the gang's failure."""
+    try:
+        yield
+    except PreBindError as error:
+        gang.failure = gang.failure or str(error)
+        gang.at_fault.update(error.at_fault)
+    except KubeError as error:
+        gang.failure = gang.failure or str(error)
+    except Exception as error:
+        log.exception("cannot prepare %s", gang.start.job)
+        gang.failure = gang.failure or repr(error)
 
 
 def _to_follow(start: Start, earlier: list[_GangBind]) -> list[_GangBind]:

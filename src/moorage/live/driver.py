@@ -34,6 +34,7 @@ from moorage.live.dry_run import DryRun
 from moorage.live.event_renewal import EventRenewal
 from moorage.live.evictor import Evictor
 from moorage.live.gpu_binding.kai import GpuBindingConfig, KaiCards
+from moorage.live.gpu_binding.vgpu import VgpuCards
 from moorage.live.gpu_binding.volcano import VolcanoCards
 from moorage.live.groupers import GROUPERS, GrouperWait
 from moorage.live.informers import Informers
@@ -133,6 +134,7 @@ class Driver:
             claims,
             self._cards,
             VolcanoCards(self.informers),
+            VgpuCards(client, self.informers),
         )
         self._gates = QueueGateLifter(client, self.binder.idle)
         self.binder.prebinds.append(self._gates)

@@ -23,6 +23,13 @@ class PreBind:
     async def prepare(self, start: Start) -> None:
         """Do the work, or raise PreBindError or KubeError. Cancelled if a pod or its node goes away."""
 
+    def binds_alone(self, placement: Placement) -> bool:
+        """True if the pod must reach its node by itself. Such pods are bound in turn on each node."""
+        return False
+
+    async def wait_for_turn(self, placement: Placement) -> None:
+        """Called for such a pod once the cache shows those before it as bound. Raises as `prepare` does."""
+
     def annotations(self, placement: Placement) -> Mapping[str, str]:
         """Return annotations for the pod's Binding. Called in the order in which binds are sent."""
         return {}

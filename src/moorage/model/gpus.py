@@ -24,23 +24,48 @@ def model_name(resource: str) -> str:
     return resource.removeprefix(_MODEL_PREFIX)
 
 
+# Volcano's vGPU scheme. A node offers, and a queue is charged, each of these over all cards.
+VGPU_NUMBER = "volcano.sh/vgpu-number"  # slots, of which a sharer takes one on each of its cards
+VGPU_MEMORY = "volcano.sh/vgpu-memory"
+VGPU_CORES = "volcano.sh/vgpu-cores"
+VGPU_CARDS = "moorage.dev/vgpu-cards"  # stands for the number of cards, which no such node offers
+ALL_CORES = 100
+
+
 class SharingProtocol(StrEnum):
     """Whose convention tells a pod which shared card to use."""
 
     KAI = "kai"
     VOLCANO = "volcano"
+    VGPU = "vgpu"
 
 
 class Share(Key, frozen=True):
-    """An equal part of each of `devices` cards on one node: a `fraction`, or else `memory` in MiB.
+    """An equal part of each of `devices` cards on one node: a `fraction`, or else `memory`.
 
-    Volcano's `gpu-number` is a fraction of 1. Resources parsed into a share are left out of the request.
+    Volcano's `gpu-number` is a fraction of 1. Resources parsed into a share are left out of the request,
+    except those of vGPU.
     """
 
     protocol: SharingProtocol
     fraction: Fraction | None = None
     memory: Fraction | None = None
     devices: int = 1
+    cores: int = 0  # percent of each card's compute. With all of it, the pod has its cards to itself
+
+    @property
+    def cost_depends_on_card(self) -> bool:
+        """True for memory, which is charged as a fraction, and for a fraction that is charged as memory."""
+        return self.memory is not None or self.protocol is SharingProtocol.VGPU
+
+    @property
+    def unit(self) -> str:
+        """The unit of `memory`. That of vGPU is a setting of its device plugin."""
+        return VGPU_MEMORY if self.protocol is SharingProtocol.VGPU else "MiB"
+
+    def memory_on(self, card: Fraction) -> int:
+        """Return its whole memory on a card of this size. Never 0, which HAMi-core reads as no limit."""
+        return max(int(self.memory or (self.fraction or 1) * card), 1)
 
 
 class CardSet(Key, frozen=True):
@@ -49,6 +74,7 @@ class CardSet(Key, frozen=True):
     protocol: SharingProtocol
     resource: str  # the allocatable resource that counts the node's healthy cards
     memory: Fraction | None = None  # of each card, in MiB; None: shares by memory do not fit
-    indices: tuple[int, ...] = ()  # the healthy cards, where the protocol names cards by index
+    healthy: tuple[str, ...] = ()  # the names of the usable cards, unless the protocol is KAI's
     can_hand_out: bool = True  # False: shares are counted, but no new one is placed
-    unhealthy: tuple[int, ...] = ()  # the indices of the other cards
+    unhealthy: tuple[str, ...] = ()  # the names of the other cards
+    slots: int | None = None  # the most sharers of one card

@@ -5,16 +5,19 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
+from moorage.model.gpus import Share, SharingProtocol
 from moorage.objects import keys
 from moorage.objects.amounts import parse_amounts
+from moorage.objects.context import ParseIssues
 from moorage.objects.kai.shares import kai_share
 from moorage.objects.scalars import parse_int, quoted
 from moorage.objects.volcano.shares import volcano_card_memory, volcano_share
+from moorage.objects.volcano.vgpu import vgpu_cards, vgpu_share
 from moorage.objects.wire import tolerant
 from moorage.objects.wire.cluster import Node
 from moorage.objects.wire.meta import Unreadable
 from moorage.objects.wire.pod import Pod
-from moorage.resources import NANO, Quantity
+from moorage.resources import NANO, Quantity, Resources
 from moorage.resources.pods import pod_request
 
 _MIB = 2**20
@@ -49,13 +52,17 @@ def allocated_fraction(pod: Mapping[str, Any], node: Mapping[str, Any] | None = 
     try:
         wire = _convert(pod, Pod, "the pod")
         containers = [container.name for container in (*wire.spec.init_containers, *wire.spec.containers)]
-        share = kai_share(wire.metadata.annotations, containers) or volcano_share(pod_request(pod))
+        share = kai_share(wire.metadata.annotations, containers) or _resource_share(wire, pod_request(pod))
         if share is None:
             wanted = f"{keys.GPU_FRACTION} or {keys.GPU_MEMORY}"
             raise ValueError(f"the pod asks for no share of a GPU: it has no {wanted}")
-        return Quantity(1) * (share.fraction or (share.memory or 0) / _card_memory(node))
+        return Quantity(1) * (share.fraction or (share.memory or 0) / _card_memory(node, share.protocol))
     except ValueError as error:
         raise GpuShareError(str(error)) from None
+
+
+def _resource_share(pod: Pod, request: Resources) -> Share | None:
+    return vgpu_share(pod, request) or volcano_share(request)
 
 
 def _convert(manifest: Mapping[str, Any], wire: type[Pod | Node], what: str) -> Any:
@@ -65,10 +72,13 @@ def _convert(manifest: Mapping[str, Any], wire: type[Pod | Node], what: str) -> 
     return read
 
 
-def _card_memory(node: Mapping[str, Any] | None) -> Fraction:
+def _card_memory(node: Mapping[str, Any] | None, protocol: SharingProtocol) -> Fraction:
     if node is None:
         raise ValueError("the pod asks for GPU memory, so its node is needed, and none was given")
     wire = _convert(node, Node, "the node")
+    vgpu = vgpu_cards(wire.metadata.annotations.get(keys.VGPU_REGISTER, ""), ParseIssues())
+    if protocol is SharingProtocol.VGPU and vgpu and vgpu.memory:
+        return vgpu.memory
     try:
         capacity = parse_amounts(wire.status.allocatable | wire.status.capacity)
         memory = volcano_card_memory(capacity) or labelled_card_memory(wire.metadata.labels)

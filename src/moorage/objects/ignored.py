@@ -13,7 +13,7 @@ _BY_HOLDS = "the first job of each queue has room held for it after holdAfter"
 _BY_AFFINITY = "state preferred pod affinity or anti-affinity instead"
 _BY_POLICY = "the setting policy decides how pods are packed"
 _BY_REQUESTS = "only a node's allocatable resources are handed out"
-_NO_VGPU = "Volcano's vGPU cards are not handed out"
+_ANY_CARD = "a pod may get any healthy card of a node that matches"
 _NO_TIMEOUT = "a gang is placed whole or not at all, and waits without a time limit"
 _KUEUE_TOPOLOGY = "only Kueue reads it; state kai.scheduler/topology and its placement keys instead"
 _KUEUE_GANG = "only Kueue reads it; a PodGroup or the pods' owner makes a gang"
@@ -33,10 +33,9 @@ KEYS = {
     "volcano.sh/oversubscription-memory": _BY_REQUESTS,
     "volcano.sh/offline-job-evicting": "taint or cordon a node to keep pods off it",
     "scheduling.volcano.sh/group-min-resources": "state minResources in a PodGroup instead",
-    "volcano.sh/vgpu-mode": _NO_VGPU,
-    "volcano.sh/vgpu-podgroup-policy": _NO_VGPU,
-    "volcano.sh/vgpu-use-gpuuuid": _NO_VGPU,
-    "volcano.sh/vgpu-nouse-gpuuuid": _NO_VGPU,
+    "volcano.sh/vgpu-podgroup-policy": _ANY_CARD,
+    "volcano.sh/vgpu-use-gpuuuid": _ANY_CARD,
+    "volcano.sh/vgpu-nouse-gpuuuid": _ANY_CARD,
     "nvidia.com/use-gputype": "select nodes by nvidia.com/gpu.product instead",
     "nvidia.com/nouse-gputype": "select nodes by nvidia.com/gpu.product instead",
     "node-role.kubernetes.io/mig-enabled": "a node takes the requests for the resources that it offers",

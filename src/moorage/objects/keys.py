@@ -75,7 +75,15 @@ GPU_ASSIGNED = "volcano.sh/gpu-assigned"
 UNHEALTHY_GPUS = "volcano.sh/gpu-unhealthy-ids"
 VOLCANO_GPU_MEMORY = "volcano.sh/gpu-memory"
 VOLCANO_GPU_NUMBER = "volcano.sh/gpu-number"
-VOLCANO_VGPU_PREFIX = "volcano.sh/vgpu-"
+VGPU_PERCENTAGE = "volcano.sh/vgpu-memory-percentage"
+VGPU_REGISTER = "volcano.sh/node-vgpu-register"
+VGPU_MODE = "volcano.sh/vgpu-mode"
+VGPU_NODE = "volcano.sh/vgpu-node"
+VGPU_IDS = "volcano.sh/vgpu-ids-new"
+VGPU_TO_ALLOCATE = "volcano.sh/devices-to-allocate"
+VGPU_TIME = "volcano.sh/vgpu-time"
+BIND_TIME = "volcano.sh/bind-time"
+BIND_PHASE = "volcano.sh/bind-phase"
 
 # KAI Scheduler.
 KAI_GROUP = "pod-group-name"
@@ -173,6 +181,7 @@ READ_ANNOTATIONS = frozenset(
         GPU_MODELS,
         *(KEPT_BY, SCALE_DOWN_DISABLED, DO_NOT_DISRUPT),
         *(NUMA_POLICY, TOPOLOGY_DECISION, NETWORK_MODE, NETWORK_HIGHEST_TIER, GPU_INDEX, UNHEALTHY_GPUS),
+        *(VGPU_REGISTER, VGPU_MODE, VGPU_NODE, VGPU_IDS, VGPU_TO_ALLOCATE, VGPU_TIME),
         *(HIERARCHY, HIERARCHY_WEIGHTS, STALENESS_GRACE_PERIOD, STALE_SINCE),
         *(KAI_GROUP, SKIP_POD_GROUPER, BATCH_MIN_MEMBER, PREEMPTION_DELAY),
         *(KAI_TOPOLOGY, REQUIRED_PLACEMENT, PREFERRED_PLACEMENT),

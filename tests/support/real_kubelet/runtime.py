@@ -101,7 +101,8 @@ class Runtime:
         return {"linux": {"cgroup_driver": "CGROUPFS"}}
 
     def ImageStatus(self, request):
-        return {"image": {"id": request.image.image, "size": 1}}
+        """Every image names a user other than root, as a holder's must."""
+        return {"image": {"id": request.image.image, "size": 1, "uid": {"value": 65532}}}
 
     def PullImage(self, request):
         return {"image_ref": request.image.image}

@@ -2,12 +2,13 @@
 
 from fractions import Fraction
 
-from moorage.model.gpus import GPU, Share, SharingProtocol
+from moorage.model.gpus import GPU, VGPU_NUMBER, Share, SharingProtocol
 from moorage.model.nodes import HOSTNAME
 from moorage.model.numa import ContainerKind, ContainerRequirements, NumaPolicy, NumaRequirements
 from moorage.model.requirements import NodeRequirements, PeerRequirements, PodRequirements, PodTerm
 from moorage.model.selectors import Selector
 from moorage.model.tasks import Task
+from moorage.objects.volcano.vgpu import vgpu_request
 from moorage.resources import Resources
 
 ONE_PER_NODE = Selector.of({"app": "one-per-node"})
@@ -20,6 +21,12 @@ _VOLCANO_SHARES = [
     Share(SharingProtocol.VOLCANO, Fraction(1)),
     Share(SharingProtocol.VOLCANO, Fraction(1), devices=2),
 ]
+_VGPU_SHARES = [
+    Share(SharingProtocol.VGPU, memory=Fraction(2_000), cores=60),
+    Share(SharingProtocol.VGPU, memory=Fraction(9_000), cores=10),
+    Share(SharingProtocol.VGPU, Fraction(1, 10)),
+    Share(SharingProtocol.VGPU, Fraction(3, 10), devices=2, cores=45),
+]
 
 
 def random_needs(store):
@@ -27,9 +34,12 @@ def random_needs(store):
     cpus, gpus = pick([1, 2, 6]), pick([0, 0, 0, 1, 1, 2, 4])
     share = None if gpus else pick([None, *_KAI_SHARES])
     if store.uses("volcano cards", 0.25):
-        gpus, share = 0, pick(_VOLCANO_SHARES)
+        gpus, share = 0, pick(_VGPU_SHARES if store.has_vgpu else _VOLCANO_SHARES)
+    request = Resources({"cpu": cpus, "pods": 1, GPU: gpus}).nonzero()
+    if share in _VGPU_SHARES:
+        request = vgpu_request(request + Resources({VGPU_NUMBER: share.devices}), share)
     return PodRequirements(
-        Resources({"cpu": cpus, "pods": 1, GPU: gpus}).nonzero(),
+        request,
         share,
         NodeRequirements(Selector.of(pick([{}, {}, {}, {"pool": "a"}]))),
         pick([None] * 7 + [_ANTI_AFFINITY]),

@@ -18,6 +18,7 @@ class Store:
     def __init__(self, seed):
         self.chance = random.Random(seed)
         self.features = [feature for feature in FEATURES if self.chance.random() < 0.6]
+        self.has_vgpu = seed % 2 == 1  # Volcano's cards are then those of its vGPU plugin
         self.now, self.serial = 1000.0, 0
         self.objects, self.events = {}, []
 

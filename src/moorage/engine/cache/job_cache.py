@@ -258,7 +258,7 @@ class JobCache(Ledger):
         elif task.ours and task.obstacle is None and task.deleted is None:
             chain = cluster.filters
             pod.demand = chain.charge(pod, None) if chain[shape].charging else shape.charge
-            if shape.share and shape.share.memory:
+            if shape.share and shape.share.cost_depends_on_card:
                 self._by_card_size[pod] = None
             if task.queue_gated:
                 self.queue_gated[pod] = None

@@ -58,7 +58,7 @@ class Scenario:
                 self.blockers(first)
         self._request: QueueRequest | None = None
         self._charge_varies = self.placer.models.active or any(
-            (s.share and s.share.memory) or cluster.dra.applies_to(s) for s in self.by_shape
+            (s.share and s.share.cost_depends_on_card) or cluster.dra.applies_to(s) for s in self.by_shape
         )
 
     def lacks(self, pod: PodInfo, rows: Ints, free: Floats) -> Floats:

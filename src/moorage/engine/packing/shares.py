@@ -1,11 +1,14 @@
-"""The filter for pods that share a GPU. The test for room on a card is inside the packing kernel."""
+"""The filters for pods that share a GPU. The test for a card's memory is inside the packing kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from moorage.engine.devices.gpu.cards import CardLedger
 from moorage.engine.packing.packer import Packer
+from moorage.engine.state.node_table import ClearedBy, FilterResult
 from moorage.engine.state.protocols import Filter
 from moorage.engine.state.records import NOMINATED, TERMINATING, Allocation, PodInfo
 from moorage.engine.state.shapes import Charge, Shape
+from moorage.model.reasons import Rule
 
 
 class GpuShareFilter(Filter):
@@ -22,11 +25,28 @@ class GpuShareFilter(Filter):
         return self._packer.cards.charge(pod.shape, row)
 
     def assign(self, alloc: Allocation) -> Allocation | None:
-        packer, row = self._packer, alloc.row
+        packer, row, share = self._packer, alloc.row, alloc.pod.shape.share
         cards = packer.cards_for(alloc.pod, row)
+        if share and share.cores and not (cards := packer.cards.with_cores(row, share, cards)):
+            return None
         if packer.node_table.exact_free(row, packer.cards.kind_on(row).resource) < 0:
             # Nominated pods wait for cards here, so only a card that will stay in use may be joined.
             staying = (a for a in self._allocations_on(row) if a.status not in (NOMINATED, TERMINATING))
             if not {card for each in staying for card in each.cards}.issuperset(cards):
                 return None
         return Allocation(alloc.pod, row, alloc.charge, alloc.status, cards)
+
+
+class GpuCoresFilter(Filter):
+    """A node's free cores may be on other cards than its free memory."""
+
+    def __init__(self, cards: CardLedger) -> None:
+        self._cards = cards
+
+    def applies_to(self, shape: Shape) -> bool:
+        return shape.share is not None and shape.share.cores > 0
+
+    def masks(self, pod: PodInfo) -> Sequence[FilterResult]:
+        assert pod.shape.share is not None
+        room = self._cards.room_for_cores(pod.shape.share)
+        return [FilterResult(Rule.ROOM, room, "memory and cores of one GPU", ClearedBy.FREEING_ROOM)]

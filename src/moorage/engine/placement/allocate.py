@@ -38,7 +38,7 @@ class Allocator:
             queues, share = self._cluster.queues, pod.shape.share
             bounded = is_bounded(queues, job)
             # The cost of a GPU memory share depends on the card, so a limit may rule out only some nodes.
-            if not (bounded and share and share.memory):
+            if not (bounded and share and share.cost_depends_on_card):
                 exceeded = violation(queues, job, (pod,)) if bounded else None
                 alloc = self._placer.place(pod) if exceeded is None else None
                 if alloc is None:
@@ -119,14 +119,12 @@ class Allocator:
                 cheaper = self._cluster.dra.cheaper_rows(alloc)
                 cheaper[alloc.row] = False
                 return cheaper if within is None else cheaper & within
-        nodes = self._cluster.node_table.nodes
-        costlier = [nodes[alloc.row] for alloc in allocations_of(pods) if alloc.charge != alloc.pod.demand]
-        sizes = [node.cards.memory for node in costlier if node and node.cards and node.cards.memory]
-        if not sizes:
+        costlier = [each for each in allocations_of(pods) if each.charge != each.pod.demand]
+        shares = [(share, each.row) for each in costlier if (share := each.pod.shape.share)]
+        if not shares:
             return None
-        smallest = min(sizes)
-        rows = (row for row, n in enumerate(nodes) if n and n.cards and (n.cards.memory or 0) > smallest)
-        return self._cluster.node_table.mask_of(rows)
+        cheaper = self._cluster.cards.cheaper_rows(shares)
+        return cheaper if within is None else cheaper & within
 
 
 def _tried_all(job: JobInfo, failure: AllocateFailure) -> bool:

@@ -419,7 +419,7 @@ def _has_quota(spec: Queue) -> bool:
 def _capacity_of(node: Node) -> Totals:
     """Return the node's allocatable resources. Volcano's shared cards count as GPUs, as in charges."""
     room: Totals = {PODS: NO_POD_LIMIT * NANO, **node.allocatable.nanos}
-    if node.cards and node.cards.protocol is SharingProtocol.VOLCANO and not room.get(GPU):
+    if node.cards and node.cards.protocol is not SharingProtocol.KAI and not room.get(GPU):
         room[GPU] = room.get(node.cards.resource, 0)
     if room.get(GPU) and (model := node.gpu_model):
         room[model] = room[GPU]

@@ -8,6 +8,7 @@ from moorage.engine.state.records import JobInfo
 from moorage.engine.state.shapes import Amount, Shape
 from moorage.model.dra import DeviceRequest
 from moorage.model.format import counted
+from moorage.model.gpus import VGPU_MEMORY
 from moorage.model.reasons import Refusal
 from moorage.resources import NANO, Resources
 from moorage.resources.names import PODS
@@ -35,7 +36,7 @@ def describe_fault(error: Exception, *, set_aside: bool) -> str:
 def describe_ask(shape: Shape) -> str:
     asked = shape.requirements.request.nonzero().items()
     parts = [f"{amount} {name}" for name, amount in sorted(asked) if name != PODS and name in shape.request]
-    if share := shape.share:
+    if (share := shape.share) and VGPU_MEMORY not in shape.request:
         amount = f"{float(share.fraction):g}" if share.fraction else f"{float(share.memory or 0):g} MiB"
         cards = "a GPU" if share.devices == 1 else f"each of {share.devices} GPUs"
         parts.append(f"{amount} of {cards}")

@@ -194,6 +194,8 @@ def _shortage(cluster: Cluster, pods: Sequence[PodInfo]) -> str | None:
     """Describe the first shape of pod that one resource alone leaves without room. GPUs are checked first."""
     for shape, count in islice(Counter(pod.shape for pod in pods).items(), _SHAPES_COUNTED):
         rows = np.flatnonzero(cluster.kube.nodes.allowed(shape.requirements.node)).tolist()
+        if shape.share is not None and (unfit := _unfit_cards(cluster, shape.share, rows)):
+            return unfit
         for name, each in sorted(shape.amounts, key=lambda amount: amount[0] not in _GPUS):
             room = [max(cluster.node_table.exact_free(row, name), 0) // each for row in rows]
             if sum(room) < count and name != PODS:
@@ -202,7 +204,7 @@ def _shortage(cluster: Cluster, pods: Sequence[PodInfo]) -> str | None:
                 rests = [_free(cluster, row, name) - fit * asked for row, fit in zip(rows, room, strict=True)]
                 return f"it needs {need}; {_nodes_with(room)}" + _left_over(name, rests, more=any(room))
         if shape.share is not None:
-            return _unfit_cards(cluster, shape.share, rows) or _share_shortage(cluster, shape, rows)
+            return _share_shortage(cluster, shape, rows)
     return None
 
 
@@ -215,12 +217,17 @@ def _unfit_cards(cluster: Cluster, share: Share, rows: list[int]) -> str | None:
     if not usable:
         return "no node that matches has cards that can be shared in the way that it asks"
     if sizes := [kind.memory for kind in usable if kind.memory]:
-        return f"it needs more memory than the largest card that matches has: {int(max(sizes)):,} MiB"
+        return (
+            f"it needs more memory than the largest card that matches has: {int(max(sizes)):,} {share.unit}"
+        )
     return "it asks for GPU memory, and no node that matches states the size of its cards"
 
 
 def _share_shortage(cluster: Cluster, shape: Shape, rows: list[int]) -> str:
-    nodes = int(cluster.packer.room(shape)[rows].sum())
+    room = cluster.packer.room(shape)
+    if shape.share and shape.share.cores:
+        room = room & cluster.cards.room_for_cores(shape.share)
+    nodes = int(room[rows].sum())
     free = sum((cluster.cards.free_gpus(row) for row in rows), Fraction(0))
     have = f"{counted(nodes, 'node')} can" if nodes else "no node can"
     return f"{have} take such a share; {counted(free, 'GPU')} {_is(free)} free in all on the nodes that match"

@@ -140,7 +140,8 @@ class Remedies:
 
     def _smaller_share(self, pods: Sequence[PodInfo], each: str) -> Iterator[_Remedy]:
         shares = [pod.shape.share for pod in pods if pod.shape.share]
-        for field, step, unit in (("fraction", Fraction(1, 100), ""), ("memory", Fraction(1), " MiB")):
+        memory_unit = f" {shares[0].unit}" if shares else ""
+        for field, step, unit in (("fraction", Fraction(1, 100), ""), ("memory", Fraction(1), memory_unit)):
             asked = max((getattr(share, field) or 0 for share in shares), default=0)
             if steps := self._most_steps(asked, step, partial(_cap_share, field)):
                 most = steps * step

@@ -1,6 +1,6 @@
 """Nodes and namespaces."""
 
-from moorage.model.gpus import AMD_GPU, GPU, CardSet, SharingProtocol
+from moorage.model.gpus import AMD_GPU, GPU, VGPU_NUMBER, CardSet, SharingProtocol
 from moorage.model.nodes import Effect, Namespace, Node, Taint
 from moorage.model.selectors import whole_number
 from moorage.objects import keys
@@ -9,6 +9,7 @@ from moorage.objects.cards import labelled_card_memory
 from moorage.objects.context import ParseContext, ParseIssues
 from moorage.objects.scalars import quoted
 from moorage.objects.volcano.shares import SHARE_RESOURCES, volcano_cards
+from moorage.objects.volcano.vgpu import vgpu_cards
 from moorage.objects.wire import cluster as wire
 from moorage.objects.wire.meta import TRUE, Metadata
 from moorage.resources import Resources
@@ -26,10 +27,10 @@ def read_node(node: wire.Node, context: ParseContext) -> tuple[Node]:
         allocatable = allocatable.replace(PODS, 0)
     for error in errors:
         context.warn(f"allocatable: {error}; it counts as 0")
-    cards = _volcano_cards(node, context)
+    cards = _vgpu_cards(node, context) or _volcano_cards(node, context)
     if cards:
         offered = valid_amounts(stated, []).get(cards.resource)
-        healthy = len(cards.indices)
+        healthy = len(cards.healthy)
         usable = healthy if offered is None else min(healthy, offered.units)
         allocatable = allocatable.replace(cards.resource, usable)
     parsed = Node(
@@ -59,6 +60,15 @@ def _taint(taint: wire.Taint, issues: ParseIssues) -> Taint:
         key, effect = quoted(taint.key), quoted(taint.effect)
         issues.warn(f"taint {key}: its unknown effect {effect} counts as NoSchedule")
     return Taint(taint.key, _EFFECTS.get(taint.effect, Effect.NO_SCHEDULE), taint.value)
+
+
+def _vgpu_cards(node: wire.Node, issues: ParseIssues) -> CardSet | None:
+    """The register stays on a node whose plugin is down, and on one that now has another plugin."""
+    if not (register := node.metadata.annotations.get(keys.VGPU_REGISTER)):
+        return None
+    offered = valid_amounts(node.status.allocatable or node.status.capacity, []).nonzero()
+    is_replaced = VGPU_NUMBER not in offered and (GPU in offered or keys.VOLCANO_GPU_NUMBER in offered)
+    return None if is_replaced else vgpu_cards(register, issues)
 
 
 def _volcano_cards(node: wire.Node, issues: ParseIssues) -> CardSet | None:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from moorage.model.gpus import SharingProtocol
+from moorage.model.gpus import VGPU_NUMBER, SharingProtocol
 from moorage.model.groups import Group
 from moorage.model.queues import KAI_DEFAULT_QUEUE
 from moorage.model.reasons import PendingStatus, Reason
@@ -26,6 +26,7 @@ from moorage.objects.owners.replacing import replacing_controller
 from moorage.objects.scalars import parse_bool, parse_int, parse_time, quoted
 from moorage.objects.topology.numa import parse_decision
 from moorage.objects.volcano.shares import parse_card_indices
+from moorage.objects.volcano.vgpu import as_recorded, parse_record
 from moorage.objects.wire.meta import TRUE, Metadata, Named
 from moorage.objects.wire.pod import Pod
 from moorage.objects.writes.eviction_reasons import DISRUPTION, eviction_reason
@@ -258,6 +259,9 @@ def _bound(task: Task, pod: Pod, context: ParseContext) -> Task:
     cards: tuple[str, ...] = ()
     if requirements.share and requirements.share.protocol is SharingProtocol.VOLCANO:
         cards = context.value(annotations, keys.GPU_INDEX, parse_card_indices) or ()
+    elif VGPU_NUMBER in requirements.request and VGPU_NUMBER not in context.ignored:
+        if record := context.value(annotations, keys.VGPU_IDS, parse_record):
+            requirements, cards = as_recorded(requirements, record)
     elif requirements.share:
         cards = labelled_cards(metadata.labels)
     elif context.obstacle and share_annotations(annotations) and (cards := labelled_cards(metadata.labels)):

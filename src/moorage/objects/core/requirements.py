@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage.model.gpus import AMD_GPU, GPU, Share
+from moorage.model.gpus import AMD_GPU, GPU, Share, SharingProtocol
 from moorage.model.numa import NumaPolicy
-from moorage.model.reasons import Reason
 from moorage.model.requirements import PodRequirements
 from moorage.objects import keys
 from moorage.objects.context import ParseContext, ParseIssues
@@ -15,6 +14,7 @@ from moorage.objects.core.admission import admit
 from moorage.objects.kai.shares import kai_share, share_annotations
 from moorage.objects.scalars import one_of
 from moorage.objects.volcano.shares import SHARE_RESOURCES, volcano_share
+from moorage.objects.volcano.vgpu import vgpu_request, vgpu_share
 from moorage.objects.wire.cluster import RuntimeClass
 from moorage.objects.wire.pod import Pod
 from moorage.resources import NANO, Resources
@@ -22,6 +22,7 @@ from moorage.resources.names import PODS, is_schedulable
 
 _CACHE_SIZE = 4096
 _MAX_KEY_BYTES = 16 * 1024
+_READ_ANNOTATIONS = (keys.NUMA_POLICY, keys.VGPU_MODE)
 _ENDED = frozenset({"Succeeded", "Failed"})
 
 
@@ -53,7 +54,7 @@ def pod_requirements(
             status.phase in _ENDED or (status.container_statuses, status.init_container_statuses),
             spec.resources and (status.resources, status.allocated_resources),
             (status.container_statuses or spec.resources) and requests.is_resize_infeasible(status),
-            annotations and (share_annotations(annotations), annotations.get(keys.NUMA_POLICY)),
+            annotations and (share_annotations(annotations), *map(annotations.get, _READ_ANNOTATIONS)),
             (admitted, runtime, context.ignored),
         )
     )
@@ -101,9 +102,11 @@ def _parse(pod: Pod, admitted: bool, runtime: RuntimeClass | None, ignored: froz
         if nanos and is_schedulable(name) and name not in SHARE_RESOURCES
     }
     policy = metadata.annotations.get(keys.NUMA_POLICY, "")
+    share = pod_share(pod, asked.without(ignored), issues)
+    counted = Resources.from_nanos(request | {PODS: NANO})
     requirements = PodRequirements(
-        Resources.from_nanos(request | {PODS: NANO}),
-        pod_share(pod, asked.without(ignored), issues),
+        vgpu_request(counted, share) if share and share.protocol is SharingProtocol.VGPU else counted,
+        share,
         constraints.node_requirements(spec, issues),
         constraints.peer_requirements(spec, metadata.namespace, metadata.labels, issues),
         requests.numa_requirements(demand, SHARE_RESOURCES),
@@ -116,13 +119,14 @@ def pod_share(pod: Pod, request: Resources, issues: ParseIssues) -> Share | None
     containers = [container.name for container in (*pod.spec.init_containers, *pod.spec.containers)]
     kai = issues.required("GPU share", kai_share, pod.metadata.annotations, containers)
     volcano = issues.required("GPU share", volcano_share, request)
-    if kai and volcano:
+    vgpu = issues.required("GPU share", vgpu_share, pod, request)
+    if kai and (volcano or vgpu):
         issues.reject("GPU share: it is asked for both in KAI's annotations and in Volcano's resources")
-    if kai and not (request.is_zero(GPU) and request.is_zero(AMD_GPU)):
+    if volcano and vgpu:
+        issues.reject("GPU share: it is asked of both of Volcano's device plugins")
+    if (kai or vgpu) and not (request.is_zero(GPU) and request.is_zero(AMD_GPU)):
         issues.reject("GPU share: a pod cannot ask for a share and for whole GPUs too")
-    if any(name.startswith(keys.VOLCANO_VGPU_PREFIX) and nanos for name, nanos in request.nanos.items()):
-        issues.reject(f"{keys.VOLCANO_VGPU_PREFIX}* (HAMi) is not supported", Reason.UNSUPPORTED)
-    return volcano or kai
+    return vgpu or volcano or kai
 
 
 def _numa_policy(text: str) -> NumaPolicy | None:

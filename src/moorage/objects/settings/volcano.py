@@ -42,7 +42,7 @@ _BUILT_IN_PLUGINS = (
 _ARGUMENTS = {("sla", "sla-waiting-time"): "holdAfter", ("tdm", "tdm.evict.period"): "zoneEvictionPeriod"}
 _RESCHEDULING_MOVES = 16  # an hour; enough to empty two nodes of eight GPUs
 _ZONE_PREFIX = "tdm.revocable-zone."
-_UNSUPPORTED = ("VGPU", "Ascend", "NodeLock", "CacheEnable", "Proportional")
+_UNSUPPORTED = ("Ascend", "NodeLock", "CacheEnable", "Proportional")
 
 
 class _Tier(msgspec.Struct):

@@ -9,7 +9,8 @@ from moorage.objects.context import ParseIssues
 from moorage.objects.scalars import parse_int
 from moorage.resources import Resources
 
-SHARE_RESOURCES = (keys.VOLCANO_GPU_MEMORY, keys.VOLCANO_GPU_NUMBER)
+_MEMORY_AND_NUMBER = (keys.VOLCANO_GPU_MEMORY, keys.VOLCANO_GPU_NUMBER)
+SHARE_RESOURCES = (*_MEMORY_AND_NUMBER, keys.VGPU_PERCENTAGE)  # counted only as shares
 
 _MAX_CARDS = 1024
 
@@ -17,7 +18,7 @@ _MAX_CARDS = 1024
 def volcano_share(request: Resources) -> Share | None:
     if keys.VOLCANO_GPU_MEMORY not in request and keys.VOLCANO_GPU_NUMBER not in request:
         return None
-    memory, number = (request.amount(name) for name in SHARE_RESOURCES)
+    memory, number = (request.amount(name) for name in _MEMORY_AND_NUMBER)
     if memory and number:
         raise ValueError(f"{keys.VOLCANO_GPU_MEMORY} and {keys.VOLCANO_GPU_NUMBER} exclude each other")
     if number:
@@ -27,7 +28,7 @@ def volcano_share(request: Resources) -> Share | None:
 
 def volcano_card_memory(capacity: Resources) -> Fraction | None:
     """MiB of each card of a node that runs Volcano's device plugin."""
-    memory, number = (capacity.amount(name) for name in SHARE_RESOURCES)
+    memory, number = (capacity.amount(name) for name in _MEMORY_AND_NUMBER)
     return memory.fraction / number.units if memory and number else None
 
 
@@ -48,8 +49,8 @@ def volcano_cards(capacity: Resources, annotations: Mapping[str, str], issues: P
         SharingProtocol.VOLCANO,
         keys.VOLCANO_GPU_NUMBER,
         volcano_card_memory(capacity),
-        tuple(index for index in indices if index not in unhealthy),
-        unhealthy=tuple(index for index in indices if index in unhealthy),
+        tuple(str(index) for index in indices if index not in unhealthy),
+        unhealthy=tuple(str(index) for index in indices if index in unhealthy),
     )
 
 

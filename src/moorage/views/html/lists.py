@@ -110,7 +110,7 @@ def _reservation(status: ReservationStatus, hold: HoldStatus | None) -> Row:
 def _requests_text(tasks: list[Task]) -> str:
     shares = [task.requirements.share for task in tasks if task.requirements.share]
     cards = sum(share.fraction * share.devices for share in shares if share.fraction)
-    mebibytes = sum(share.memory * share.devices for share in shares if share.memory)
+    mebibytes = sum(share.memory * share.devices for share in shares if share.memory and share.unit == "MiB")
     claimed: Counter[str] = Counter()  # by the class of each request's first alternative
     for spec in (spec for task in tasks for spec in task.requirements.claims):
         for request, *_ in spec.requests:

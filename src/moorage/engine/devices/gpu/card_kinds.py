@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import xxhash
 
-from moorage.model.gpus import AMD_GPU, GPU, CardSet, Share, SharingProtocol
+from moorage.model.gpus import ALL_CORES, AMD_GPU, GPU, CardSet, Share, SharingProtocol
 from moorage.model.nodes import Node
 from moorage.model.value import Key
 
@@ -22,9 +22,8 @@ class CardKind(Key, frozen=True):
     protocol: SharingProtocol | None = None  # None: the cards cannot be shared
     memory: Fraction | None = None
     units: int = _MOST_UNITS  # in one card
-    healthy: frozenset[str] | None = None  # where the protocol has a fixed list of cards
     closed: bool = False  # no card can be handed to a new sharer
-    unhealthy: frozenset[str] = frozenset()
+    slots: int | None = None
 
     def need(self, share: Share) -> int | None:
         """Return the units that a new sharer takes of each card, or None if this kind cannot take it."""
@@ -38,9 +37,13 @@ NO_CARDS = CardKind()
 @lru_cache(maxsize=4096)
 def units_of(share: Share, kind: CardKind) -> int | None:
     """Return the units that a share takes of each card. None for a memory share if the size is unknown."""
-    if share.fraction:
-        return math.ceil(share.fraction * kind.units)
-    return math.ceil(share.memory / kind.memory * kind.units) if share.memory and kind.memory else None
+    return None if (part := part_of(share, kind)) is None else math.ceil(part * kind.units)
+
+
+def part_of(share: Share, kind: CardKind) -> Fraction | None:
+    """Return the part of each card that a share keeps from others. None if `units_of` is."""
+    part = share.fraction or (share.memory / kind.memory if share.memory and kind.memory else None)
+    return max(part, Fraction(1)) if part and share.cores == ALL_CORES else part
 
 
 def kind_of(node: Node | None) -> CardKind:
@@ -54,10 +57,10 @@ def kind_of(node: Node | None) -> CardKind:
 
 @lru_cache(maxsize=256)
 def _kind_of(cards: CardSet) -> CardKind:
-    healthy = frozenset(map(str, cards.indices)) if cards.protocol is SharingProtocol.VOLCANO else None
     memory = cards.memory or None
-    closed, unhealthy = not cards.can_hand_out, frozenset(map(str, cards.unhealthy))
-    return CardKind(cards.resource, cards.protocol, memory, _units(memory), healthy, closed, unhealthy)
+    return CardKind(
+        cards.resource, cards.protocol, memory, _units(memory), not cards.can_hand_out, cards.slots
+    )
 
 
 def _units(memory: Fraction | None) -> int:

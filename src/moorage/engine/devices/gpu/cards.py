@@ -4,7 +4,7 @@ A sharer is a pod that uses part of a card. A holder is a pod that keeps a whole
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from itertools import filterfalse, islice
@@ -13,12 +13,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.engine.devices.gpu.card_kinds import NO_CARDS, CardKind, card_names, kind_of, units_of
+from moorage.engine.devices.gpu.card_kinds import NO_CARDS, CardKind, card_names, kind_of, part_of, units_of
 from moorage.engine.state.node_table import Ints, Mask, NodeTable, in_units
 from moorage.engine.state.protocols import Ledger
 from moorage.engine.state.records import TERMINATING, Allocation
 from moorage.engine.state.shapes import Amount, Charge, Shape
-from moorage.model.gpus import GPU, Share, SharingProtocol
+from moorage.model.gpus import ALL_CORES, GPU, VGPU_CARDS, VGPU_MEMORY, Share, SharingProtocol
+from moorage.model.nodes import Node
 from moorage.model.reasons import ObjectWarning
 from moorage.resources import NANO
 
@@ -26,16 +27,22 @@ from moorage.resources import NANO
 class _Card(Struct):
     used: int = 0  # in its kind's units
     sharers: int = 0
+    cores: int = 0
     holders: tuple[Allocation, ...] = ()
 
 
 class _NodeCards:
     """The shared cards in use on one node."""
 
-    __slots__ = ("allocations", "cards", "joinable", "kind", "taken", "unknown")
+    __slots__ = ("allocations", "cards", "healthy", "joinable", "kind", "listed", "taken", "unknown")
 
-    def __init__(self, kind: CardKind) -> None:
-        self.kind = kind  # if the node's kind of card changes, this object is replaced
+    def __init__(self, kind: CardKind, node: Node | None) -> None:
+        self.kind = kind  # if the node changes, this object is replaced
+        self.healthy: frozenset[str] | None = None  # these two, where the protocol has a fixed list of cards
+        self.listed: frozenset[str] | None = None
+        if node and node.cards and kind.protocol is not SharingProtocol.KAI:
+            self.healthy = frozenset(node.cards.healthy)
+            self.listed = self.healthy.union(node.cards.unhealthy)
         self.allocations: set[Allocation] = set()
         self.cards: dict[str, _Card] = {}
         self.joinable: list[tuple[int, str]] = []  # what is left on each card with room, least first
@@ -43,7 +50,7 @@ class _NodeCards:
         self.taken = 0  # whole GPUs taken from the node table
 
 
-_UNUSED = _NodeCards(NO_CARDS)
+_UNUSED = _NodeCards(NO_CARDS, None)
 
 
 class CardLedger(Ledger):
@@ -54,9 +61,10 @@ class CardLedger(Ledger):
         self.kind: Ints = np.zeros(0, np.int64)  # each row's index in `kinds`
         self.opened: Ints = np.zeros(0, np.int64)  # how many of a row's cards in use can be joined
         self.left: Ints = np.zeros((0, 8), np.int64)  # what is left on each of those, least first
+        self._cores: Ints = np.zeros_like(self.left)  # the cores in use on each of those, if it counts them
         self._node_table = node_table
         self._usage: dict[int, _NodeCards] = {}
-        self._largest: dict[SharingProtocol | None, CardKind] | None = None
+        self._by_size: dict[SharingProtocol | None, list[CardKind]] | None = None
         self.grow()
 
     def grow(self, width: int = 0) -> None:
@@ -65,6 +73,7 @@ class CardLedger(Ledger):
         if rows or slots:
             self.kind, self.opened = np.pad(self.kind, (0, rows)), np.pad(self.opened, (0, rows))
             self.left = np.pad(self.left, ((0, rows), (0, slots)))
+            self._cores = np.pad(self._cores, ((0, rows), (0, slots)))
             self._opened_view, self._left_view = self.opened.data, self.left.data
 
     def node_changed(self, row: int) -> None:
@@ -76,7 +85,7 @@ class CardLedger(Ledger):
         if kind not in self.kinds:
             self.kinds.append(kind)
         self.kind[row] = self.kinds.index(kind)
-        self._largest = None
+        self._by_size = None
         for alloc in allocs:
             self.apply(alloc, 1)
 
@@ -84,7 +93,7 @@ class CardLedger(Ledger):
         pod, row = alloc.pod, alloc.row
         if not (pod.shape.share or pod.task.holds_card):
             return
-        usage = self._usage.get(row) or self._usage.setdefault(row, _NodeCards(self.kind_on(row)))
+        usage = self._usage.get(row) or self._usage.setdefault(row, self._unused_cards(row))
         (usage.allocations.add if sign > 0 else usage.allocations.remove)(alloc)
         _count(usage, alloc, sign)
         joinable, taken = _summarize(usage)
@@ -93,6 +102,8 @@ class CardLedger(Ledger):
         self._opened_view[row] = len(joinable)
         for index, (amount, _) in enumerate(joinable):
             self._left_view[row, index] = amount
+        if usage.kind.slots:
+            self._cores[row, : len(joinable)] = [usage.cards[name].cores for _, name in joinable]
         if taken == usage.taken:
             self._node_table.touch(row)
         else:
@@ -125,6 +136,30 @@ class CardLedger(Ledger):
             names += islice(fresh, count - len(names))
         return tuple(names if count == 1 else sorted(names, key=lambda name: (len(name), name)))
 
+    def room_for_cores(self, share: Share) -> Mask:
+        """Return the rows with enough cards that each have both the share's memory and its cores free."""
+        node_table = self._node_table
+        self.grow()
+        needs = np.array([kind.need(share) or 0 for kind in self.kinds], np.int64)[self.kind]
+        fitting = (self.left >= needs[:, None]) & (self._cores <= ALL_CORES - share.cores)
+        fitting &= np.arange(self.left.shape[1]) < self.opened[:, None]
+        unused = np.maximum(node_table.free[:, node_table.index[VGPU_CARDS]], 0) if needs.any() else 0
+        room: Mask = (needs == 0) | (fitting.sum(axis=1) + unused >= share.devices)
+        return room
+
+    def with_cores(self, row: int, share: Share, chosen: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the cards chosen by memory if they have the cores, else the fullest with both, else none."""
+        usage, kind = self._usage.get(row, _UNUSED), self.kind_on(row)
+        crowded = {name for name, card in usage.cards.items() if card.cores + share.cores > ALL_CORES}
+        if crowded.isdisjoint(chosen):
+            return chosen
+        need = kind.need(share) or kind.units
+        fitting = (name for left, name in usage.joinable if left >= need and name not in crowded)
+        names = list(islice(fitting, share.devices))
+        if (fresh := share.devices - len(names)) > max(self._node_table.exact_free(row, kind.resource), 0):
+            return ()
+        return tuple(sorted((*names, *self.names(row, len(usage.joinable), fresh))))
+
     def idle_holders(self, row: int) -> list[Allocation]:
         """Return the node's holder pods that have no sharer. Their GPUs are free only once they are gone."""
         cards = self._usage[row].cards if row in self._usage else {}
@@ -134,20 +169,37 @@ class CardLedger(Ledger):
         """True if one of the sharer's cards is overcommitted, or its node uses more cards than it has."""
         kind, cards = self.kind_on(alloc.row), self._usage[alloc.row].cards
         too_many = self._node_table.exact_free(alloc.row, kind.resource) < 0
-        return too_many or any(cards[name].used > kind.units for name in alloc.cards if name in cards)
+        return too_many or any(
+            card.used > kind.units or card.cores > ALL_CORES or card.sharers > (kind.slots or card.sharers)
+            for card in filter(None, map(cards.get, alloc.cards))
+        )
 
     def charge(self, shape: Shape, row: int | None) -> Charge:
-        """Return a sharer's charge, with its share as GPUs. With no row, on the cluster's largest card."""
-        if shape.share is None or shape.share.memory is None:
+        """Return a sharer's charge, with its share as GPUs. With no row, on the card where it is least."""
+        share = shape.share
+        if share is None or not share.cost_depends_on_card:
             return _with_share(shape, NO_CARDS)
         if row is not None:
             return _with_share(shape, self.kind_on(row))
-        if self._largest is None:
+        if self._by_size is None:
             present = [self.kinds[index] for index in np.flatnonzero(np.bincount(self.kind))]
-            by_size = sorted(present, key=lambda kind: kind.memory or 0)
-            self._largest = {kind.protocol: kind for kind in by_size if kind.memory}
-        largest = self._largest.get(shape.share.protocol)
-        return _with_share(shape, largest) if largest else shape.charge
+            self._by_size = {}
+            for kind in sorted((kind for kind in present if kind.memory), key=lambda kind: kind.memory or 0):
+                self._by_size.setdefault(kind.protocol, []).append(kind)
+        kinds = self._by_size.get(share.protocol)
+        return _with_share(shape, kinds[-1 if share.memory else 0]) if kinds else shape.charge
+
+    def cheaper_rows(self, placed: Sequence[tuple[Share, int]]) -> Mask:
+        """Return the rows that charge less than the costliest of these, which have a share each.
+
+        Larger cards charge less for memory, and smaller ones for a fraction. The first share decides which.
+        """
+        self.grow()
+        sign = 1 if placed[0][0].memory else -1
+        worst = min(sign * (self.kind_on(row).memory or 0) for _, row in placed)
+        by_kind = [kind.memory is not None and sign * kind.memory > worst for kind in self.kinds]
+        cheaper: Mask = np.array(by_kind)[self.kind]
+        return cheaper
 
     def free_gpus(self, row: int) -> Fraction:
         """Return the node's free whole cards plus the remainders of its shared ones."""
@@ -162,7 +214,7 @@ class CardLedger(Ledger):
             ObjectWarning.about("Pod", alloc.pod.task.key, error)
             for row, usage in self._usage.items()
             for alloc in usage.allocations
-            if self._node_table.nodes[row] and (error := _error_of(alloc, self.kind_on(row)))
+            if self._node_table.nodes[row] and (error := _error_of(alloc, usage))
         ]
         return sorted(found, key=lambda warning: warning.object)
 
@@ -174,7 +226,7 @@ class CardLedger(Ledger):
             kind = self.kind_on(alloc.row)
             taken[alloc.row] += dict(alloc.pod.shape.amounts).get(kind.resource, 0)
             if alloc.pod.shape.share or alloc.pod.task.holds_card:
-                recounted.setdefault(alloc.row, _NodeCards(kind)).allocations.add(alloc)
+                recounted.setdefault(alloc.row, self._unused_cards(alloc.row)).allocations.add(alloc)
                 _count(recounted[alloc.row], alloc, 1)
         assert recounted.keys() == self._usage.keys(), "the rows with shared cards differ from a recount"
         for row, node in enumerate(self._node_table.nodes[: len(self.kind)]):
@@ -186,24 +238,30 @@ class CardLedger(Ledger):
             assert self.kind_on(row) == kind, f"row {row}"
             assert (kept.allocations, kept.joinable) == (usage.allocations, joinable), f"row {row}"
             assert self.left[row, : self.opened[row]].tolist() == [left for left, _ in joinable], f"row {row}"
+            cores = [usage.cards[name].cores for _, name in joinable]
+            assert not kind.slots or self._cores[row, : len(cores)].tolist() == cores, f"cores of row {row}"
             assert self._node_table.exact_free(row, kind.resource) == whole, f"whole cards of row {row}"
+
+    def _unused_cards(self, row: int) -> _NodeCards:
+        return _NodeCards(self.kind_on(row), self._node_table.nodes[row])
 
     def _possible_names(self, row: int) -> Iterable[str]:
         node = self._node_table.nodes[row]
-        if node and node.cards and node.cards.protocol is SharingProtocol.VOLCANO:
-            return map(str, node.cards.indices)
+        if node and node.cards and node.cards.protocol is not SharingProtocol.KAI:
+            return node.cards.healthy
         return card_names(self._node_table.names[row])
 
 
 def _summarize(usage: _NodeCards) -> tuple[list[tuple[int, str]], int]:
     """Return the cards that a sharer can join, and how many whole GPUs to take from the node table."""
     kind = usage.kind
-    units, healthy = kind.units, kind.healthy
+    units, healthy, slots = kind.units, usage.healthy, kind.slots
     joinable, taken = [], usage.unknown
     for name, card in usage.cards.items():
         if healthy is not None and name not in healthy:
             continue  # the node does not count it
-        if card.used < units and not (card.holders and any(map(_is_terminating, card.holders))):
+        has_room = card.used < units and not (slots and (card.sharers >= slots or card.cores >= ALL_CORES))
+        if has_room and not (card.holders and any(map(_is_terminating, card.holders))):
             joinable.append((units - card.used, name))
         # A holder's own request counts its card already.
         held = card.holders and any(kind.resource in alloc.pod.shape.request for alloc in card.holders)
@@ -221,13 +279,14 @@ def _count(usage: _NodeCards, alloc: Allocation, times: int) -> None:
     """Add (+1) or remove (-1) a sharer or holder in the node's per-card counts."""
     shape, held = alloc.pod.shape, alloc.pod.task.holds_card
     if share := shape.share:
-        names = _known_cards(alloc, share, usage.kind)
+        names = _known_cards(alloc, share, usage)
         if len(names) < share.devices:
             usage.unknown += times * (share.devices - len(names))
         for name in names:
             card = usage.cards.pop(name) if name in usage.cards else _Card()
             card.used += times * _units_taken(shape, usage.kind)
             card.sharers += times
+            card.cores += times * share.cores
             if card.sharers or card.holders:
                 usage.cards[name] = card
     if held:
@@ -244,34 +303,35 @@ def _units_taken(shape: Shape, kind: CardKind) -> int:
     return (shape.share and units_of(shape.share, kind)) or kind.units
 
 
-def _known_cards(alloc: Allocation, share: Share, kind: CardKind) -> tuple[str, ...]:
+def _known_cards(alloc: Allocation, share: Share, usage: _NodeCards) -> tuple[str, ...]:
     """Return the sharer's cards that the node has. Names from another sharing protocol don't count."""
-    if kind.protocol is not share.protocol:
+    if usage.kind.protocol is not share.protocol:
         return ()
-    if kind.healthy is not None:
-        return tuple({name for name in alloc.cards if name in kind.healthy or name in kind.unhealthy})
+    if usage.listed is not None:
+        return tuple(usage.listed.intersection(alloc.cards))
     return alloc.cards if len(alloc.cards) < 2 else tuple(set(alloc.cards))
 
 
-def _error_of(alloc: Allocation, kind: CardKind) -> str | None:
+def _error_of(alloc: Allocation, usage: _NodeCards) -> str | None:
     share = alloc.pod.shape.share
     if share is None:
         return None
-    if len(_known_cards(alloc, share, kind)) < share.devices:
+    if len(_known_cards(alloc, share, usage)) < share.devices:
         return "it shares a GPU but does not say which of its node's, so a whole card is set aside for it"
-    if units_of(share, kind) is None:
+    if units_of(share, usage.kind) is None:
         return "it asks for GPU memory on a node whose card size is unknown, so it counts as a whole card"
     return None
 
 
 @lru_cache(maxsize=1024)
 def _with_share(shape: Shape, kind: CardKind) -> Charge:
-    share, card_memory = shape.share, kind.memory
-    if share is None:
+    if (share := shape.share) is None:
         return shape.charge
-    part = share.fraction or (share.memory / card_memory if share.memory and card_memory else Fraction(1))
+    part = part_of(share, kind) or Fraction(1)
     whole, rest = divmod(part.numerator * share.devices * NANO, part.denominator)
     amount: Amount = whole + Fraction(rest, part.denominator) if rest else whole
-    if GPU not in shape.request:
-        return (*shape.charge, (GPU, amount))
-    return tuple({**dict(shape.charge), GPU: shape.request.nanos[GPU] + amount}.items())
+    charge = dict(shape.charge)
+    charge[GPU] = charge.get(GPU, 0) + amount
+    if share.protocol is SharingProtocol.VGPU and share.fraction and kind.memory:
+        charge[VGPU_MEMORY] = share.memory_on(kind.memory) * share.devices * NANO
+    return tuple(charge.items())

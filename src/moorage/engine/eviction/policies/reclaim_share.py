@@ -27,7 +27,7 @@ from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import Allocation, QueueInfo
 from moorage.engine.state.shapes import Amount
 from moorage.engine.state.totals import Totals, less, total
-from moorage.model.gpus import GPU
+from moorage.model.gpus import GPU, VGPU_CARDS, VGPU_CORES, VGPU_MEMORY, VGPU_NUMBER
 
 _LOSS_WEIGHT = 4  # a lost GPU-hour counts as this many that a queue waits for, and gets back later
 _RETRY_WHEN_AHEAD = 600.0  # a queue's lead shrinks with no event to tell of it
@@ -196,4 +196,6 @@ class ReclaimShare(Reclaim):
                 wanted[card] += shape.share.devices
         free = self._free[row]
         short = {name for name, amount in wanted.items() if name in index and amount > free[index[name]]}
-        return short | {GPU} if card in short and any(alloc.cards for alloc in allocs) else short
+        if card in short and any(alloc.cards for alloc in allocs):
+            short |= {GPU, VGPU_NUMBER, VGPU_MEMORY, VGPU_CORES} if card == VGPU_CARDS else {GPU}
+        return short
