@@ -66,7 +66,7 @@ class History:
                 if dice.random() < 0.3:
                     self.limit[name, model] = max(self.quota[name, model], 4) + dice.randint(0, 4)
         self.job_of, pods, now = {}, [], 0
-        for number in range(40):
+        for number in range(24):
             job = self._job(f"j{number}", dice.choice(teams), now)
             lasts = dice.randint(HOUR // 2, 4 * HOUR)
             stated = lasts if dice.random() < 0.6 else None

@@ -120,6 +120,15 @@ def test_a_narrow_window_cuts_off_no_reason_and_no_time(saved, page):
     assert all(left["x"] + left["width"] <= right["x"] for left, right in pairwise(labels))
 
 
+def test_the_timeline_shows_maintenance(saved, tmp_path):
+    window = {"moorage.dev/maintenance": "2026-03-02T08:00:00Z/2026-03-02T11:00:00Z"}
+    serviced = [node(name, gpu=4, annotations=window) for name in "ab"]
+    page = saved("plan", "--now", NOW, "-f", write(tmp_path / "in.yaml", serviced, node("c", gpu=4)))
+    expect(page.locator("#calendar li.lane")).to_contain_text("Maintenance of 2 nodes · 8 GPUs · until")
+    expect(page.locator("#calendar .span.maintenance")).to_be_visible()
+    expect(page.locator("body")).to_contain_text("2 unavailable")
+
+
 def test_odd_clusters_draw(saved, tmp_path):
     page = saved("plan", "-f", write(tmp_path / "in.yaml", pods("p", 30, gpu=1)))
     expect(page.locator("#map")).to_have_text("There are no nodes.")

@@ -84,8 +84,15 @@ class Engine:
         admission = GroupAdmission(gangs, manager.reservations.held_for, manager.limit_holds, guard)
 
         # A new kind of device or placement rule is one more entry here. Each list is called in order.
-        ledgers: list[Ledger] = [cluster.cards, cluster.queues, cluster.kube, cluster.numa, cluster.packer]
+        ledgers: list[Ledger] = [
+            cluster.cards,
+            cluster.maintenance,
+            cluster.queues,
+            cluster.kube,
+            cluster.numa,
+        ]
         ledgers += [
+            cluster.packer,
             jobs,
             cluster.kubelet_refusals,
             gangs.network,
@@ -103,7 +110,12 @@ class Engine:
         shares = GpuShareFilter(cluster.packer, cluster.allocations_on)
         filters: list[Filter] = [shares, cluster.kube, cluster.numa, cluster.dra, cluster.cliques]
         filters += [avoided := BindFailureFilter(cluster.node_table), timeshare, manager.holds]
-        filters += [manager.limit_holds, self.placer.models, GpuCoresFilter(cluster.cards)]
+        filters += [
+            manager.limit_holds,
+            self.placer.models,
+            GpuCoresFilter(cluster.cards),
+            cluster.maintenance,
+        ]
         cluster.register(ledgers, filters)
 
         self._waiting = waiting = SchedulingQueue(cluster, evictions.pdbs)
@@ -130,7 +142,16 @@ class Engine:
             JobStatuses(gangs, manager, admission, waiting),
             lambda guard: BlockedReclaims(gangs, protections).warnings(guard, admission.limited())
         )  # fmt: skip
-        self._timers = requeuer, nominations, manager, tracker, admission, stale, self._replacements
+        self._timers = (
+            requeuer,
+            nominations,
+            manager,
+            tracker,
+            admission,
+            stale,
+            self._replacements,
+            cluster.maintenance,
+        )
         self._events_seen = 0
         self._zones_change_at = math.inf
 

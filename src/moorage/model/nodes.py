@@ -25,6 +25,11 @@ class Taint(Key, frozen=True):
 CORDON = Taint("node.kubernetes.io/unschedulable", Effect.NO_SCHEDULE)
 
 
+class MaintenanceWindow(Key, frozen=True):
+    start: float
+    end: float
+
+
 class Node(Value, frozen=True):
     key: str  # its name
     allocatable: Resources  # with no `pods`, there is no pod limit
@@ -38,6 +43,7 @@ class Node(Value, frozen=True):
     group: str | None = None  # Volcano's node group
     features: frozenset[str] = frozenset()  # that its kubelet declares
     managed: bool = True  # False: in another shard or outside the node selector; counted, never chosen
+    maintenance: MaintenanceWindow | None = None
 
     @property
     def gpu_model(self) -> str:

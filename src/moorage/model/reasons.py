@@ -83,6 +83,7 @@ class Rule(StrEnum):
     NUMA = "NUMA zones do not align"
     OTHER_MODEL = "not of the GPU model that it waits for"
     MODEL_LIMIT = "of a GPU model of which its queue may use no more"
+    MAINTENANCE = "kept free for maintenance"
     HELD = "held for another job"
 
 

@@ -11,6 +11,7 @@ START_TIME = "moorage.dev/start-time"
 QUEUE_NAMESPACES = "moorage.dev/namespaces"
 SHARE_BY = "moorage.dev/share-by"
 GPU_MODELS = "moorage.dev/gpu-models"
+MAINTENANCE = "moorage.dev/maintenance"
 PROMISED_END = "moorage.dev/promised-end"
 IN_TURN = "moorage.dev/in-turn"
 BIND_MARK = "moorage.dev/binding-gang"
@@ -178,7 +179,7 @@ READ_ANNOTATIONS = frozenset(
         *(PREEMPTABLE, REVOCABLE_ZONE, JDB_MIN_AVAILABLE, JDB_MAX_UNAVAILABLE, COOLDOWN_TIME),
         *(EXECUTOR_REQUESTS, BIND_MARK, BOUND_AS, WHY, HOLDER_MEMORY, NOT_LISTED),
         EXTENDED_RESOURCE_CLAIM,
-        GPU_MODELS,
+        *(GPU_MODELS, MAINTENANCE),
         *(KEPT_BY, SCALE_DOWN_DISABLED, DO_NOT_DISRUPT),
         *(NUMA_POLICY, TOPOLOGY_DECISION, NETWORK_MODE, NETWORK_HIGHEST_TIER, GPU_INDEX, UNHEALTHY_GPUS),
         *(VGPU_REGISTER, VGPU_MODE, VGPU_NODE, VGPU_IDS, VGPU_TO_ALLOCATE, VGPU_TIME),

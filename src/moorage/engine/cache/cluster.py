@@ -13,6 +13,7 @@ from moorage.engine.devices.gpu.cards import CardLedger
 from moorage.engine.devices.numa.ledger import NumaLedger
 from moorage.engine.filters.kube import KubeFilters
 from moorage.engine.filters.kubelet_refusals import KubeletRefusals
+from moorage.engine.filters.maintenance import Maintenance
 from moorage.engine.packing.packer import Packer
 from moorage.engine.queues.tree import QueueTree
 from moorage.engine.state.backfill_window import BackfillWindow
@@ -46,11 +47,12 @@ class Cluster:
         self.kubelet_refusals = KubeletRefusals(self.node_table, lambda: self.now)
         self.numa = NumaLedger(self.node_table, settings, self.allocations_on)
         self.packer = Packer(self.node_table, self.cards, self.kube.nodes, settings)
-        self.queues = QueueTree(self.node_table, settings, self.allocations_on)
+        self.backfill_window = BackfillWindow()
+        self.maintenance = Maintenance(self.node_table, lambda: self.now, self.backfill_window)
+        self.queues = QueueTree(self.node_table, settings, self.allocations_on, self.maintenance.under_way)
         self._table = AllocationTable(self.node_table)
         self.journal: list[tuple[Allocation, bool]] = []  # what open trials allocated (True) or deallocated
         self.open_trials = 0
-        self.backfill_window = BackfillWindow()
         self._allocations: dict[int, dict[PodInfo, Allocation]] = {}
         self.register([], [])
 

@@ -44,6 +44,7 @@ class EventHandlers:
     def apply(self, events: Iterable[Event]) -> None:
         """Apply pod events last, so that each pod is entered once, under its final group, queue and node."""
         pod_events: list[PodEvent] = []
+        self._pass_maintenance_edges()
         for event in events:
             if isinstance(event, (Task, BindFailed, BindRefused, BindAllowed, EvictionRefused)):
                 pod_events.append(event)
@@ -172,6 +173,16 @@ class EventHandlers:
         self.changes.neighbours = self.changes.victims = True
         if node is None:
             self._emptied_rows.add(row)
+
+    def _pass_maintenance_edges(self) -> None:
+        """Treat a node whose window nears, starts or ends as changed, and have all waiting jobs retried."""
+        cluster = self.cluster
+        if cluster.maintenance.next_timer <= cluster.now:
+            for row in cluster.maintenance.pass_edges():
+                cluster.queues.node_changed(row)
+                cluster.node_table.touch(row)
+                self.changes.changed_nodes.add(row)
+                self.changes.everything = True
 
     def _refresh_devices(self) -> None:
         """Follow changed slices, classes and taint rules into the nodes, shapes and charges."""

@@ -1,7 +1,7 @@
 """The hierarchy of queues, with each queue's usage, demand and fair share, and the capacity to divide."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from fractions import Fraction
 from itertools import count
 
@@ -45,10 +45,14 @@ class QueueTree(Ledger):
     watches = (Queue,)
 
     def __init__(
-        self, node_table: NodeTable, settings: Settings, allocations_on: Callable[[int], list[Allocation]]
+        self,
+        node_table: NodeTable,
+        settings: Settings,
+        allocations_on: Callable[[int], list[Allocation]],
+        in_maintenance: Container[int] = (),
     ) -> None:
         self._node_table = node_table
-        self._allocations_on = allocations_on
+        self._allocations_on, self._in_maintenance = allocations_on, in_maintenance
         self.stale = False  # Queues or settings have changed, and take effect at `relink`
         self.settings = settings
         self._numbers = count()
@@ -62,7 +66,7 @@ class QueueTree(Ledger):
         self.pool: Totals = {}
         self.leaving_pool: Totals = {}  # the part of `pool` that is terminating pods on unusable nodes
         self._excess: dict[int, Totals] = {}  # by usable row, what its bound pods hold beyond what it has
-        self.capacity: Totals = {}  # of the usable nodes: those that are ready and not cordoned
+        self.capacity: Totals = {}  # of the usable nodes: ready, not cordoned, not in maintenance
         self.minimums = GroupMinimums(settings)
         self._whole: Totals = {}  # the capacity of all nodes, usable or not
         self._stated_guarantees: Totals = {}  # the sum over the tree, before any shrinking
@@ -138,7 +142,7 @@ class QueueTree(Ledger):
             add(self._whole, _capacity_of(after).items())
         self._note_pool(row, after)
         before = self._usable_rows.pop(row, None)
-        if after is not None and after.ready and not after.cordoned:
+        if after is not None and after.ready and not after.cordoned and row not in self._in_maintenance:
             self._usable_rows[row] = after
         for node, sign in ((before, -1), (self._usable_rows.get(row), 1)):
             room = _capacity_of(node).items() if node else ()

@@ -16,10 +16,11 @@ from moorage.engine.placement.gangs import Gangs
 from moorage.engine.queues.limits import exceeds_outright, violation
 from moorage.engine.queues.minimums import Usage
 from moorage.engine.reservations.backfill import HoldOwner
+from moorage.engine.reservations.booking_obstacles import BookingObstacles
 from moorage.engine.reservations.forecast import Forecast, Forecaster
 from moorage.engine.reservations.holds import Hold, Holds
 from moorage.engine.reservations.reservations import ReservationInfo
-from moorage.engine.state.node_table import Ints, Mask
+from moorage.engine.state.node_table import Floats, Ints, Mask
 from moorage.engine.state.records import Allocation, JobInfo, PodInfo
 from moorage.engine.state.totals import total
 
@@ -62,24 +63,37 @@ class Booking:
         start, end = reservation.start or 0.0, reservation.expires or math.inf
         others = (hold for hold in self.holds.bookings() if hold.job is not job)
         concurrent = [hold for hold in others if hold.start < end and start < hold.end]
-        plans = [hold.planned for hold in concurrent]
         owner = HoldOwner(job, self.cluster, self.protections)
         free_at = owner.free_times()
         all_pods = sorted(job.pending.values(), key=lambda pod: pod.task.key)
         all_pods.sort(key=lambda pod: pod.shape.size, reverse=True)
-        for pods in (all_pods, self.gangs.select(job, {}) or []):
-            if not pods or self._exceeds_limits(job, pods, concurrent):
-                continue
-            if not owner.fits_beside_guarantees(pods, free_at):
-                continue
-            hints = (self._stored(info, pods), self._preferred(info, pods))
-            for within in (*(rows for rows in hints if rows is not None), None):
-                if forecast := self.forecaster.soonest(job, pods, free_at, plans, within=within):
-                    self.holds.add(Hold(owner, Forecast(start, 0, forecast.allocations), self.cluster, end))
-                    names = self.cluster.node_table.names
-                    info.nodes = {alloc.pod.task.key: names[alloc.row] for alloc in forecast.allocations}
-                    return True
+        minimum, info.unbooked = self.gangs.select(job, {}) or [], ""
+        for pods in filter(None, (all_pods, minimum)):
+            if self._exceeds_limits(job, pods, concurrent):
+                info.unbooked = "it would pass a limit or quota of its queue, with the bookings at that time"
+            elif not owner.fits_beside_guarantees(pods, free_at):
+                info.unbooked = "it does not fit beside other queues' guarantees and the pods that stay"
+            elif forecast := self._forecast(info, pods, free_at, concurrent):
+                self.holds.add(Hold(owner, Forecast(start, 0, forecast.allocations), self.cluster, end))
+                names = self.cluster.node_table.names
+                info.nodes = {alloc.pod.task.key: names[alloc.row] for alloc in forecast.allocations}
+                info.unbooked = ""
+                return True
+            elif pods is minimum and start > self.cluster.now:
+                info.unbooked = BookingObstacles(self.forecaster, pods, free_at, concurrent).describe()
         return False
+
+    def _forecast(
+        self, info: ReservationInfo, pods: Sequence[PodInfo], free_at: Floats, concurrent: Sequence[Hold]
+    ) -> Forecast | None:
+        """Try the stored nodes, then the preferred, then all. A booking cannot wait for a window to end."""
+        plans = [hold.planned for hold in concurrent]
+        open_rows = ~self.cluster.maintenance.closed(pods, self.cluster.now)
+        hints = (self._stored(info, pods), self._preferred(info, pods))
+        for within in (*(rows & open_rows for rows in hints if rows is not None), open_rows):
+            if forecast := self.forecaster.soonest(info.job, pods, free_at, plans, within=within):
+                return forecast
+        return None
 
     def _exceeds_limits(self, job: JobInfo, pods: Sequence[PodInfo], concurrent: Sequence[Hold]) -> bool:
         """Check queue limits. A booking is charged only from its start, so only concurrent ones count."""

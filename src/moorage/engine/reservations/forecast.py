@@ -68,6 +68,11 @@ class _FreeSlots(NamedTuple):
         kept = mask[self.rows]
         return _FreeSlots(self.needed, self.times[kept], self.lacks[kept], self.rows[kept])
 
+    def no_sooner(self, by_row: Floats) -> "_FreeSlots":
+        times = np.maximum(self.times, by_row[self.rows])
+        order = np.argsort(times, kind="stable")
+        return _FreeSlots(self.needed, times[order], self.lacks[order], self.rows[order])
+
     def put_off(self, time: float) -> "_FreeSlots":
         """Return the slots from that time on. Of those free by then the latest go first, to idle least."""
         order = np.argsort(np.where(self.times <= time, -self.times, math.inf), kind="stable")
@@ -120,7 +125,12 @@ class Forecaster:
         beats: Forecast | None,
         not_before: float,
     ) -> Forecast | None:
-        choices = [self._idling_least(slots, not_before) for slots in self._by_domain(job, by_shape)]
+        choices = self._by_domain(job, by_shape)
+        if self.cluster.maintenance.windows:
+            choices = list(
+                filter(None, (self._after_maintenance(pods, each, not_before) for each in choices))
+            )
+        choices = [self._idling_least(slots, not_before) for slots in choices]
         choices.sort(key=lambda slots: self._bound(slots, 0))
         for slots in choices[:_MOST_DOMAINS_TRIED]:
             for bound, rows in self._candidate_rows(slots):
@@ -137,6 +147,28 @@ class Forecaster:
                 if self._by_domain(job, self._free_slots(pods, free_at, (), None)):
                     return True
         return False
+
+    def _after_maintenance(
+        self, pods: Sequence[PodInfo], slots: list[_FreeSlots], not_before: float
+    ) -> list[_FreeSlots] | None:
+        """Put off the slots whose nodes would refuse the job at its start, until their windows have ended.
+
+        That may put off the start, and so close more nodes. A job whose start is unknown does without the
+        nodes that refuse it now, and the result is None if too few are left.
+        """
+        maintenance, by_shape = self.cluster.maintenance, _by_shape(pods).values()
+        while all(len(each.rows) >= each.needed for each in slots):
+            start = max(self._bound(slots, 0).start, not_before)
+            closed = [
+                (each, maintenance.closed(alike, start)) for each, alike in zip(slots, by_shape, strict=True)
+            ]
+            if not any((rows[each.rows] & (each.times <= start)).any() for each, rows in closed):
+                return slots
+            if start == math.inf:
+                slots = [each.within(~rows) for each, rows in closed]
+            else:
+                slots = [each.no_sooner(np.where(rows, maintenance.ends, -math.inf)) for each, rows in closed]
+        return None
 
     def _idling_least(self, slots: list[_FreeSlots], not_before: float) -> list[_FreeSlots]:
         """Put the slots off until the job can start, so that room which is free long before stays usable."""
@@ -170,11 +202,8 @@ class Forecaster:
         rows = np.ascontiguousarray(rows)
         known = np.flatnonzero(times < math.inf)
         by_time = np.append(known[np.argsort(times[known])], np.flatnonzero(times == math.inf))
-        by_shape: dict[Shape, list[PodInfo]] = {}
-        for pod in pods:
-            by_shape.setdefault(pod.shape, []).append(pod)
         found = []
-        for shape, alike in by_shape.items():
+        for shape, alike in _by_shape(pods).items():
             allowed = self._allowed(alike[-1], within)
             ask = table.ask_of(alike[-1])
             room, freed, count = free, gains, len(alike)
@@ -230,7 +259,7 @@ class Forecaster:
         cluster, table = self.cluster, self.cluster.table()
         present = (alloc for row in rows for alloc in cluster.allocations_on(row))
         gone = [alloc for alloc in present if free_at[table.slot_of(alloc.pod)] <= start]
-        with cluster.trial(), self.gangs.placer.waiving(Rule.HELD):
+        with cluster.trial(), self.gangs.placer.waiving(Rule.HELD), cluster.maintenance.starting_at(start):
             for alloc in gone:
                 cluster.deallocate(alloc)
             for plan in plans:
@@ -240,3 +269,10 @@ class Forecaster:
                             cluster.allocate(alloc)
             error = self.gangs.place(job, list(pods), cluster.node_table.mask_of(rows))
             return [] if error else allocations_of(pods)
+
+
+def _by_shape(pods: Sequence[PodInfo]) -> dict[Shape, list[PodInfo]]:
+    by_shape: dict[Shape, list[PodInfo]] = {}
+    for pod in pods:
+        by_shape.setdefault(pod.shape, []).append(pod)
+    return by_shape

@@ -109,11 +109,19 @@ class Holds(Filter):
     def still_fits(self, hold: Hold, rows: Sequence[int]) -> bool:
         """True if the hold's allocations on these rows will still fit at its start."""
         node_table, allowed = self._cluster.node_table, self._cluster.kube.nodes.allowed
-        return all(
+        return not self.meets_maintenance(hold) and all(
             all(allowed(alloc.pod.shape.requirements.node)[row] for alloc in hold.allocations[row])
             and _fits(node_table, row, hold.allocations[row], others := self._others(hold, row))
             and self._cluster.dra.would_fit(hold.allocations[row], others)
             for row in rows
+        )
+
+    def meets_maintenance(self, hold: Hold) -> bool:
+        """True if a node of the hold would refuse its pods at its start, for a maintenance window."""
+        maintenance = self._cluster.maintenance
+        return any(
+            maintenance.closed((alloc.pod for alloc in hold.allocations[row]), hold.start)[row]
+            for row in maintenance.windows.keys() & hold.allocations.keys()
         )
 
     def on_row(self, row: int) -> Sequence[Hold]:

@@ -260,7 +260,7 @@ class LimitHolds(Filter, Ledger):
         """Return when both the limits and the nodes will have room for the job, if that is known."""
         start = hold.start
         if hold.pods and start < math.inf and hold.job not in self.node_holds.by_job:
-            forecast = self.forecaster.soonest(hold.job, hold.pods, hold.owner.free_times())
+            forecast = self.forecaster.soonest(hold.job, hold.pods, hold.owner.free_times(), not_before=start)
             start = max(start, forecast.start if forecast else math.inf)
         return start if self._cluster.now < start < math.inf else None
 

@@ -13,9 +13,9 @@ from moorage.engine.reservations.claims import ReservationClaims
 from moorage.engine.reservations.estimates import Estimator
 from moorage.engine.reservations.forecast import Forecaster
 from moorage.engine.reservations.hold_grants import HoldGrants
-from moorage.engine.reservations.holds import Holds
+from moorage.engine.reservations.holds import Hold, Holds
 from moorage.engine.reservations.limit_holds import LimitHolds
-from moorage.engine.reservations.reservations import Reservations
+from moorage.engine.reservations.reservations import ReservationInfo, Reservations
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.node_table import Mask
@@ -75,10 +75,16 @@ class ReservationManager:
                 elif changed and (
                     hold.revision != job.revision or not self.holds.still_fits(hold, list(hold.allocations))
                 ):
-                    self.booking.book(info)  # if this fails, the old hold is better than none
+                    self._book_again(info, hold)
             except Exception as error:
                 self._guard.record(job, error)
         return started
+
+    def _book_again(self, info: ReservationInfo, hold: Hold) -> None:
+        """If this fails the old hold is better than none, unless maintenance makes it useless."""
+        if not self.booking.book(info) and self.holds.meets_maintenance(hold):
+            self.release(info.job)
+            self.reservations.changes.jobs[info.job] = None
 
     @property
     def may_have_placeholders(self) -> bool:

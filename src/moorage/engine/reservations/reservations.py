@@ -37,6 +37,7 @@ class ReservationInfo:
     restored: bool = False  # False until the engine has acted on it; till then the stored status counts
     ended: ReservationPhase | None = None
     claimed_by: set[PodInfo] = field(default_factory=set)  # owner pods that have taken their part
+    unbooked: str = ""  # why the last try to book it failed
     admitted: bool = False  # its placeholders exist
     over_limit: str | None = None  # the limit of its namespace that keeps it from being admitted
     preferred_rows: dict[str, tuple[int, Ints]] = field(default_factory=dict)  # by role, with their layout
@@ -189,7 +190,8 @@ class Reservations(Ledger):
             self.changes.jobs[job] = None
         elif changed := self.changes.changed_nodes:
             for alloc in [a for a in job.allocations.values() if a.row in changed and a.status is RESERVED]:
-                if not allowed(alloc.pod.shape.requirements.node)[alloc.row] or self._overfull(alloc):
+                is_open = allowed(alloc.pod.shape.requirements.node)[alloc.row]
+                if not is_open or self._overfull(alloc) or self._meets_maintenance(alloc):
                     self.jobs.unplace(alloc.pod)
 
     def warnings(self) -> list[ObjectWarning]:
@@ -203,6 +205,12 @@ class Reservations(Ledger):
                     message = f"claims reservation {key}, which {fault}; it waits as any other job"
                     found.append(ObjectWarning.about("PodGroup", job.key, message))
         return found
+
+    def _meets_maintenance(self, alloc: Allocation) -> bool:
+        maintenance = self.cluster.maintenance
+        return (
+            alloc.row in maintenance.windows and maintenance.closed((alloc.pod,), self.cluster.now)[alloc.row]
+        )
 
     def _overfull(self, alloc: Allocation) -> bool:
         """True if the placeholder's node is overcommitted."""

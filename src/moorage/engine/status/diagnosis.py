@@ -14,7 +14,7 @@ from moorage.engine.state.format import describe_ask, describe_refusals, title_o
 from moorage.engine.state.records import RESERVED, Allocation, JobInfo, PodInfo
 from moorage.engine.state.shapes import Shape
 from moorage.model.dra import CLIQUE
-from moorage.model.format import some_of
+from moorage.model.format import format_time, some_of
 from moorage.model.reasons import PendingStatus, Reason, Refusal, Rule
 
 _CAPACITY_RULES = (
@@ -24,6 +24,7 @@ _CAPACITY_RULES = (
     Rule.ROOM,
     Rule.NUMA,
     Rule.MODEL_LIMIT,
+    Rule.MAINTENANCE,
     Rule.HELD,
 )
 _NOTHING_TO_TRY = PendingStatus(Reason.GANG_INCOMPLETE, "its sub-gang lacks pods")
@@ -80,7 +81,7 @@ class Diagnosis:
         if failure.model_violation is not None:
             message = f"it {failure.model_violation}, and its other GPU models have no room for it"
             return PendingStatus(Reason.QUEUE_LIMIT, message)
-        with self._without_placeholders(job, pods):
+        with self._without_placeholders(job, pods, waived=(Rule.HELD, Rule.MAINTENANCE)):
             with self._placer.waiving(Rule.NUMA, Rule.NUMA_POLICY, Rule.CLIQUE):
                 if not self._fits(job, pods, anywhere=True):
                     return self._no_room(pods)
@@ -95,15 +96,36 @@ class Diagnosis:
                 in_clique = self._cluster.cliques.domain_of(error.pod) is not None
                 message = error.detail or (_NO_CLIQUE if in_clique else "no network domain has room for it")
                 return PendingStatus(Reason.TOPOLOGY_UNSATISFIED, message)
+        if self._cluster.maintenance.windows:
+            with self._without_placeholders(job, pods, waived=(Rule.HELD,)), self._cluster.trial():
+                if self._gangs.place(job, pods):
+                    return self._maintenance(pods, rows)
+                rows = {alloc.row for alloc in allocations_of(pods)}
         return self._reserved(pods, rows)
+
+    def _maintenance(self, pods: Sequence[PodInfo], rows: set[int]) -> PendingStatus:
+        """Name the windows on `rows`, the nodes that the pods would get if there were none."""
+        maintenance, names = self._cluster.maintenance, self._cluster.node_table.names
+        closed = maintenance.closed(pods, self._cluster.now)
+        windows = {row: each for row, each in maintenance.windows.items() if closed[row]}
+        windows = {row: windows[row] for row in rows & windows.keys()} or windows
+        start, end = min(each.start for each in windows.values()), max(each.end for each in windows.values())
+        when = f"from {format_time(start)} to {format_time(end)}"
+        message = f"it would fit, but for the maintenance of {some_of(names[row] for row in windows)} {when}"
+        if start > self._cluster.now:
+            is_timed = all(pod.run_time is not None for pod in pods)
+            message += "; it would not end by then" if is_timed else "; it states no run time"
+        return PendingStatus(Reason.RESERVED, message, self._first_refused(pods)[1])
 
     def _fits(self, job: JobInfo, pods: Sequence[PodInfo], *, anywhere: bool = False) -> bool:
         with self._cluster.trial():
             return self._gangs.place(job, pods, anywhere=anywhere) is None
 
     @contextmanager
-    def _without_placeholders(self, job: JobInfo, pods: Sequence[PodInfo]) -> Iterator[None]:
-        with self._cluster.trial(), self._placer.waiving(Rule.HELD):
+    def _without_placeholders(
+        self, job: JobInfo, pods: Sequence[PodInfo], waived: Sequence[Rule]
+    ) -> Iterator[None]:
+        with self._cluster.trial(), self._placer.waiving(*waived):
             for alloc in self._placeholders_in_way(pods):
                 if alloc.pod.job is not job or job.reservation:
                     self._cluster.deallocate(alloc)

@@ -172,6 +172,7 @@ class Remedies:
         now = self._cluster.now
         times = [hold.start for hold in self.manager.holds.by_job.values()]
         times += (hold.start for hold in self.manager.limit_holds.by_queue.values())
+        times += (window.start for window in self._cluster.maintenance.windows.values())
         gaps = {time - now for time in times if time < math.inf}
         for minutes in sorted({int(gap // 60) for gap in gaps if gap >= 60}, reverse=True):
             if starts(run_time=minutes * 60):

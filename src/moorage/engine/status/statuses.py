@@ -91,7 +91,16 @@ class JobStatuses:
         causes = list(eq_class.statuses.values()) if eq_class and not early else []
         progress = job.revision, job.deallocations, len(job.pending), self.manager.holds.by_job.get(job)
         closed = self.gangs.cluster.queues.unavailability(job)
-        basis = id(info.reservation), progress, early, info.ended, info.over_limit, closed, causes
+        basis = (
+            id(info.reservation),
+            progress,
+            early,
+            info.ended,
+            info.over_limit,
+            closed,
+            causes,
+            info.unbooked,
+        )
         if info.published is None or info.published[0] != basis:
             info.published = basis, self._reservation_status(info, causes)
         return info.published[1]
@@ -106,7 +115,7 @@ class JobStatuses:
         early = self.manager.reservations.is_early(job)
         ready = len(nodes) if early else len(info.allocations(RESERVED))
         wanted = reservation.size - len(info.handed_over)
-        lent = ", which is lent until the start time" if early else ""
+        lent = ", which is lent until the start time" if early and ready else ""
         message = f"{ready} of {wanted} tasks have room{lent}"
         phase: ReservationPhase
         if info.ended is ReservationPhase.FAILED:
@@ -122,7 +131,9 @@ class JobStatuses:
         if info.wait_for_limit:
             message += f": {info.wait_for_limit}"
         elif not info.ended and ready < wanted:
-            message += next((f": {c.message}" for c in (obstacle_of(job, self.gangs), *causes) if c), "")
+            known = (each.message for each in (obstacle_of(job, self.gangs), *causes) if each)
+            if cause := next(known, info.unbooked if early else ""):
+                message += f": {cause}"
         handed_over = reservation.tasks_of(info.handed_over).values()
         return ReservationStatus(
             reservation,

@@ -145,7 +145,7 @@ class BlockedReclaims:
         rows = cluster.node_table.mask_of(())
         for mask in masks if all(mask.any() for mask in masks) else ():
             rows |= mask
-        return rows
+        return rows & ~cluster.maintenance.closed(pods, cluster.now)
 
     def _cause(
         self, reclaim: Reclaim, borrower: QueueInfo, resource: str, owed: Amount | float, rows: Mask

@@ -1,13 +1,13 @@
 """Nodes and namespaces."""
 
 from moorage.model.gpus import AMD_GPU, GPU, VGPU_NUMBER, CardSet, SharingProtocol
-from moorage.model.nodes import Effect, Namespace, Node, Taint
+from moorage.model.nodes import Effect, MaintenanceWindow, Namespace, Node, Taint
 from moorage.model.selectors import whole_number
 from moorage.objects import keys
 from moorage.objects.amounts import valid_amounts
 from moorage.objects.cards import labelled_card_memory
 from moorage.objects.context import ParseContext, ParseIssues
-from moorage.objects.scalars import quoted
+from moorage.objects.scalars import parse_time, quoted
 from moorage.objects.volcano.shares import SHARE_RESOURCES, volcano_cards
 from moorage.objects.volcano.vgpu import vgpu_cards
 from moorage.objects.wire import cluster as wire
@@ -46,6 +46,7 @@ def read_node(node: wire.Node, context: ParseContext) -> tuple[Node]:
         pool=metadata.labels.get(keys.NODE_POOL) or None,
         group=metadata.labels.get(keys.NODE_GROUP) or None,
         features=frozenset(status.declared_features),
+        maintenance=context.value(metadata.annotations, keys.MAINTENANCE, _maintenance_window),
     )
     return (parsed,)
 
@@ -53,6 +54,16 @@ def read_node(node: wire.Node, context: ParseContext) -> tuple[Node]:
 def read_namespace(namespace: wire.Namespace, _: ParseContext) -> tuple[Namespace]:
     metadata = namespace.metadata
     return (Namespace(metadata.name, metadata.labels | {keys.NAMESPACE_NAME: metadata.name}),)
+
+
+def _maintenance_window(text: str) -> MaintenanceWindow:
+    times = text.split("/")
+    if len(times) != 2:
+        raise ValueError(f"{quoted(text)} is not START/END, as in 2026-01-01T14:00:00Z/2026-01-01T16:00:00Z")
+    start, end = (parse_time(time.strip()) for time in times)
+    if end <= start:
+        raise ValueError(f"{quoted(text)} does not end after it starts")
+    return MaintenanceWindow(start, end)
 
 
 def _taint(taint: wire.Taint, issues: ParseIssues) -> Taint:

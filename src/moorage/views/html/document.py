@@ -18,14 +18,14 @@ from moorage.views.queues import in_tree_order, queue_resources, queue_state
 
 def cluster_document(preview: PlanPreview, *, live: bool) -> Row:
     """Return: the current state if `live`, else the state after the plan. Both list the plan."""
-    plan = preview.plan
+    plan, now = preview.plan, preview.plan.report.now
     page = current_state(preview) if live else planned_state(preview)
     return {
         "live": live,
-        "now": plan.report.now,
-        "totals": _totals(page.views),
+        "now": now,
+        "totals": _totals(page.views, now),
         "queues": [_queue(depth, status) for depth, status in in_tree_order(page.queues)],
-        "racks": list(_racks(page)),
+        "racks": list(_racks(page, now)),
         "waiting": waiting_rows(preview, with_placed=live),
         "moves": move_rows(preview),
         "calendar": calendar_rows(page, preview),
@@ -33,8 +33,8 @@ def cluster_document(preview: PlanPreview, *, live: bool) -> Row:
     }
 
 
-def _totals(views: Sequence[NodeView]) -> Row:
-    usable = [view for view in views if not _unavailable_reason(view.status.node)]
+def _totals(views: Sequence[NodeView], now: float) -> Row:
+    usable = [view for view in views if not _unavailable_reason(view.status.node, now)]
     gpus, idle = sum(view.status.gpus for view in views), sum(view.free_gpus for view in views)
     reserved = sum(each.gpus for view in views for each, state in view.pods if state is PodState.RESERVED)
     return {
@@ -68,7 +68,7 @@ def _queue(depth: int, status: QueueStatus) -> Row:
     }
 
 
-def _racks(page: PageState) -> Iterator[Row]:
+def _racks(page: PageState, now: float) -> Iterator[Row]:
     reserved = {pod.task.key for view in page.views for pod, state in view.pods if state is PodState.RESERVED}
     drawn = {each.reservation.key for each in page.reservations if not reserved.isdisjoint(each.nodes)}
     holds: dict[str, list[list[object]]] = defaultdict(list)
@@ -77,16 +77,19 @@ def _racks(page: PageState) -> Iterator[Row]:
             for node, gpus in zip(hold.nodes, hold.node_gpus, strict=True):
                 holds[node].append([hold.owner, hold.queue, _number(gpus), hold.start])
     for path, views in by_rack(page.views):
-        yield {"path": path, "nodes": [_node(view, holds.get(view.status.node.key, [])) for view in views]}
+        yield {
+            "path": path,
+            "nodes": [_node(view, holds.get(view.status.node.key, []), now) for view in views],
+        }
 
 
-def _node(view: NodeView, holds: list[list[object]]) -> Row:
+def _node(view: NodeView, holds: list[list[object]], now: float) -> Row:
     """Encode a node. Pods and holds are lists, as there may be 100,000; static/model.js names the fields."""
     node = view.status.node
     return {
         "name": node.key,
         "product": product(view.status),
-        "unavailable": _unavailable_reason(node),
+        "unavailable": _unavailable_reason(node, now),
         "taints": [f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in node.taints],
         "gpus": view.status.gpus,
         "free": _number(view.free_gpus),
@@ -110,7 +113,9 @@ def _node(view: NodeView, holds: list[list[object]]) -> Row:
     }
 
 
-def _unavailable_reason(node: Node) -> str:
+def _unavailable_reason(node: Node, now: float) -> str:
+    if node.maintenance and node.maintenance.start <= now < node.maintenance.end:
+        return "in maintenance"
     if not node.ready:
         return "not ready"
     return "cordoned" if node.cordoned else "" if node.managed else "not managed by this scheduler"

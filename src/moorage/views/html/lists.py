@@ -1,12 +1,14 @@
 """The cluster page's lists: pending jobs, the plan's placements and evictions, holds and reservations."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from moorage.model.gpus import GPU
+from moorage.model.nodes import MaintenanceWindow
 from moorage.model.plan import PlanPreview
 from moorage.model.reasons import PendingStatus
-from moorage.model.statuses import HoldStatus, ReservationStatus
+from moorage.model.statuses import HoldStatus, NodeStatus, ReservationStatus
 from moorage.model.tasks import Task
 from moorage.resources import Resources
 from moorage.resources.names import MEMORY
@@ -69,12 +71,32 @@ def move_rows(preview: PlanPreview) -> list[Row]:
 
 
 def calendar_rows(page: PageState, preview: PlanPreview) -> list[Row]:
-    """List holds and reservations, soonest first. A start of None is unknown; an end of None is open."""
+    """List holds, reservations and maintenance, soonest first. None is an unknown start or an open end."""
     booked = {each.owner: each for each in page.holds if each.is_reservation}
     titles = _job_titles(preview)
     rows = [_hold(each, titles.get(each.owner, each.owner)) for each in page.holds if not each.is_reservation]
     rows += (_reservation(each, booked.get(each.reservation.key)) for each in page.reservations)
+    rows += _maintenance(page, preview.plan.report.now)
     return sorted(rows, key=lambda row: (row["start"] is None, row["start"] or 0, row["name"]))
+
+
+def _maintenance(page: PageState, now: float) -> Iterator[Row]:
+    """Yield a row for each window that has not ended, with all the nodes that have it."""
+    by_window: dict[MaintenanceWindow, list[NodeStatus]] = defaultdict(list)
+    for status in (view.status for view in page.views):
+        if (window := status.node.maintenance) and window.end > now:
+            by_window[window].append(status)
+    for window, statuses in by_window.items():
+        names = [each.node.key for each in statuses]
+        yield {
+            "name": names[0] if len(names) == 1 else "maintenance",
+            "kind": "maintenance",
+            "message": "maintenance: nothing starts here in this window",
+            "gpus": sum(each.gpus for each in statuses),
+            "nodes": names,
+            "start": window.start,
+            "end": window.end,
+        }
 
 
 def _hold(hold: HoldStatus, title: str) -> Row:

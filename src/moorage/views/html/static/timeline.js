@@ -1,4 +1,4 @@
-// Reservations and holds against time.
+// Reservations, holds and maintenance against time.
 
 const HOUR = 3600;
 const TICK_STEPS = [HOUR / 4, HOUR / 2, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, 24 * HOUR, 48 * HOUR, 168 * HOUR, 336 * HOUR];
@@ -37,7 +37,8 @@ function span(row, { percent }) {
 function lane(row, axis) {
   const [start, end] = [row.start > axis.now && timeText(row.start), row.end !== null && timeText(row.end)];
   const times = start && end ? `${start}–${end}` : start ? `from ${start}` : end && `until ${end}`;
-  const note = joined(row.phase ? `${row.phase} reservation` : "Hold", row.gpus && counted(row.gpus, "GPU"), times);
+  const kinds = { hold: "Hold", reservation: `${row.phase} reservation`, maintenance: `Maintenance of ${counted(row.nodes.length, "node")}` };
+  const note = joined(kinds[row.kind], row.gpus && counted(row.gpus, "GPU"), times);
   return element("li.lane", element("div", searchButton(row), element("p.note", note)), track(axis, false, span(row, axis)));
 }
 

@@ -1,0 +1,121 @@
+"""Maintenance windows: a node takes nothing in its window, and before it only what will be gone in time.
+
+Nobody is evicted for a window. The node empties because it stops taking pods that would outlast it.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from moorage.engine.state.backfill_window import BackfillWindow
+from moorage.engine.state.node_table import ClearedBy, FilterResult, Floats, Mask, NodeTable
+from moorage.engine.state.protocols import Filter, Ledger
+from moorage.engine.state.records import PodInfo
+from moorage.engine.state.shapes import Shape
+from moorage.model.nodes import MaintenanceWindow
+from moorage.model.reasons import Rule
+
+_NOTICE = 86400.0  # seconds before a window from which a pod with no known end must be preemptible
+
+
+class Maintenance(Ledger, Filter):
+    def __init__(self, node_table: NodeTable, now: Callable[[], float], backfill: BackfillWindow) -> None:
+        self._node_table, self._now, self._backfill = node_table, now, backfill
+        self.windows: dict[int, MaintenanceWindow] = {}  # by row; only those that have not ended
+        self.under_way: set[int] = set()
+        self.next_timer = math.inf  # the next edge of any window
+        self._times: tuple[float, ...] = ()  # when pods are taken to start, if not now
+        self._arrays: Floats | None = None
+
+    def node_changed(self, row: int) -> None:
+        node, now = self._node_table.nodes[row], self._now()
+        window = node.maintenance if node else None
+        if not (window or row in self.windows):
+            return
+        had_any = bool(self.windows)
+        self.windows.pop(row, None)
+        self.under_way.discard(row)
+        if window and now < window.end:
+            self.windows[row] = window
+            self.next_timer = min(self.next_timer, _next_edge(window, now))
+            if window.start <= now:
+                self.under_way.add(row)
+        self._arrays = None
+        if had_any != bool(self.windows):
+            self.chain.clear()
+
+    def pass_edges(self) -> list[int]:
+        """Update the rows whose windows have reached an edge since `next_timer` was set, and return them."""
+        now, due = self._now(), self.next_timer
+        rows = [row for row, window in self.windows.items() if any(due <= at <= now for at in _edges(window))]
+        for row in rows:
+            self.node_changed(row)
+        self.next_timer = min((_next_edge(each, now) for each in self.windows.values()), default=math.inf)
+        return rows
+
+    @property
+    def ends(self) -> Floats:
+        """By row, when the window ends; minus infinity where there is none."""
+        ends: Floats = self._edges_by_row()[1]
+        return ends
+
+    def closed(self, pods: Iterable[PodInfo], time: float) -> Mask:
+        """Return the rows that would refuse one of these pods at that time, or now if it is unknown.
+
+        The placeholders of a booking are judged at its start time.
+        """
+        starts, ends = self._edges_by_row()
+        closed = np.zeros(len(starts), np.bool_)
+        time = self._now() if time == math.inf else max(time, self._now())
+        for at, end, preemptible in {_stay_of(pod, time) for pod in pods}:
+            in_time = end <= starts if end < math.inf else preemptible | (at < starts - _NOTICE)
+            closed |= (at < ends) & ~(in_time & (at < starts))
+        return closed
+
+    @contextmanager
+    def starting_at(self, *times: float) -> Iterator[None]:
+        """Meanwhile, allow only the nodes that would take a pod at each of these times."""
+        before, self._times = self._times, times
+        try:
+            yield
+        finally:
+            self._times = before
+
+    def applies_to(self, shape: Shape) -> bool:
+        return bool(self.windows)
+
+    def masks(self, pod: PodInfo) -> Sequence[FilterResult]:
+        closed = np.logical_or.reduce([self.closed((pod,), time) for time in self._times or (self._now(),)])
+        if not closed.any():
+            return ()
+        if pod.run_time is not None:
+            self._backfill.note_end(float(self._edges_by_row()[0][closed].max()))
+        return [FilterResult(Rule.MAINTENANCE, ~closed, "", ClearedBy.TIME)]
+
+    def last_choices(self, pod: PodInfo) -> Mask | None:
+        """A pod with no known end may still run when the window comes, and would then lose its work."""
+        return self.ends > self._now() if pod.run_time is None else None
+
+    def _edges_by_row(self) -> Floats:
+        if self._arrays is None or self._arrays.shape[1] != self._node_table.size:
+            self._arrays = np.full((2, self._node_table.size), -math.inf)
+            for row, window in self.windows.items():
+                self._arrays[:, row] = window.start, window.end
+        return self._arrays
+
+
+def _edges(window: MaintenanceWindow) -> tuple[float, float, float]:
+    return window.start - _NOTICE, window.start, window.end
+
+
+def _next_edge(window: MaintenanceWindow, now: float) -> float:
+    return min((edge for edge in _edges(window) if edge > now), default=math.inf)
+
+
+def _stay_of(pod: PodInfo, time: float) -> tuple[float, float, bool]:
+    """Return when the pod would start and end if it were placed at that time, and if it is preemptible."""
+    if pod.job.reservation is not None:
+        time = max(time, pod.job.reservation.start or time)
+    return time, pod.end_time(time), pod.preemptible
