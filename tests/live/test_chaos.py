@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bench.support.chaos.arena import Arena
-from bench.support.chaos.audit import DEVICES, HOLDERS, Fault, Snapshot, findings
+from bench.support.chaos.audit import DEVICES, HOLDERS, Audit, Fault, Snapshot, findings
 from bench.support.chaos.storm import audit_figures, storm
 from tests.support.cluster import node, pod
 from tests.support.live import gang, gang_pod
@@ -25,6 +25,13 @@ def test_the_memory_run_binds_and_evicts(pytestconfig):
     command = [sys.executable, "-m", "bench.support.chaos.lifetimes", "1"]
     result = json.loads(subprocess.check_output(command, cwd=pytestconfig.rootpath))
     assert result["binds"] > 5000 and result["evictions"] > 0 and min(result["mebibytes"]) > 0
+
+
+def test_a_finding_lasts_from_the_end_of_an_outage():
+    audit, stranded = Audit(45, counts_from=40), Snapshot([node("n")], [pod("a", 1) | {"status": {}}], [], [])
+    for now, lasting in ((0, 0), (85, 0), (86, 1)):
+        audit.record(stranded, now)
+        assert len(audit.lasting) == lasting
 
 
 def allocated(name, device, user):

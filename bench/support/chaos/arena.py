@@ -1,5 +1,6 @@
 """A control plane with kubelets, tenants, an audit, and replicas that reach it through a faulty proxy."""
 
+import math
 import random
 import signal
 import threading
@@ -48,7 +49,8 @@ class Arena:
         self._flags: tuple[str, ...] = ()
         self._audits = 0
         self._victims = 0
-        self._evictions_left: dict[str, int] = {}  # by path prefix: how many pass before the rest stall
+        # By path prefix: how many pods may be evicted before the rest stall, and those that have been tried.
+        self._evictable: dict[str, tuple[int, list[str]]] = {}
         self._probes = 0
         self._settings = plane.folder / "chaos.yaml"
         self._settings.write_text("holdAfter: 1h\n")  # the audit would take pods behind a hold as stranded
@@ -71,10 +73,19 @@ class Arena:
 
     def start_replicas(self, replicas: int, lease_seconds: int | None) -> None:
         """Replaces the running schedulers. With no `lease_seconds`, the Lease has its default timing."""
-        for replica in self.replicas:
-            replica.terminate()
-        self._flags = lease_flags(lease_seconds) if lease_seconds else ()
-        self.replicas = [self._start() for _ in range(replicas)]
+        with self.outage():
+            for replica in self.replicas:
+                replica.terminate()
+            self._flags = lease_flags(lease_seconds) if lease_seconds else ()
+            self.replicas = [self._start() for _ in range(replicas)]
+            self.leader()
+
+    @contextmanager
+    def outage(self) -> Iterator[None]:
+        """Stops the audit's clock while no scheduler or API server is up, which is long on a busy machine."""
+        self.audit.counts_from = math.inf
+        yield
+        self.audit.counts_from = time.monotonic()
 
     def leader(self) -> Scheduler:
         """Waits for a leader and a ready standby, and returns the leader. Replaces replicas that crashed."""
@@ -127,11 +138,11 @@ class Arena:
         self.tenants.submit_victim_gang(name)
         eventually(lambda: running() == SLOTS, timeout=180)
         leader, prefix = self.leader(), f"/api/v1/namespaces/default/pods/{name}-"
-        self._evictions_left[prefix] = self.random.randint(1, SLOTS - 1)
+        self._evictable[prefix] = self.random.randint(1, SLOTS - 1), []
         self.tenants.submit_evictor(f"evictor{self._victims}")
         eventually(lambda: running() < SLOTS, timeout=180)
         leader.kill()
-        left, self._evictions_left = running(), {}
+        left, self._evictable = running(), {}
         self._replace(leader)
         self.await_a_bind()
         return left
@@ -190,10 +201,13 @@ class Arena:
     def _fault(self, seen: Seen) -> object:
         if seen.path.endswith(f"/{UNBINDABLE}/binding"):
             return 403
-        prefix, allowed = seen.path.rpartition("-")[0] + "-", self._evictions_left
+        prefix, allowed = seen.path.rpartition("-")[0] + "-", self._evictable
         if prefix in allowed and seen.path.endswith("/eviction"):
-            allowed[prefix] -= 1
-            return "stall" if allowed[prefix] < 0 else None
+            # Pods are counted and not requests, since one that times out is sent again.
+            most, tried = allowed[prefix]
+            if seen.path not in tried:
+                tried.append(seen.path)
+            return None if seen.path in tried[:most] else "stall"
         if not self.fault_rate:
             return None
         if seen.method == "GET":

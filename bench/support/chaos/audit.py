@@ -49,6 +49,7 @@ class Audit:
     """Tracks findings over time. One that stays open for more than `patience` seconds is `lasting`."""
 
     patience: float
+    counts_from: float = 0.0  # when the last outage ended, in which nothing could clear a finding
     open: dict[Finding, float] = field(default_factory=dict)  # with when each was first seen
     seen: set[Finding] = field(default_factory=set)
     lasting: set[Finding] = field(default_factory=set)
@@ -56,7 +57,8 @@ class Audit:
     def record(self, snapshot: Snapshot, now: float) -> None:
         self.open = {finding: self.open.get(finding, now) for finding in findings(snapshot)}
         self.seen.update(self.open)
-        self.lasting.update(finding for finding, since in self.open.items() if now - since > self.patience)
+        if now - self.counts_from > self.patience:
+            self.lasting.update(each for each, since in self.open.items() if now - since > self.patience)
 
 
 def findings(snapshot: Snapshot) -> Iterator[Finding]:

@@ -148,7 +148,7 @@ async def _run_waves(server: FakeApiServer, term: LeaderTerm, pods: int) -> list
 
 
 async def _until_bound(server: FakeApiServer, binds: int) -> None:
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(600):  # it runs at the lowest priority, beside the storm
         while server.binds < binds:
             await asyncio.sleep(0.005)
 

@@ -49,7 +49,8 @@ def storm(arena: Arena, kills: int, restarts: int, replicas: int = 3, lease: int
         if number % 10 == 1:
             left_running.append(arena.kill_during_eviction())
         if number in restart_after:
-            arena.plane.restart_api_server()
+            with arena.outage():
+                arena.plane.restart_api_server()
             arena.await_a_bind()
     yield Figure("SIGKILLs of the leader, and as many pauses", kills)
     yield Figure("compactions of etcd, each while a leader was paused", compactions, at_least=1)
