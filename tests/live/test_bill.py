@@ -123,6 +123,20 @@ def test_closed_days_move_to_their_month_and_replace_the_year_before(api, plane,
     assert seconds(usage, "--since=100d", "--until=2d")[0] == 2 * 3600
 
 
+def test_the_bill_goes_on_when_the_history_of_pods_is_gone(api, proxy, usage, quick, caplog):
+    caplog.set_level("INFO", "moorage")
+    now = int(time.time())
+    api.create_all([node("n"), pod("p", 1, nodeName="n")])
+    scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": format_time(now - 9000)}
+    api.patch("pods", "p/status", {"status": {"conditions": [scheduled]}})
+    api.create(bill_manifest(BILL, Bill(now - 1000, now - 1600, pods_version="1")))
+    lived = finish(api, "p")
+    proxy.fault = lambda seen: 410 if "resourceVersion=1&" in seen.path else None
+    with leading(proxy.kubeconfig, bill_record=BILL):
+        eventually(lambda: seconds(usage) == (lived - 8000, {}))
+    assert f"billed only up to {format_time(now - 1000)}" in caplog.text
+
+
 def test_a_day_that_is_being_moved_counts_once(api, plane, usage):
     amounts = {TEAM: {int(time.time()) // DAY - 1: HOUR}}
     api.create(bill_manifest(BILL, Bill(0, 0, amounts)))

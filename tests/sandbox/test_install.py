@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from moorage.kube.config import load_config
+from moorage.live.bill.reader import read_statement
 from moorage.live.snapshot import take_snapshot
 from moorage.objects import keys
 from moorage.objects.kai.environment import Grant, config_maps, gpu_env_refs
@@ -345,6 +346,11 @@ def test_the_charts_roles_are_enough_for_a_snapshot_to_carry_past_usage(cluster)
     kubeconfig = cluster.write_kubeconfig("account", {"token": token_of(cluster, "moorage", NAMESPACE)})
     manifests = take_snapshot(load_config(kubeconfig)).manifests
     assert [one["metadata"]["name"] for one in manifests if one["kind"] == "ConfigMap"] == ["moorage-usage"]
+
+
+def test_the_charts_roles_are_enough_to_read_the_bill(cluster):
+    kubeconfig = cluster.write_kubeconfig("account", {"token": token_of(cluster, "moorage", NAMESPACE)})
+    assert read_statement(load_config(kubeconfig), (), range(100_000), ["queue"]).counted_to
 
 
 def test_upgrading_keeps_the_certificate_and_uninstalling_keeps_users_objects(cluster):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorage.engine.engine import Engine
 from moorage.errors import Failure
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, KubeError, NotSent
+from moorage.kube.errors import ApiError, NotSent
 from moorage.live.bill.counting import closed_days, count, new_bill
 from moorage.live.bill.history import deleted_pods
 from moorage.live.bill.meter import Meter
@@ -31,9 +31,9 @@ SHORTEST_PERIOD, LONGEST_PERIOD = 3.0, 60.0
 _PERIOD_PER_POD = 0.005  # a write takes longer with more pods, so it is made less often
 _QUIET_FACTOR = 4
 STANDBY_MEMORY = 900.0  # the leader has had a pod's end for long by then
-HISTORY_TRIES = 3
-LAST_WRITE_TIMEOUT = 2.0
-_CONFLICT, _GONE = 409, 410
+HISTORY_TRIES, _HISTORY_PAUSE = 3, 0.2
+LAST_WRITE_TIMEOUT = 1.0  # it delays the failover, and the next leader can count the same time
+_CONFLICT = 409
 
 
 class BillKeeper(Observer):
@@ -58,10 +58,10 @@ class BillKeeper(Observer):
         self._records = BillRecords(client, key)
         self._meter = Meter(engine, node_labels)
         self._pods = informers.watchers[POD]
-        self._first_version = self._version = ""  # of the pods that the meter has seen
+        self._version = ""  # of the pods that the meter has seen
         self._stored: tuple[Bill, str | None] | None = None  # None until it is read, and after a failure
         self._unconfirmed: tuple[Bill, Amounts] | None = None  # a write that may have been applied
-        self._history_tries = HISTORY_TRIES
+        self._has_history = asyncio.Event()
         self._is_saving = False
         self._saving = asyncio.Lock()
         self._warned: set[str] = set()
@@ -69,10 +69,14 @@ class BillKeeper(Observer):
     def events_applied(self, events: Sequence[Event]) -> None:
         self._meter.observe(events, self._note_time())
         self._version = self._pods.version or self._version
-        self._first_version = self._first_version or self._version
 
     async def follow(self) -> None:
         await self._informers.synced.wait()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._read_history(self._pods.version or self._version))
+            tasks.create_task(self._tick())
+
+    async def _tick(self) -> None:
         refreshed_at = 0.0
         while True:
             await asyncio.sleep(TICK)
@@ -100,6 +104,7 @@ class BillKeeper(Observer):
 
     async def _save(self) -> bool:
         """Return True if the stored bill has all that the meter had."""
+        await self._has_history.wait()
         async with self._saving:
             try:
                 return await self._add_to_stored()
@@ -140,8 +145,6 @@ class BillKeeper(Observer):
             archived = days_in(await self._records.read_months())
             return new_bill(int(time.time()), max(archived, default=0) + 1), None
         self._confirm(stored)
-        if self._history_tries:
-            await self._read_history(stored)
         return stored, version
 
     def _confirm(self, stored: Bill) -> None:
@@ -151,19 +154,26 @@ class BillKeeper(Observer):
                 observer.billed(self._unconfirmed[1])
         self._unconfirmed = None
 
-    async def _read_history(self, stored: Bill) -> None:
-        """Give the meter the pods that were deleted after the last write and before the first list."""
-        catalog = self._informers.catalog
-        try:
-            async for task in deleted_pods(self._client, catalog, stored.pods_version, self._first_version):
-                self._meter.add_deleted(task, stored.at, time.time())
-        except KubeError as error:
-            self._history_tries -= 1
-            if self._history_tries and not (isinstance(error, ApiError) and error.status == _GONE):
-                raise
-            message = "pods that were deleted while no scheduler ran are billed only up to %s: %s"
-            log.info(message, format_time(stored.at), error)
-        self._history_tries = 0
+    async def _read_history(self, listed_version: str) -> None:
+        """Give the meter the pods that were deleted after the last write and before they were listed.
+
+        A standby does so too, since the API server may have dropped that history by the time that it leads.
+        """
+        stored, catalog = None, self._informers.catalog
+        for tries_left in reversed(range(HISTORY_TRIES)):
+            try:
+                if stored := stored or (await self._records.read_latest())[0]:
+                    async for task in deleted_pods(
+                        self._client, catalog, stored.pods_version, listed_version
+                    ):
+                        self._meter.add_deleted(task, stored.at, time.time())
+                break
+            except Failure as error:
+                if stored and not tries_left:
+                    message = "pods that were deleted while no scheduler ran are billed only up to %s: %s"
+                    log.info(message, format_time(stored.at), error)
+                await asyncio.sleep(_HISTORY_PAUSE)
+        self._has_history.set()
 
     async def _archive(self, closed: Amounts) -> bool:
         """Return True if the days are now in their months. If not, the latest days are still written."""
