@@ -35,13 +35,22 @@ def test_a_replica_gets_the_room_kept_for_it_and_is_not_moved_again_after_a_rest
 ):
     (config := tmp_path / "settings.yaml").write_text("maxMovesPerHour: 5")
     plane.start_controller_manager("--controllers=replicaset-controller")
-    api.create_all([node("b"), replica_set("web", 4)])
+    moved, web = "web-first", replica_set("web", 4)
+    running = pod(moved, 4, nodeName="b") | {
+        "metadata": web["spec"]["template"]["metadata"] | {"name": moved}
+    }
+    for each in (
+        node("a"),
+        node("b"),
+        running,
+        web,
+        pod("fixed", 4, nodeName="a"),
+        pod("big", 8),
+        pod("rival", 4),
+    ):
+        api.create(each)
+    eventually(lambda: api.get("pods", moved)["metadata"].get("ownerReferences"))  # the ReplicaSet adopts it
     first = start_scheduler("--config", str(config))
-    (moved,) = eventually(lambda: bound(api))
-    first.kill()
-
-    api.create_all([node("a"), pod("fixed", 4, nodeName="a"), pod("big", 8), pod("rival", 4)])
-    second = start_scheduler("--config", str(config))
     replacement = eventually(lambda: next((name for name in bound(api) if name not in (moved, "fixed")), ""))
     assert replacement.startswith("web-")
     assert (bound(api)[replacement], terminating(api), recorded(api)) == ("a", {moved}, [f"default/{moved}"])
@@ -50,7 +59,7 @@ def test_a_replica_gets_the_room_kept_for_it_and_is_not_moved_again_after_a_rest
     }
     api.delete("pods", moved, grace=0)
     eventually(lambda: bound(api) == {"fixed": "a", replacement: "a", "big": "b"})
-    second.kill()
+    first.kill()
 
     for name in ("rival", "fixed", "big"):
         api.delete("pods", name, grace=0)

@@ -41,6 +41,7 @@ class Outcome(Value, frozen=True):
     evictions: int = 0
     first_estimate: float | None = None  # the start time estimated when its job first got a hold
     moves: int = 0  # of its evictions
+    moved_gpu_seconds: float = 0.0  # of those lost, in runs that a move ended
 
 
 class OutcomeTotals(Value, frozen=True):
@@ -57,6 +58,7 @@ class OutcomeTotals(Value, frozen=True):
     lost_gpu_hours: float
     evictions: int
     moves: int  # of those evictions
+    moved_gpu_hours: float  # of those lost, in runs that a move ended
 
     @property
     def useful_gpu_hours(self) -> float:

@@ -145,8 +145,11 @@ def _starting_answer(planner: Planner, plan: Plan, target: Target) -> Answer:
     keys = {pod.metadata.key for pod in target.pods}
     nodes = [each.node for each in plan.placements if each.task.key in keys]
     jobs = keys | {each.task.group for each in plan.placements if each.task.key in keys}
-    victims = [each.task.key for each in plan.evictions if each.beneficiary and each.beneficiary in jobs]
+    own = [each for each in plan.evictions if each.beneficiary and each.beneficiary in jobs]
+    victims = [each.task.key for each in own if not each.to]
     facts = [f"first it evicts {some_of(victims)}"] if victims else []
+    if moves := [f"{each.task.key} to {each.to}" for each in own if each.to]:
+        facts.append(f"first it moves {some_of(moves)}")
     there, tasks = set(nodes), planner.tasks.values()
     if terminating := [task.key for task in tasks if task.deleted is not None and task.node in there]:
         facts.append(f"it may have to wait for pods that are terminating there: {some_of(terminating)}")

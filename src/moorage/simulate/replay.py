@@ -247,8 +247,10 @@ class _SimulatedCluster:
         """Stop a pod and recreate it at once, as its controller would. The work so far is lost."""
         lost, evictions = pod.outcome.lost_gpu_seconds + self._gpu_seconds_of(pod), pod.outcome.evictions + 1
         self._stop(pod, RunOutcome.EVICTED)
-        moves = pod.outcome.moves + is_move
-        pod.outcome = replace(pod.outcome, lost_gpu_seconds=lost, evictions=evictions, moves=moves)
+        if is_move:
+            moved = pod.outcome.moved_gpu_seconds + lost - pod.outcome.lost_gpu_seconds
+            pod.outcome = replace(pod.outcome, moves=pod.outcome.moves + 1, moved_gpu_seconds=moved)
+        pod.outcome = replace(pod.outcome, lost_gpu_seconds=lost, evictions=evictions)
         pod.task = replace(pod.task, uid=str(evictions), created=self._now)
         self._events += (Gone(Task, pod.task.key), pod.task)
         self._waiting += 1

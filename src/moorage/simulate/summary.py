@@ -77,6 +77,7 @@ def _totals(outcomes: Sequence[Outcome], *, departures: bool, stopped: bool) -> 
         math.fsum(outcome.lost_gpu_seconds for outcome in outcomes) / 3600,
         sum(outcome.evictions for outcome in outcomes),
         sum(outcome.moves for outcome in outcomes),
+        math.fsum(outcome.moved_gpu_seconds for outcome in outcomes) / 3600,
     )
 
 

@@ -119,6 +119,7 @@ def _totals_document(totals: OutcomeTotals) -> dict[str, object]:
         "usefulGpuHours": round(totals.useful_gpu_hours, 4),
         "evictions": totals.evictions,
         "moves": totals.moves,
+        "lostToMovesGpuHours": round(totals.moved_gpu_hours, 4),
     }
 
 

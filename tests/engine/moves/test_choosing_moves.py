@@ -6,8 +6,13 @@ from moorage.model.gpus import GPU
 from moorage.model.moves import Move
 from moorage.objects.moves import moves_manifest
 from moorage.objects.scalars import parse_time
+from moorage.offline.answers import planned_answer
+from moorage.offline.inventory import Inventory
+from moorage.offline.targets import TargetName, find_target
+from tests.support.claims import CLASSES, allocated, ask, claim_template, host, running, using
 from tests.support.manifests import gang, group, minutes, node, nodes, obj, plan, planner, pod, queue
 from tests.support.moves import MOVES, TWO, movable, moves_of, owned
+from tests.support.numa import cpus, zones
 
 OLD, BIG = movable("old", "a", gpu=4, ran=240), pod("big", gpu=8, age=2)
 NEW = movable("new", "b", gpu=4)
@@ -145,6 +150,52 @@ def test_no_pod_moves_into_the_room_of_a_terminating_one():
     assert ready.engine.step([], ready.now) == []
 
 
+def test_a_pod_that_the_plan_has_placed_in_the_way_is_placed_elsewhere_and_is_no_move():
+    roomy = node("a", gpu=16), pod("fixed", on="a", gpu=9)
+    objects = roomy, node("b", gpu=8), NEW, pod("small", gpu=1, age=9, preemptible=True), BIG
+    assert plan(objects, settings={"policy": "best-fit"}).placed == {"small": "b"}
+    result = plan(objects, settings={"policy": "best-fit", "maxMovesPerHour": 1})
+    assert (moves_of(result), result.placed) == ({"new": "a"}, {"small": "a", "big": "b"})
+
+
+def test_why_names_the_moves_that_the_plan_makes():
+    ready = planner(TWO, OLD, NEW, BIG, settings=MOVES)
+    target = find_target(Inventory.of([BIG], "test"), TargetName.parse("big", "default"))
+    assert planned_answer(ready, target).facts == ("first it moves default/new to a",)
+
+
+@pytest.mark.parametrize("is_own, moved", [(True, {"y": "a"}), (False, {})])
+def test_a_pod_gets_new_devices_unless_it_names_a_claim_that_outlives_it(is_own, moved):
+    y = movable("y", "b", **(using("one") if is_own else using(claims=["y"])))
+    y["status"]["resourceClaimStatuses"] = [{"name": "one", "resourceClaimName": "y"}]
+    templates = claim_template("one"), claim_template("two", ask(count=2))
+    held = running("x", "a", "gpu-0"), y, allocated("y", "b", ["gpu-0"], ["y"])
+    waiting = pod("big", age=2, **using("two")), pod("late", age=1, **using("one"))
+    result = plan(CLASSES, host("a", 2), host("b", 2), templates, held, waiting, settings=MOVES)
+    assert (moves_of(result), list(result.placed)) == (moved, ["big" if is_own else "late"])
+
+
+@pytest.mark.parametrize("free, moved", [((4, 0), {"y": "a"}), ((2, 2), {})])
+def test_a_pod_moves_only_where_the_kubelet_would_admit_it(free, moved):
+    aligned = {"cpu": 4, "memory": "1Gi"}
+    export = zones("a", "single-numa-node", *cpus(*free), size={"cpu": 4})
+    objects = node("a", cpu=8), node("b", cpu=8), export, pod("x", on="a", **aligned)
+    assert moves_of(plan(objects, movable("y", "b", **aligned), pod("big", cpu=8), settings=MOVES)) == moved
+
+
+@pytest.mark.parametrize("limit, moved", [(4, {"new": "a"}), (0, {})])
+def test_a_pod_moves_to_another_model_only_within_its_queues_limit(limit, moved):
+    cards = [node(name, gpu=8, labels={"nvidia.com/gpu.product": name.upper()}) for name in "ab"]
+    team = queue("q", annotations={"moorage.dev/gpu-models": f"A: {{limit: {limit}}}"})
+    result = plan(cards, team, PINNED, movable("new", "b", gpu=4, queue="q"), BIG, settings=MOVES)
+    assert moves_of(result) == moved
+
+
+def test_no_pod_moves_to_a_node_that_is_emptied_for_maintenance():
+    closed = node("a", gpu=8, annotations={"moorage.dev/maintenance": f"{minutes(-5)}/{minutes(60)}"})
+    assert plan(closed, node("b", gpu=8), NEW, BIG, settings=MOVES).evicted == {}
+
+
 def test_shares_move_together_to_free_a_card():
     halves = [movable(card, "a", fraction=0.5, labels={"runai-gpu-group": card}) for card in ("c1", "c2")]
     result = plan(node("a", gpu=2), halves, pod("p", gpu=1), settings=MOVES)
@@ -176,7 +227,7 @@ def test_why_names_the_moves_that_the_setting_forbids():
     result = plan(TWO, OLD, NEW, BIG)
     assert result.planner.engine.explain("default/big").remedies[0] == (
         "it would start now with the setting maxMovesPerHour: 1, "
-        "by moving 1 pod (default/new to a), which loses 2.0 GPU-hours of work"
+        "by moving 1 pod (default/new) to a, which loses 2.0 GPU-hours of work"
     )
     result.planner.engine.validate()
 

@@ -207,6 +207,18 @@ def test_the_next_move_waits_for_the_hour_to_pass(most, controller, restarts):
     assert cluster.moved[1][1] == "b"
 
 
+def test_a_replay_counts_the_work_that_a_move_loses():
+    def half(name, duration):
+        return TracePod(name, 1000, 1, 4, duration=duration, preemptible=True)
+
+    pods = [half("p", 9 * HOUR), half("q", HOUR), half("r", 9 * HOUR)]
+    pods = [replace(each, arrival=index) for index, each in enumerate(pods)]
+    pods.append(TracePod("big", 1000, 1, 8, arrival=2 * HOUR + 2, duration=HOUR))
+    trace = Trace([TraceNode(name, 10**6, 10**6, 8) for name in "ab"], pods)
+    result = replay(trace, Settings(max_moves_per_hour=1))
+    assert (result.total.moves, result.total.moved_gpu_hours, result.sizes["8"].p95_wait) == (1, 8, 0)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_with_unchanged_input_moves_stop(seed):
     """Short pods scatter the endless ones, and then large ones arrive. After that nothing changes."""

@@ -20,6 +20,8 @@ def find_destinations(
 ) -> list[Allocation] | None:
     """Return new allocations for all these deallocated pods, or None. The cluster is unchanged."""
     cluster, ordered = gangs.cluster, largest_first(pods)
+    if any(map(names_a_claim, ordered)):
+        return None
     by_job: dict[JobInfo, list[PodInfo]] = {}
     for pod in ordered:
         by_job.setdefault(pod.job, []).append(pod)
@@ -34,15 +36,19 @@ def find_destinations(
         return allocations_of(ordered)
 
 
+def names_a_claim(pod: PodInfo) -> bool:
+    """True if the replacement would get the pod's own claim, whose devices stay put until the pod is gone."""
+    return any(spec.shared for spec in pod.task.requirements.claims)
+
+
 def replacement_of(task: Task, now: float) -> Task:
     """Return the pod as its controller would make it again: unbound, with its own claims and volumes anew."""
-    claims = zip(task.claims, task.requirements.claims, strict=True)
     return replace(
         task,
         uid=f"{task.uid}#replacement",
         created=now,
         mounts=tuple(mount for mount in task.mounts if not mount.ephemeral),
-        claims=tuple(key if spec.shared else "" for key, spec in claims),
+        claims=("",) * len(task.claims),
         node=None,
         nominated_node=None,
         phase=Phase.PENDING,

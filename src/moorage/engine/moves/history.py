@@ -32,7 +32,8 @@ class MoveHistory(Ledger):
     def put(self, kind: type, key: str, obj: RecentMoves | None, changes: Changes) -> None:
         stored = {(move.pod, move.uid): move for move in obj.moves} if obj else {}
         unknown = stored.keys() - self._stored.keys() - self._own.keys()
-        self.inherited = [move for key, move in stored.items() if key in unknown or move in self.inherited]
+        unknown |= {(move.pod, move.uid) for move in self.inherited}
+        self.inherited = [move for key, move in stored.items() if key in unknown]
         changes.victims |= bool(self._stored.keys() - stored.keys())
         self._stored = stored
 

@@ -1,6 +1,7 @@
 """Plans the moves that would start one job. The victim search chooses them, under the policy `MovePods`."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,12 +18,12 @@ from moorage.engine.placement.gangs import Gangs
 from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.fit import shortfall
 from moorage.engine.state.node_table import Mask
-from moorage.engine.state.records import TERMINATING, Allocation, JobInfo, PodInfo
+from moorage.engine.state.records import BOUND, TERMINATING, Allocation, JobInfo, PodInfo
 
 
 class MovePlan(NamedTuple):
     evictions: EvictionPlan
-    destinations: list[Allocation]  # one for each victim's pod; not applied to the cluster
+    destinations: list[Allocation]  # one for each running victim's pod; not applied to the cluster
 
 
 class MovePlanner:
@@ -36,15 +37,17 @@ class MovePlanner:
         self.searched = False
         self.retry_at = math.inf  # when a protection ends, or an earlier move stops counting
 
-    def plan(
-        self, job: JobInfo, pods: Sequence[PodInfo], within: Mask | None = None, *, most: int | None = None
-    ) -> MovePlan | None:
-        """Return the cheapest moves that let these pods start, or None. The cluster is unchanged.
+    def plan(self, job: JobInfo, pods: Sequence[PodInfo], within: Mask | None) -> MovePlan | None:
+        """Return the cheapest moves that the hour allows and that start these pods. Changes nothing."""
+        return self._plan(job, pods, within, self.history.left())
 
-        At most `most` pods move, or else as many as the hour still allows.
-        """
-        manager = self._manager
-        self._most = self.history.left() if most is None else most
+    def preview(self, job: JobInfo, pods: Sequence[PodInfo]) -> MovePlan | None:
+        """Like `plan`, but with any number of moves, to answer a user."""
+        with self._solver.previewing():
+            return self._plan(job, pods, None, sys.maxsize)
+
+    def _plan(self, job: JobInfo, pods: Sequence[PodInfo], within: Mask | None, most: int) -> MovePlan | None:
+        manager, self._most = self._manager, most
         self.searched, self.retry_at = False, self.history.next_expiry()
         if not self._most or manager.reservations.target_of(job) or not self._is_enough_free(pods):
             return None
@@ -76,4 +79,6 @@ class MovePlanner:
                 cluster.deallocate(alloc)
             for alloc in plan.allocations:
                 cluster.allocate(alloc)
-            return find_destinations(self._gangs, (alloc.pod for alloc in victims))
+            found = find_destinations(self._gangs, (alloc.pod for alloc in victims))
+        running = {alloc.pod for alloc in victims if alloc.status is BOUND}
+        return found and [alloc for alloc in found if alloc.pod in running]

@@ -1,4 +1,7 @@
-"""The eviction policy of moves: any queue's pods may go, if all of them fit elsewhere."""
+"""The eviction policy of moves: any queue's pods may go, if all of them fit elsewhere.
+
+A pod that was started in this step only has its Start withdrawn. That needs no controller, and is no move.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -7,9 +10,9 @@ import numpy as np
 from moorage.engine.cache.allocation_table import AllocationTable
 from moorage.engine.eviction.policies.base import EvictionPolicy, Preemptor
 from moorage.engine.eviction.removed_pods import RemovedPods
-from moorage.engine.moves.destinations import find_destinations
+from moorage.engine.moves.destinations import find_destinations, names_a_claim
 from moorage.engine.state.node_table import Mask
-from moorage.engine.state.records import BOUND, Allocation
+from moorage.engine.state.records import BOUND, RESERVED, Allocation
 from moorage.engine.state.shapes import Shape
 from moorage.model.reasons import EvictionReason
 from moorage.model.tasks import Task
@@ -28,17 +31,17 @@ class MovePods(EvictionPolicy):
         preemptor, facts = self.preemptor, table.facts
         if preemptor.violations:
             return None
-        found: Mask = preemptor.unclaimed & facts["preemptible"] & (facts["status"] == BOUND.value)
+        found: Mask = preemptor.unclaimed & facts["preemptible"] & (facts["status"] != RESERVED.value)
         found &= facts["priority"] <= preemptor.job.priority
         slots = np.flatnonzero(found)
         found[slots] = [self._may_move(table.allocations[slot]) for slot in slots.tolist()]
         return found if found.any() else None
 
     def may_accept(self, victims: Sequence[Allocation]) -> bool:
-        return len(victims) <= self.most_victims
+        return sum(alloc.status is BOUND for alloc in victims) <= self.most_victims
 
     def accepts(self, victims: Sequence[Allocation], removed: RemovedPods) -> bool:
-        return len(removed.victims()) <= self.most_victims
+        return self.may_accept(removed.victims())
 
     def accepts_placement(
         self, victims: Sequence[Allocation], removed: RemovedPods, placed: Sequence[Allocation]
@@ -56,10 +59,10 @@ class MovePods(EvictionPolicy):
         """
         assert alloc
         pod = alloc.pod
-        if not pod.task.controller or self._moved_lately(pod.task):
+        if (alloc.status is BOUND and not pod.task.controller) or self._moved_lately(pod.task):
             return False
         if pod.job.is_gang or alloc.cards or alloc.zones or alloc.devices:
-            return True
+            return not names_a_claim(pod)
         if (rows := self._with_room.get(pod.shape)) is None:
             room = self.preemptor.cluster.packer.room(pod.shape)
             rows = self._with_room[pod.shape] = np.flatnonzero(room)[:2].tolist()
