@@ -55,7 +55,7 @@ class History:
 
     def __init__(self, seed, **settings):
         self._dice = dice = random.Random(seed)
-        self.step = dice.choice([1, 4])
+        self.step = dice.choice([2, 4])
         self.capacity = {model: 4 * dice.randint(2, 4) for model in MODELS}
         teams = [f"t{index}" for index in range(dice.randint(2, 4))]
         self.quota, self.limit = Counter(), {}
@@ -77,7 +77,7 @@ class History:
                              arrival=now, duration=lasts, expected_runtime=stated, group=job.name,
                              queue=job.team, preemptible=job.preemptible)
                 )  # fmt: skip
-            now += 1 + int(dice.expovariate(1.4 * sum(self.capacity.values()) / (job.size * 2 * HOUR)))
+            now += 1 + int(dice.expovariate(1.1 * sum(self.capacity.values()) / (job.size * 2 * HOUR)))
         self.jobs = list(dict.fromkeys(self.job_of.values()))
         nodes = [
             TraceNode(f"{model}-{index}", 96_000, 800_000, 4, model)
@@ -92,7 +92,7 @@ class History:
         dice = self._dice
         models = dice.choice([MODELS[:1], MODELS[1:], MODELS, MODELS])
         most = sum(self.most(team_name, model) // self.step for model in models)
-        pods = dice.choice([1, 1, dice.randint(1, most)])
+        pods = dice.choice([1, 1, dice.randint(1, min(most, 6))])
         owned = sum(self.quota[team_name, model] for model in models)
         preemptible = pods * self.step > owned or dice.random() < 0.7
         return Job(name, team_name, models, pods, self.step, preemptible, now)

@@ -131,6 +131,19 @@ def test_an_owner_of_two_models_takes_the_one_that_loses_less_or_both():
     assert (counts(result), len(result.evicted)) == ({"fast": 2, "slow": 3}, 5)
 
 
+def test_a_gang_uses_the_free_gpus_of_both_its_models_before_it_reclaims():
+    setup = NODES, team("a", H100={"quota": 4}, L4={"quota": 3}), queue("b")
+    result = plan(setup, lent("x", 3, "fast", "b"), lent("y", 1, "slow", "b"), gang("g", 5, gpu=1, queue="a"))
+    assert (counts(result), len(result.evicted)) == ({"fast": 2, "slow": 3}, 1)
+
+
+def test_a_gang_within_its_quotas_of_two_models_passes_another_queues_hold():
+    setup = NODES, team("a", H100={"quota": 2}, L4={"quota": 2}), queue("b")
+    running = [pod(name, gpu=2, on=name, queue="b", runtime="90m") for name in ("fast", "slow")]
+    result = plan(setup, running, gang("big", 2, gpu=4, queue="b", age=30), gang("g", 4, gpu=1, queue="a"))
+    assert counts(result) == {"fast": 2, "slow": 2}
+
+
 def test_a_queue_keeps_its_quota_of_one_model_while_it_borrows_another():
     teams = team("a", H100={"quota": 2}), team("b", {"deserved": {GPU: 2}}, H100={"quota": 2}), queue("c")
     running = (

@@ -48,11 +48,14 @@ class ModelChoices:
         for level in self._queue.path[:-1]:
             room = _room_in_quota(level)
             whole = [each for each in map(self._all_on, self._common()) if not self._excess(each, room)]
-            mixed = self._fill(room)
-            is_complete = all(
-                pod in mixed or self._models.usable(pod.shape).keys() - own for pod in self.pods
-            )
-            found += (each for each in whole or [mixed] * is_complete if each and each not in found)
+            for choice in (*whole, *self._divided(room)):
+                left_out = (pod for pod in self.pods if pod not in choice)
+                if (
+                    choice
+                    and choice not in found
+                    and all(self._models.usable(pod.shape).keys() - own for pod in left_out)
+                ):
+                    found.append(choice)
         return found
 
     def are_all_closed(self) -> bool:
@@ -86,14 +89,24 @@ class ModelChoices:
         asked = total(((model, self._models.gpus(pod, model)),) for pod, model in choice.items())
         return sum(max(gpus + self._taken.get(model, 0) - room(model), 0) for model, gpus in asked.items())
 
-    def _fill(self, room: Room) -> Choice:
-        """Give each pod the first model that has room left, the roomiest first. Leave out the other pods."""
-        names = sorted({name for usable in self._usable for name in usable})
-        left = {name: room(name) - self._taken.get(name, 0) for name in names}
-        names.sort(key=left.__getitem__, reverse=True)
-        choice = {}
+    def _divided(self, room: Room) -> Iterator[Choice]:
+        """Yield ways to divide a gang that use free GPUs first, each with another model to make room on."""
+        if len(self.pods) > 1:
+            free = self._fill(lambda model: min(room(model), self._models.free(self.pods[0], model)))
+            yield from (self._fill(room, free, first=model) for model in self._names() if room(model) > 0)
+
+    def _names(self) -> list[str]:
+        return sorted({name for usable in self._usable for name in usable})
+
+    def _fill(self, room: Room, begun: Choice | None = None, first: str | None = None) -> Choice:
+        """Give each pod a model that has room left: `first`, or the roomiest. Leave out the other pods."""
+        choice = dict(begun or {})
+        left = {name: room(name) - self._taken.get(name, 0) for name in self._names()}
+        for pod, name in choice.items():
+            left[name] -= self._models.gpus(pod, name)
+        names = sorted(left, key=lambda name: (name != first, -left[name]))
         for pod in self.pods:
-            for name in filter(self._models.usable(pod.shape).__contains__, names):
+            for name in filter(self._models.usable(pod.shape).__contains__, () if pod in choice else names):
                 if (gpus := self._models.gpus(pod, name)) <= left[name]:
                     choice[pod] = name
                     left[name] -= gpus

@@ -20,6 +20,7 @@ from moorage.engine.state.shapes import Amount, Charge, Shape
 from moorage.model.gpus import GPU, MODEL_LABEL, model_name, model_resource
 from moorage.model.reasons import Rule
 from moorage.model.selectors import Operator
+from moorage.resources import NANO
 
 Choice = Mapping[PodInfo, str]  # the model that each pod is to use; `OTHER_MODELS` leaves it open
 _SHAPES_CACHED = 4096
@@ -78,6 +79,13 @@ class ModelFilter(Filter):
     def gpus(self, pod: PodInfo, model: str) -> Amount:
         """Return what the pod would be charged on that model, at least."""
         return self.usable(pod.shape).get(model) or dict(pod.demand).get(GPU, 0)
+
+    def free(self, pod: PodInfo, model: str) -> Amount:
+        """Return how much of the model is free in pieces that pods like this one could use."""
+        rows = self.rows_of(model) & self._cluster.packer.room(pod.shape)
+        gpus = self.gpus(pod, model)
+        cards = -(-gpus // NANO)
+        return gpus * int(np.maximum(self._node_table.free[rows, GPU_COLUMN] // cards, 1).sum())
 
     def room(self, pod: PodInfo, model: str, *, if_empty: bool = False) -> Amount | float:
         """Return how much of the model the bounds of the pod's queue leave for pods like it."""

@@ -15,6 +15,7 @@ from moorage.engine.queues.entitlement import Standing, branch_of, is_within_quo
 from moorage.engine.queues.limits import fits_beside_guarantees
 from moorage.engine.queues.users import precedes
 from moorage.engine.reservations.forecast import NEVER
+from moorage.engine.state.gpu_models import model_in
 from moorage.engine.state.job_settings import may_preempt
 from moorage.engine.state.node_table import Floats, Mask
 from moorage.engine.state.records import (
@@ -70,7 +71,8 @@ class HoldOwner:
         if self.standing is Standing.OUT_OF_TURN:
             return False
         assert self.job.queue is not None
-        if is_within_quota(branch_of(job.queue, self.job.queue), dict(pod.demand), _pods_to_come(pod)):
+        branch = branch_of(job.queue, self.job.queue)
+        if is_within_quota(branch, dict(pod.demand), _pods_to_come(pod)) or _is_within_models(branch, pod):
             return False
         return self.standing is Standing.IN_TURN or self._above_share(job.queue, pod)
 
@@ -213,6 +215,14 @@ class HoldOwner:
 def is_worth_lending(now: float, start: float, end: float) -> bool:
     """True if a job that ends at `end` might finish, or get work done, before its eviction at `start`."""
     return math.inf in (start, end) and not now < start < now + _SHORTEST_LOAN
+
+
+def _is_within_models(queue: QueueInfo, pod: PodInfo) -> bool:
+    """True if the pod's gang is divided among GPU models, within the queue's quota of each."""
+    if not (pod.job.is_gang and model_in(pod.demand) in queue.quota):
+        return False
+    unplaced = (each for each in pod.job.pending.values() if each.allocation is None)
+    return is_within_quota(queue, total(each.demand for each in unplaced if model_in(each.demand)))
 
 
 def _pods_to_come(pod: PodInfo) -> int:
