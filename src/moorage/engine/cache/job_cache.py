@@ -160,9 +160,7 @@ class JobCache(Ledger):
         if pod.demand is not alloc.charge:
             self._by_card_size.pop(pod, None)
             if pod.demand != alloc.charge:
-                self._cluster.queues.set_demand(pod, False)
-                pod.demand = alloc.charge
-                self._cluster.queues.set_demand(pod, True)
+                self._cluster.queues.settle_demand(pod, alloc.charge)
 
     def record_start(self, pod: PodInfo, bound_as: BoundAs) -> BoundAs:
         """Hold the gang of a pod that has just been committed to what its bind records, and return that."""

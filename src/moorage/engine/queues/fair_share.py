@@ -12,7 +12,7 @@ from moorage.engine.queues.model_quotas import models_in
 from moorage.engine.state.records import QueueInfo
 from moorage.engine.state.shapes import Amount
 from moorage.engine.state.totals import Totals, add, gpu_cost, less
-from moorage.model.gpus import GPU
+from moorage.model.gpus import GPU, is_model
 from moorage.resources import NANO
 from moorage.resources.names import PODS
 
@@ -48,6 +48,8 @@ def rank_of(queue: QueueInfo, pool: Totals) -> QueueRank:
         used = staying.get(name, 0)
         if name == PODS or is_satisfied(queue, name, used, share) or not (share or pool.get(name)):
             continue
+        if queue.usable_demand[name] <= used and is_model(name):
+            continue  # none of its waiting pods needs this model
         used += queue.held.get(name, 0)
         reached |= used >= share
         if share:

@@ -16,7 +16,7 @@ class QueueOrder:
         self._ranks: dict[QueueInfo, QueueRank] = {}
 
     def first(self, leaves: Iterable[QueueInfo]) -> QueueInfo:
-        if self._revision != (revision := (self._queues.demand_revision, self._queues.held_revision)):
+        if self._revision != (revision := (self._queues.order_revision, self._queues.held_revision)):
             self._revision = revision
             self._queues.share(self._queues.root)
             self._ranks.clear()

@@ -10,6 +10,7 @@ from moorage.engine.queues.minimums import GroupMinimums
 from moorage.engine.queues.model_quotas import models_in, unoffered
 from moorage.engine.queues.users import count_for_user
 from moorage.engine.state.changes import Changes
+from moorage.engine.state.gpu_models import without_model
 from moorage.engine.state.node_access import access_of
 from moorage.engine.state.node_table import NO_POD_LIMIT, NodeTable
 from moorage.engine.state.protocols import Ledger, store
@@ -27,7 +28,7 @@ from moorage.engine.state.records import (
     QueueInfo,
     UsageRecord,
 )
-from moorage.engine.state.shapes import Amount
+from moorage.engine.state.shapes import Amount, Charge
 from moorage.engine.state.totals import Totals, add, less, total
 from moorage.model.gpus import GPU, SharingProtocol, is_model
 from moorage.model.groups import Dialect
@@ -71,6 +72,7 @@ class QueueTree(Ledger):
         self._whole: Totals = {}  # the capacity of all nodes, usable or not
         self._stated_guarantees: Totals = {}  # the sum over the tree, before any shrinking
         self.demand_revision = 0  # incremented whenever the shares may have changed
+        self._model_revisions = 0
         self._definitions: dict[str, Queue] = {}
         self._usable_rows: dict[int, Node] = {}
         self.held_revision = 0
@@ -130,6 +132,19 @@ class QueueTree(Ledger):
             pod.wanted = wanted
             queue.count(DEMAND_TOTALS, pod.demand, 1 if wanted else -1)
             self.demand_revision += 1
+
+    def settle_demand(self, pod: PodInfo, charge: Charge) -> None:
+        """Count a pod that has just been placed as what it costs on its node."""
+        revision, gains_model = self.demand_revision, without_model(charge) == pod.demand
+        self.set_demand(pod, False)
+        pod.demand = charge
+        self.set_demand(pod, True)
+        self._model_revisions += (self.demand_revision - revision) * gains_model
+
+    @property
+    def order_revision(self) -> int:
+        """Like `demand_revision`, but no placed pod's GPU model calls for the shares to be divided anew."""
+        return self.demand_revision - self._model_revisions
 
     def node_changed(self, row: int) -> None:
         allocs, after = self._allocations_on(row), self._node_table.nodes[row]
