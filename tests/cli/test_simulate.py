@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.gpu_models import team
+from tests.support.manifests import write
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "trace"
 TRACE = ("--nodes", EXAMPLE / "nodes.csv", "--pods", EXAMPLE / "pods.csv")
 
@@ -137,3 +140,10 @@ def test_a_terminal_gets_a_progress_bar(moorage, small, monkeypatch):
 def test_unusable_arguments_exit_with_two(moorage, small, options, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert cause in moorage("simulate", *small, *options, status=2).err
+
+
+def test_quotas_by_gpu_model_count_and_a_missing_model_is_named(moorage, small, tmp_path):
+    queues = write(tmp_path / "q.yaml", team("default", T4={"limit": 2}, H100={"quota": 1}))
+    printed = moorage("simulate", *small, "--queues", queues, "--placements", tmp_path / "placed.csv")
+    assert [line[0] for line in (tmp_path / "placed.csv").read_text().splitlines()[1:]] == ["a", "b", "d"]
+    assert "Queue/default: no node has GPUs whose nvidia.com/gpu.product is H100" in printed.err

@@ -79,7 +79,7 @@ def simulate(
 
     from moorage.cli.inputs import load_settings
     from moorage.simulate.files import placements_csv, runs_csv
-    from moorage.simulate.replay import replay
+    from moorage.simulate.replay import queue_warnings, replay
     from moorage.views.progress import progress_bar
     from moorage.views.replay import replay_document, replay_table
 
@@ -87,6 +87,8 @@ def simulate(
     for warning in warnings:
         notice(f"{warning.object}: {warning.message}")
     trace = _read_trace(nodes, pods, queues, inflate, seed)
+    for warning in queue_warnings(trace, settings) if trace.queues else ():
+        notice(f"{warning.object}: {warning.message}")
     departures = not no_departures and any(pod.arrival or pod.duration is not None for pod in trace.pods)
     stop = None if until is None else _stop_time(until, trace, departures)
     if trace.pods and not departures and not no_departures:

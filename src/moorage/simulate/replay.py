@@ -13,6 +13,7 @@ from moorage.model.decisions import Evict, Placement, Start
 from moorage.model.events import Event, Gone
 from moorage.model.groups import Dialect, Group
 from moorage.model.queues import Queue
+from moorage.model.reasons import ObjectWarning
 from moorage.model.replay import Outcome, Replay, Run, RunOutcome
 from moorage.model.settings import Settings
 from moorage.model.tasks import Lifecycle, Phase, Task
@@ -46,6 +47,13 @@ def replay(
         cluster.fill(progress)
     outcomes = cluster.close()
     return summarise(trace, settings.policy, departures, until, outcomes, cluster.runs, cluster.samples)
+
+
+def queue_warnings(trace: Trace, settings: Settings) -> list[ObjectWarning]:
+    """Return the warnings about the trace's queues on its nodes, such as for a GPU model that none has."""
+    engine = Engine(settings)
+    engine.step([*(node.as_node() for node in trace.nodes), *trace.queues], 0.0, limit=0)
+    return engine.cluster.queues.warnings()
 
 
 @dataclass(eq=False, slots=True)

@@ -215,6 +215,15 @@ def test_a_job_holds_nodes_of_a_model_that_its_queue_may_use():
     assert result.placed == {} and result.by_name("pending")["big"]["estimatedStart"] == minutes(60)
 
 
+def test_a_job_that_a_limit_keeps_off_one_model_has_an_estimate_on_another():
+    running = pod("x", gpu=2, on="slow", runtime="90m")
+    result = plan(NODES, team("t", H100={"limit": 1}), running, pod("p", gpu=4, queue="t"))
+    assert (result.waiting, result.by_name("pending")["p"]["estimatedStart"]) == (
+        {"p": "QueueLimit"},
+        minutes(60),
+    )
+
+
 def test_a_job_within_its_quota_of_a_model_passes_another_queues_hold():
     running = pod("x", gpu=2, on="fast", queue="b", runtime="90m"), pod("y", gpu=4, on="slow", queue="a")
     waiting = pod("big", gpu=4, queue="b", age=30, **ON_H100), pod("p", gpu=2, queue="a")

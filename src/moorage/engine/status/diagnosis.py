@@ -79,8 +79,8 @@ class Diagnosis:
             withheld = violation.kind is LimitKind.GUARANTEES
             return PendingStatus(Reason.QUEUE_LIMIT, f"it {violation}", withheld=withheld)
         if failure.model_violation is not None:
-            message = f"it {failure.model_violation}, and its other GPU models have no room for it"
-            return PendingStatus(Reason.QUEUE_LIMIT, message)
+            message = f"it {failure.model_violation}; no node of its other GPU models can take it now"
+            return PendingStatus(Reason.QUEUE_LIMIT, message, self._first_refused(pods)[1])
         with self._without_placeholders(job, pods, waived=(Rule.HELD, Rule.MAINTENANCE)):
             with self._placer.waiving(Rule.NUMA, Rule.NUMA_POLICY, Rule.CLIQUE):
                 if not self._fits(job, pods, anywhere=True):

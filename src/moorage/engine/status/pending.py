@@ -161,7 +161,11 @@ def _followers_note(job: JobInfo) -> str:
 
 
 def _is_worth_estimating(eq_class: EquivalenceClass) -> bool:
-    return any(status.reason in _WORTH_ESTIMATING for status in eq_class.statuses.values())
+    """A queue's bound stops a job with refusals on only some nodes, so that it may yet start on others."""
+    return any(
+        status.reason in _WORTH_ESTIMATING or (status.reason is Reason.QUEUE_LIMIT and status.refusals)
+        for status in eq_class.statuses.values()
+    )
 
 
 def _first_worth_estimating(eq_classes: Iterable[EquivalenceClass], count: int) -> list[EquivalenceClass]:
