@@ -10,10 +10,12 @@ from fractions import Fraction
 import httpx2
 import psutil
 import pytest
+import yaml
 
 from moorage.kube.config import load_config
 from moorage.live.bill.reader import read_statement
 from moorage.live.snapshot import take_snapshot
+from moorage.live.status_record import read_status_records
 from moorage.objects import keys
 from moorage.objects.kai.environment import Grant, config_maps, gpu_env_refs
 from moorage.sandbox.api import Api, Refused
@@ -23,7 +25,7 @@ from moorage.sandbox.kubelet.background import Kubelets
 from moorage.sandbox.processes import free_port
 from moorage.sandbox.scheduler import MOORAGE, Scheduler
 from moorage.sandbox.webhook import mutates_sharers
-from tests.support.chart import CHART, shell_blocks
+from tests.support.chart import CHART, ROOT, shell_blocks
 from tests.support.cluster import namespace, node, phases, pod
 from tests.support.live import VOLCANO, VOLCANO_GROUPS, VOLCANO_QUEUES, events, gang, manifest, status
 from tests.support.live_claims import claim, dra_object, using
@@ -337,6 +339,29 @@ def test_the_charts_service_account_has_every_permission_that_the_scheduler_need
     with pytest.raises(SandboxError, match="forbidden"):
         cluster.kubectl("get", "secrets", f"--kubeconfig={kubeconfig}")
     assert denials(cluster) != denied_before
+
+
+def test_the_charts_roles_are_enough_for_autoscalers_and_answers(cluster):
+    api, requests, stand_ins = cluster.api, "provisioningrequests.autoscaling.x-k8s.io", "moorage-stand-ins"
+    cluster.install_crds([yaml.safe_load((ROOT / "tests/live/provisioningrequests.yaml").read_text())])
+    elsewhere = {"nodeSelector": {"pool": "new"}}
+    api.create(service_account("default", stand_ins))
+    api.create_all(
+        [pod("share", annotations={keys.GPU_FRACTION: "0.5"}, **elsewhere), *gang("wide", 2, **elsewhere)]
+    )
+    kubeconfig = cluster.write_kubeconfig("account", {"token": token_of(cluster, "moorage", NAMESPACE)})
+    denied_before = denials(cluster)
+    scheduler = Scheduler(cluster, *container_flags(cluster, "moorage-scheduler-0"), kubeconfig=kubeconfig)
+    scheduler.wait_until(scheduler.ready)
+    eventually(lambda: api.items(requests) and "Unschedulable" in str(api.items("pods", stand_ins)))
+    eventually(lambda: keys.KEPT_BY in str(api.get("nodes", "n")))
+    for name in ("share", "wide-0", "wide-1"):
+        api.delete("pods", name)
+    eventually(lambda: not api.items(requests) and not api.items("pods", stand_ins))
+    assert scheduler.terminate() == 0
+    assert denials(cluster) == denied_before, scheduler.log()
+    (record,) = read_status_records(load_config(kubeconfig))
+    assert record.scheduler_names == {"moorage"}
 
 
 def test_the_charts_roles_are_enough_for_a_snapshot_to_carry_past_usage(cluster):

@@ -1,8 +1,10 @@
 """Describes waiting pods as an autoscaler can simulate them: in sets of like pods, with whole GPUs."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from fractions import Fraction
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +14,7 @@ from moorage.model.tasks import Task
 from moorage.objects import keys
 from moorage.objects.wire.pod import Pod
 from moorage.objects.writes.patches import Json
-from moorage.resources import Resources
+from moorage.resources import NANO, Resources
 from moorage.resources.names import CPU, MEMORY, PODS
 from moorage.resources.pods import pod_request
 
@@ -30,8 +32,11 @@ class PodSet(msgspec.Struct, frozen=True):
 class _Part(NamedTuple):
     """What one sharer takes of each of its cards, and of its node."""
 
-    fraction: Fraction
+    nanos: int
     request: Resources
+
+
+_NANOS = attrgetter("nanos")
 
 
 def pod_sets(pods: Iterable[tuple[Task, Pod]], card_sizes: Sequence[Fraction], image: str) -> list[PodSet]:
@@ -50,7 +55,7 @@ def pod_sets(pods: Iterable[tuple[Task, Pod]], card_sizes: Sequence[Fraction], i
         )
         alike.setdefault(key, []).append((task, pod))
     found: list[PodSet] = []
-    sharers: dict[tuple[bytes, int], Counter[_Part]] = {}  # by placement rules, and cards for each pod
+    sharers: dict[tuple[bytes, int], list[_Part]] = {}  # by placement rules, and cards for each pod
     for members in alike.values():
         task, pod = members[0]
         manifest = msgspec.json.decode(msgspec.json.encode(pod))
@@ -62,9 +67,11 @@ def pod_sets(pods: Iterable[tuple[Task, Pod]], card_sizes: Sequence[Fraction], i
         spec["affinity"] = {
             name: rule for name, rule in spec.get("affinity", {}).items() if name == "nodeAffinity"
         }
-        part = _Part(share.fraction or _fraction_of_card(share.memory or Fraction(0), card_sizes), request)
+        fraction = share.fraction or _fraction_of_card(share.memory or Fraction(0), card_sizes)
         rules = msgspec.json.encode(spec, order="sorted")
-        sharers.setdefault((rules, share.devices), Counter())[part] += len(members)
+        sharers.setdefault((rules, share.devices), []).extend(
+            [_Part(int(fraction * NANO), request)] * len(members)
+        )
     for (rules, devices), parts in sorted(sharers.items()):
         for request, count in _cards(parts).items():
             container = _container(request.replace(GPU, devices), image)
@@ -81,27 +88,19 @@ def _fraction_of_card(mebibytes: Fraction, card_sizes: Sequence[Fraction]) -> Fr
     return max((mebibytes / size for size in card_sizes if size >= mebibytes), default=Fraction(1))
 
 
-def _cards(parts: Counter[_Part]) -> Counter[Resources]:
+def _cards(parts: list[_Part]) -> Counter[Resources]:
     """Fill cards, largest share first. Count them by the most that one of a card's sharers asks of its node.
 
     The sum could be more than any node has, and then no node would be added at all.
     """
-    left = dict(sorted(parts.items(), key=lambda item: (-item[0].fraction, str(item[0].request))))
+    left = sorted(parts, key=_NANOS)
     cards = Counter[Resources]()
     while left:
-        room, request, on_card = Fraction(1), Resources(), {}
-        for part, count in left.items():
-            if taken := min(count, room // part.fraction):
-                room, request, on_card[part] = (
-                    room - taken * part.fraction,
-                    request.maximum(part.request),
-                    taken,
-                )
-        repeats = min(left[part] // taken for part, taken in on_card.items())
-        cards[request] += repeats
-        left = {
-            part: rest for part, count in left.items() if (rest := count - repeats * on_card.get(part, 0))
-        }
+        nanos, request = left.pop()
+        while fitting := bisect_right(left, NANO - nanos, key=_NANOS):
+            part = left.pop(fitting - 1)
+            nanos, request = nanos + part.nanos, request.maximum(part.request)
+        cards[request] += 1
     return cards
 
 
