@@ -9,6 +9,7 @@ from moorage.objects.scalars import parse_time
 from moorage.offline.answers import planned_answer
 from moorage.offline.inventory import Inventory
 from moorage.offline.targets import TargetName, find_target
+from tests.support import usage
 from tests.support.claims import CLASSES, allocated, ask, claim_template, host, running, using
 from tests.support.manifests import gang, group, minutes, node, nodes, obj, plan, planner, pod, queue
 from tests.support.moves import MOVES, TWO, movable, moves_of, owned
@@ -240,3 +241,14 @@ def test_volcanos_rescheduling_turns_moves_on_only_with_shuffle():
     assert moves_of(planned("allocate, shuffle")) == {"new": "a"}
     assert "rescheduling makes maxMovesPerHour 16" in planned("allocate, shuffle").warnings
     assert planned("allocate").evicted == planned("allocate, shuffle", maxMovesPerHour=0).evicted == {}
+
+
+@pytest.mark.parametrize("age, moved", [(2, {}), (30, {}), (45, {"old": "b"})])
+def test_with_past_usage_a_job_waits_in_proportion_to_what_its_moves_lose(age, moved):
+    pods = movable("old", "a", gpu=4, ran=120), pod("fixed", on="b", gpu=4), pod("big", gpu=8, age=age)
+    assert moves_of(plan(TWO, pods, usage.record(default=(1, 1)), settings=MOVES)) == moved
+
+
+def test_a_job_that_would_otherwise_preempt_moves_pods_at_once():
+    pods = OLD, pod("fixed", on="b", gpu=4), pod("big", gpu=8, age=1, priority=5)
+    assert moves_of(plan(TWO, pods, usage.record(default=(1, 1)), settings=MOVES)) == {"old": "b"}

@@ -25,7 +25,10 @@ class Cluster:
     """Nodes of 8 GPUs around an engine. Starts are bound at once, and victims terminate until `gone`."""
 
     def __init__(self, *objects, nodes="ab", gpus=8, most=10):
-        self.now, self.settings = 10.0 * HOUR, Settings(max_moves_per_hour=most, holds=False)
+        self.now, self.settings = (
+            10.0 * HOUR,
+            Settings(max_moves_per_hour=most, holds=False, usage_half_life=0),
+        )
         self.objects, self.moves = {}, []
         self.engine = Engine(self.settings)
         self.put(*(TraceNode(name, 10**6, 10**6, gpus).as_node() for name in nodes), *objects)
@@ -216,7 +219,9 @@ def test_a_replay_counts_the_work_that_a_move_loses():
     pods.append(TracePod("big", 1000, 1, 8, arrival=2 * HOUR + 2, duration=HOUR))
     trace = Trace([TraceNode(name, 10**6, 10**6, 8) for name in "ab"], pods)
     result = replay(trace, Settings(max_moves_per_hour=1))
-    assert (result.total.moves, result.total.moved_gpu_hours, result.sizes["8"].p95_wait) == (1, 8, 0)
+    wait = result.sizes["8"].p95_wait
+    assert 3840 <= wait <= 3900  # until 8 * (wait + 300) = 0.75 * 4 * (7200 + wait)
+    assert (result.total.moves, result.total.moved_gpu_hours) == (1, pytest.approx(4 * (2 + wait / HOUR)))
 
 
 @pytest.mark.parametrize("seed", range(4))

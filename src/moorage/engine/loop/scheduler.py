@@ -20,7 +20,7 @@ from moorage.engine.loop.placeholders import Placeholders
 from moorage.engine.loop.replacements import Replacements
 from moorage.engine.loop.requeue import Requeuer
 from moorage.engine.loop.scheduling_queue import SchedulingQueue
-from moorage.engine.moves.planner import MovePlanner
+from moorage.engine.moves.planner import MovePlan, MovePlanner
 from moorage.engine.placement.allocate import AllocateFailure, Allocator
 from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.changes import Changes
@@ -35,6 +35,7 @@ _FAILURE_COST = 4
 _SEARCH_COST = 200
 _MOST_SETS_SEARCHED = 3
 _ADMISSION_PERIOD = 1.0
+_MOVES_RECHECKED_AFTER = 60.0  # beyond `worth_at`, since the loss grows meanwhile
 
 
 @dataclass(eq=False)
@@ -223,15 +224,17 @@ class Scheduler:
         """
         manager, solver = self.manager, self.solver
         self._spent += _FAILURE_COST
-        outlook, retry_at = Outlook.NONE, math.inf
+        outlook, retry_at, moves = Outlook.NONE, math.inf, None
         if self._cluster.settings.max_moves_per_hour and self._cluster.queues.has_preemptible():
             for pods, within in self._sets_to_search(job, failures):
                 moves = self.moves.plan(job, pods, within)
                 self._spent += _SEARCH_COST * self.moves.searched
-                if moves:
-                    self.committer.commit_plan(job, moves.evictions, moves.destinations)
-                    return self.replacements.keep(moves.destinations)
                 outlook, retry_at = Outlook.ANY_CHANGE, min(retry_at, self.moves.retry_at)
+                if moves:
+                    if moves.worth_at <= self._cluster.now:
+                        return self._move(job, moves)
+                    retry_at = min(retry_at, moves.worth_at + _MOVES_RECHECKED_AFTER)
+                    break
         was_held = job in manager.holds.by_job
         for with_backfilled in (False, True):
             if with_backfilled:
@@ -243,7 +246,11 @@ class Scheduler:
             for pods, within in self._sets_to_search(job, failures):
                 if plan := manager.make_room(job, list(pods), backfilled, within):
                     self._spent += _SEARCH_COST
-                    return self._carry_out(job, plan, within)
+                    return (
+                        self._move(job, moves)
+                        if moves and plan.victims
+                        else self._carry_out(job, plan, within)
+                    )
                 outlook = max(outlook, solver.outlook)
                 retry_at = min(retry_at, solver.retry_at)
                 self._spent += _SEARCH_COST * solver.has_searched
@@ -251,6 +258,10 @@ class Scheduler:
         times = (retry_at, manager.grants.due_at(job), hold.start if hold else math.inf)
         retry_at = min((time for time in times if time > self._cluster.now), default=math.inf)
         return self.requeuer.sleep(job, failures, outlook=outlook, retry_at=retry_at)
+
+    def _move(self, job: JobInfo, moves: MovePlan) -> None:
+        self.committer.commit_plan(job, moves.evictions, moves.destinations)
+        self.replacements.keep(moves.destinations)
 
     def _carry_out(self, job: JobInfo, plan: EvictionPlan, within: Mask | None) -> None:
         """Commit the plan. One that reclaims uses held room instead, if that loses less of others' work."""

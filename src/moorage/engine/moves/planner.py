@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moorage.engine.cache.allocation_table import gpu_parts
 from moorage.engine.eviction.model_solver import ModelSolver
 from moorage.engine.eviction.policies.base import EvictionPolicy, Preemptor
 from moorage.engine.eviction.solver import EvictionPlan, Solver
@@ -20,10 +21,13 @@ from moorage.engine.state.fit import shortfall
 from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import BOUND, TERMINATING, Allocation, JobInfo, PodInfo
 
+_LOSS_WEIGHT = 0.75  # a GPU-hour that moves lose counts as this many that the job has waited
+
 
 class MovePlan(NamedTuple):
     evictions: EvictionPlan
     destinations: list[Allocation]  # one for each running victim's pod; not applied to the cluster
+    worth_at: float  # from when the job has waited long enough for what the moves lose
 
 
 class MovePlanner:
@@ -57,7 +61,23 @@ class MovePlanner:
             self.searched = self._solver.has_searched
             self.retry_at = min(self.retry_at, self._solver.retry_at)
             destinations = self._destinations(found) if found else None
-        return None if found is None or destinations is None else MovePlan(found, destinations)
+        return (
+            None
+            if found is None or destinations is None
+            else MovePlan(found, destinations, self._worth_at(job, pods, found))
+        )
+
+    def _worth_at(self, job: JobInfo, pods: Sequence[PodInfo], plan: EvictionPlan) -> float:
+        """Most waits end by themselves, and past usage pays a wait back, but nothing pays lost work back."""
+        cluster = self._cluster
+        idle_rate = sum(gpu_parts(pod.demand) for pod in pods)
+        if not (cluster.queues.has_past and idle_rate):
+            return -math.inf
+        return (
+            job.waiting_since()
+            - cluster.settings.hold_after
+            + _LOSS_WEIGHT * plan.loss(cluster.now) / idle_rate
+        )
 
     def _policy(self, preemptor: Preemptor) -> EvictionPolicy:
         return MovePods(preemptor, self._most, self.history.moved_lately())
