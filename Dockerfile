@@ -1,10 +1,30 @@
-FROM python:3.11-slim AS build
+# Any Debian image whose `python` is 3.11, with `venv`.
+ARG BASE=docker.io/library/python:3.11-slim
+
+FROM $BASE AS source
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
-RUN python -m venv /opt/moorage && /opt/moorage/bin/pip install --no-cache-dir -c constraints.txt .
+ENV PIP_NO_CACHE_DIR=1
+RUN python -m venv /opt/moorage
 
-FROM python:3.11-slim
+FROM source AS build-holder
+RUN /opt/moorage/bin/pip install --no-deps . \
+    && /opt/moorage/bin/pip install -c constraints.txt aiohttp httptools lightkube nvidia-ml-py typer \
+    && /opt/moorage/bin/pip uninstall --yes pip setuptools
+
+# `--target holder`: only the libraries that `moorage holder` imports, as many nodes pull it.
+FROM $BASE AS holder
+COPY --from=build-holder /opt/moorage /opt/moorage
+ENV PATH=/opt/moorage/bin:$PATH PYTHONUNBUFFERED=1
+USER 65532:65532
+ENTRYPOINT ["moorage"]
+CMD ["holder"]
+
+FROM source AS build
+RUN /opt/moorage/bin/pip install -c constraints.txt .
+
+FROM $BASE AS moorage
 COPY --from=build /opt/moorage /opt/moorage
 # Numba's cache is valid for one kind of processor, so ask for code that runs on all.
 ENV PATH=/opt/moorage/bin:$PATH NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=/var/cache/moorage PYTHONUNBUFFERED=1

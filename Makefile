@@ -6,8 +6,10 @@ TRACE ?=
 TOPICS ?=
 # How often the chaos run kills the leader; 50 by default.
 KILLS ?=
+# The base of the images, if not the Dockerfile's.
+BASE ?=
 
-.PHONY: setup demo test lint bench chaos chromium
+.PHONY: setup demo test lint images bench chaos chromium
 
 setup: .venv/installed
 	@$(BIN)/python -m compileall -q src
@@ -34,6 +36,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+images:
+	.ci/check-images $(BASE)
 
 bench: setup chromium
 	$(BIN)/python -m bench $(TOPICS) $(if $(TRACE),--trace $(TRACE))

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import tomllib
-from importlib.metadata import packages_distributions
+from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
 import pytest
@@ -45,6 +45,27 @@ def test_imports_and_declared_dependencies_agree():
     assert imported_packages("tests", "bench") <= declared
     pins = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line]
     assert declared <= package_names(pins)
+
+
+HOLDER_MODULES = """
+import sys
+before = set(sys.modules)
+from moorage.cli.app import run_command
+run_command(["holder"])
+assert "moorage.agents.holder" in sys.modules
+print(*{name.partition(".")[0] for name in sys.modules.keys() - before})
+"""
+
+
+def test_the_holders_image_has_the_libraries_that_its_agent_imports():
+    listed = re.search(r"-c constraints.txt (\w.*) \\\n", (ROOT / "Dockerfile").read_text())[1].split()
+    needed = (each for name in listed for each in requires(name) or () if "extra ==" not in each)
+    direct = package_names(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    env = {name: value for name, value in os.environ.items() if not name.startswith("POD_")}
+    modules = subprocess.check_output([sys.executable, "-c", HOLDER_MODULES], env=env, text=True).split()
+    providers = packages_distributions()
+    imported = package_names(name for module in modules for name in providers.get(module, ())) & direct
+    assert set(listed) <= imported <= package_names([*listed, *needed])
 
 
 def pip(*arguments):
