@@ -31,7 +31,7 @@ def test_the_agent_records_its_gpu_on_its_pod_and_keeps_running(plane, api, tmp_
     env["NVIDIA_VISIBLE_DEVICES"] = "GPU-fake-0"
     agent = plane.workspace.spawn("holder", [*MOORAGE, *container["args"]], env)
     eventually(lambda: holders(api)["n-0"]["annotations"].get(keys.HOLDER_DEVICE) == "GPU-fake-0")
-    assert holders(api)["n-0"]["annotations"][keys.HOLDER_MEMORY] == "16384"
+    assert holders(api)["n-0"]["annotations"][keys.CARD_MEMORY] == "16384"
     assert created["status"]["qosClass"] == "Burstable"
     assert agent.running and agent.terminate() == 0
 

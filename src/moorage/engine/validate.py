@@ -8,6 +8,7 @@ from moorage.engine.state.node_table import CEILING, in_units
 from moorage.engine.state.records import TERMINATING, JobInfo, QueueInfo
 from moorage.engine.state.totals import total
 from moorage.model.gpus import GPU
+from moorage.resources.names import MEMORY
 
 
 def recount(cluster: Cluster, jobs: list[JobInfo]) -> None:
@@ -43,6 +44,7 @@ def _recount_nodes(cluster: Cluster) -> None:
         for alloc in cluster.allocations_on(row):
             left.subtract(dict(alloc.pod.shape.amounts))
         left[GPU] -= node_table.claimed_gpus.get(row, 0)
+        left[MEMORY] -= cluster.cards.kept_for_holders(row)
         shared = node.cards.resource if node and node.cards else None  # `CardLedger` checks this one
         for name, column in node_table.index.items():
             if node and name != shared and name in node.allocatable:

@@ -31,6 +31,9 @@ VGPU_CORES = "volcano.sh/vgpu-cores"
 VGPU_CARDS = "moorage.dev/vgpu-cards"  # stands for the number of cards, which no such node offers
 ALL_CORES = 100
 
+# The bytes that a holder pod requests. A kubelet evicts first the pods that use more than they request.
+HOLDER_MEMORY = 96 * 2**20
+
 
 class SharingProtocol(StrEnum):
     """Whose convention tells a pod which shared card to use."""
@@ -78,3 +81,4 @@ class CardSet(Key, frozen=True):
     can_hand_out: bool = True  # False: shares are counted, but no new one is placed
     unhealthy: tuple[str, ...] = ()  # the names of the other cards
     slots: int | None = None  # the most sharers of one card
+    holder_memory: int = 0  # the bytes that the holder pod of a newly shared card will take of the node

@@ -19,7 +19,7 @@ BOUND_AS = "moorage.dev/bound-as"
 BOUND_WITH = "moorage.dev/bound-with"
 CARDS_HANDED = "moorage.dev/cards-handed"
 SHARE_ENFORCED = "moorage.dev/share-enforced"
-HOLDER_MEMORY = "moorage.dev/card-memory"  # on a holder: the MiB of its GPU
+CARD_MEMORY = "moorage.dev/card-memory"  # on a holder: the MiB of its GPU
 REQUESTED_BY = "moorage.dev/requested-by"  # on a stand-in pod or ProvisioningRequest: its scheduler and shard
 KEPT_BY = "moorage.dev/kept-by"  # on a node: who has set the autoscalers' annotations, and their old values
 WHY = "moorage.dev/why"  # on a waiting pod or PodGroup: the scheduler's answer, for its owner
@@ -177,7 +177,7 @@ READ_ANNOTATIONS = frozenset(
         *(MIRROR_POD, SELECTED_NODE, BIND_COMPLETED, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS, FINGERPRINT),
         *(VOLCANO_GROUP, VOLCANO_QUEUE, GROUP_MIN_MEMBER, TARGET_RESERVATION, TASK_SPEC, TASK_PRIORITY),
         *(PREEMPTABLE, REVOCABLE_ZONE, JDB_MIN_AVAILABLE, JDB_MAX_UNAVAILABLE, COOLDOWN_TIME),
-        *(EXECUTOR_REQUESTS, BIND_MARK, BOUND_AS, WHY, HOLDER_MEMORY, NOT_LISTED),
+        *(EXECUTOR_REQUESTS, BIND_MARK, BOUND_AS, WHY, CARD_MEMORY, NOT_LISTED),
         EXTENDED_RESOURCE_CLAIM,
         *(GPU_MODELS, MAINTENANCE),
         *(KEPT_BY, SCALE_DOWN_DISABLED, DO_NOT_DISRUPT),

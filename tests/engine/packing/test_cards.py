@@ -2,6 +2,7 @@ import re
 from fractions import Fraction
 
 import pytest
+from msgspec.structs import replace
 
 from moorage.model.events import Gone
 from moorage.model.gpus import AMD_GPU, GPU
@@ -108,3 +109,19 @@ def test_sharers_that_cannot_be_accounted_exactly_are_warned_of():
     assert warnings.keys() == {"Pod/x", "Pod/y"}
     assert "does not say which" in warnings["Pod/x"]
     assert "size is unknown" in warnings["Pod/y"]
+
+
+def test_a_new_cards_holder_has_its_memory_kept_until_it_exists():
+    plain = node("a", 2, memory="1000Mi")
+    live = replace(plain, cards=replace(plain.cards, holder_memory=100 * 2**20))
+    cluster = GpuCluster(live, pod("large", "0.5", memory="950Mi"), pod("opens", "0.5", memory="400Mi"))
+    (waits,) = cluster.engine.report().pending
+    assert cluster.nodes.keys() == {"opens"} and waits.task.name == "large"
+    cluster.send(pod("too-much", memory="501Mi"), pod("second-card", "0.75", memory="401Mi"))
+    assert cluster.nodes.keys() == {"opens"}
+    assert "memory for a holder" in str(cluster.engine.report().pending)
+    (card,) = cluster.placed["opens"].cards
+    cluster.send(
+        pod("holder", 1, memory="100Mi", on="a", holds_card=card), pod("joins", "0.5", memory="500Mi")
+    )
+    assert cluster.nodes.keys() == {"opens", "joins"}

@@ -29,6 +29,8 @@ class GpuShareFilter(Filter):
         cards = packer.cards_for(alloc.pod, row)
         if share and share.cores and not (cards := packer.cards.with_cores(row, share, cards)):
             return None
+        if not packer.cards.has_room_for_holders(alloc.pod.shape, row, cards):
+            return None
         if packer.node_table.exact_free(row, packer.cards.kind_on(row).resource) < 0:
             # Nominated pods wait for cards here, so only a card that will stay in use may be joined.
             staying = (a for a in self._allocations_on(row) if a.status not in (NOMINATED, TERMINATING))

@@ -82,6 +82,10 @@ class Placer:
         has = cluster.node_table.has
         masks += (FilterResult(Rule.ROOM, has(name, ask), name) for name, ask in reversed(shape.amounts))
         masks.append(FilterResult(Rule.ROOM, cluster.packer.room(shape), "share of a GPU"))
+        if shape.share:
+            masks.append(
+                FilterResult(Rule.ROOM, cluster.cards.room_for_holders(shape), "memory for a holder")
+            )
         masks.sort(key=lambda mask: _RULE_ORDER[mask.rule])
         if self._aligns():
             masks.append(FilterResult(Rule.NUMA, cluster.numa.admitted(shape, cluster.packer.room(shape))))

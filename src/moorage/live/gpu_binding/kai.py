@@ -141,7 +141,7 @@ class KaiCards(PreBind):
         opens_a_card = not all(card and card.holder for card in cards)
         lookups = (self._holders.device(placement, name, self._usage) for name in placement.cards)
         devices = await _run_all(lookups)
-        # A holder takes a pod slot and some memory of the node, which the engine learns only now.
+        # A holder takes one of the node's pod slots, which the engine learns only now.
         if opens_a_card and self._overcommits(task.key):
             raise PreBindError(f"{node} has no room for both {task.key} and its card's holder", [task.key])
         runtime = gpu_runtime(self._informers.catalog.objects(CLUSTER_POLICY).values())

@@ -1,6 +1,6 @@
 """Nodes and namespaces."""
 
-from moorage.model.gpus import AMD_GPU, GPU, VGPU_NUMBER, CardSet, SharingProtocol
+from moorage.model.gpus import AMD_GPU, GPU, HOLDER_MEMORY, VGPU_NUMBER, CardSet, SharingProtocol
 from moorage.model.nodes import Effect, MaintenanceWindow, Namespace, Node, Taint
 from moorage.model.selectors import whole_number
 from moorage.objects import keys
@@ -13,7 +13,7 @@ from moorage.objects.volcano.vgpu import vgpu_cards
 from moorage.objects.wire import cluster as wire
 from moorage.objects.wire.meta import TRUE, Metadata
 from moorage.resources import Resources
-from moorage.resources.names import PODS
+from moorage.resources.names import MEMORY, PODS
 
 _EFFECTS = {effect.value: effect for effect in Effect}
 
@@ -104,4 +104,7 @@ def _vendor_cards(allocatable: Resources, metadata: Metadata, context: ParseCont
     is_replicated = (whole_number(labels.get(keys.NVIDIA_REPLICAS)) or 1) > 1
     is_real = context.live or bool(metadata.resource_version)  # a plan of a snapshot must agree with `run`
     can_hand_out = not (is_replicated if resource == GPU else is_real)
-    return CardSet(SharingProtocol.KAI, resource, memory, can_hand_out=can_hand_out)
+    holder_memory = HOLDER_MEMORY if context.live and can_hand_out and MEMORY in allocatable else 0
+    return CardSet(
+        SharingProtocol.KAI, resource, memory, can_hand_out=can_hand_out, holder_memory=holder_memory
+    )

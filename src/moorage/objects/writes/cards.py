@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from moorage.model.gpus import GPU
+from moorage.model.gpus import GPU, HOLDER_MEMORY
 from moorage.model.selectors import whole_number
 from moorage.objects import keys
 from moorage.objects.kai.shares import card_labels
@@ -14,9 +14,6 @@ from moorage.objects.writes.patches import Json
 RECEIVED_A_FRACTION = {keys.RECEIVED_RESOURCE_TYPE: "Fraction"}
 HANDED_BY_US = {keys.CARDS_HANDED: "true"}
 NAME_VARIABLE, NAMESPACE_VARIABLE = "POD_NAME", "POD_NAMESPACE"
-
-# The kubelet evicts first the pods that use more memory than they request.
-HOLDER_REQUEST = "96Mi"
 
 _MADE_BY_US = {"app.kubernetes.io/managed-by": "moorage"}
 
@@ -58,7 +55,7 @@ def enforcement(is_enforced: bool) -> dict[str, str]:
 
 
 def device_patch(device: str, mebibytes: int | None) -> Json:
-    size = {keys.HOLDER_MEMORY: str(mebibytes)} if mebibytes else {}
+    size = {keys.CARD_MEMORY: str(mebibytes)} if mebibytes else {}
     return {"metadata": {"annotations": {keys.HOLDER_DEVICE: device, **size}}}
 
 
@@ -68,7 +65,7 @@ def device_of(holder: Pod) -> str:
 
 def memory_of(holder: Pod) -> int | None:
     """Return the MiB of the holder's GPU. KAI's holders do not report it."""
-    return whole_number(holder.metadata.annotations.get(keys.HOLDER_MEMORY)) or None
+    return whole_number(holder.metadata.annotations.get(keys.CARD_MEMORY)) or None
 
 
 def waiting_reason(holder: Pod) -> str:
@@ -92,7 +89,7 @@ def holder_pod(node: str, card: str, spec: HolderSpec) -> Json:
             ),
             {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"},
         ],
-        "resources": {"requests": {GPU: "1", "memory": HOLDER_REQUEST}, "limits": {GPU: "1"}},
+        "resources": {"requests": {GPU: "1", "memory": str(HOLDER_MEMORY)}, "limits": {GPU: "1"}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "runAsNonRoot": True,  # the image names the user, since OpenShift refuses a pod that does

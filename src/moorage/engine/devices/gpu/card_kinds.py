@@ -24,6 +24,7 @@ class CardKind(Key, frozen=True):
     units: int = _MOST_UNITS  # in one card
     closed: bool = False  # no card can be handed to a new sharer
     slots: int | None = None
+    holder_memory: int = 0
 
     def need(self, share: Share) -> int | None:
         """Return the units that a new sharer takes of each card, or None if this kind cannot take it."""
@@ -57,9 +58,9 @@ def kind_of(node: Node | None) -> CardKind:
 
 @lru_cache(maxsize=256)
 def _kind_of(cards: CardSet) -> CardKind:
-    memory = cards.memory or None
+    memory, closed = cards.memory or None, not cards.can_hand_out
     return CardKind(
-        cards.resource, cards.protocol, memory, _units(memory), not cards.can_hand_out, cards.slots
+        cards.resource, cards.protocol, memory, _units(memory), closed, cards.slots, cards.holder_memory
     )
 
 

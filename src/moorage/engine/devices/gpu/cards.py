@@ -22,6 +22,7 @@ from moorage.model.gpus import ALL_CORES, GPU, VGPU_CARDS, VGPU_MEMORY, Share, S
 from moorage.model.nodes import Node
 from moorage.model.reasons import ObjectWarning
 from moorage.resources import NANO
+from moorage.resources.names import MEMORY
 
 
 class _Card(Struct):
@@ -34,7 +35,7 @@ class _Card(Struct):
 class _NodeCards:
     """The shared cards in use on one node."""
 
-    __slots__ = ("allocations", "cards", "healthy", "joinable", "kind", "listed", "taken", "unknown")
+    __slots__ = ("allocations", "cards", "healthy", "joinable", "kept", "kind", "listed", "taken", "unknown")
 
     def __init__(self, kind: CardKind, node: Node | None) -> None:
         self.kind = kind  # if the node changes, this object is replaced
@@ -48,6 +49,7 @@ class _NodeCards:
         self.joinable: list[tuple[int, str]] = []  # what is left on each card with room, least first
         self.unknown = 0  # cards of sharers that name none: each counts as a card that nobody may join
         self.taken = 0  # whole GPUs taken from the node table
+        self.kept = 0  # bytes taken from it for holders that do not exist yet
 
 
 _UNUSED = _NodeCards(NO_CARDS, None)
@@ -108,6 +110,9 @@ class CardLedger(Ledger):
             self._node_table.touch(row)
         else:
             self._node_table.take(row, ((usage.kind.resource, taken - usage.taken),))
+        if usage.kind.holder_memory and (kept := _kept_for_holders(usage, taken)) != usage.kept:
+            self._node_table.take(row, ((MEMORY, kept - usage.kept),))
+            usage.kept = kept
         usage.joinable, usage.taken = joinable, taken
         if not usage.allocations:
             del self._usage[row]
@@ -159,6 +164,25 @@ class CardLedger(Ledger):
         if (fresh := share.devices - len(names)) > max(self._node_table.exact_free(row, kind.resource), 0):
             return ()
         return tuple(sorted((*names, *self.names(row, len(usage.joinable), fresh))))
+
+    def has_room_for_holders(self, shape: Shape, row: int, cards: Iterable[str]) -> bool:
+        """True if the node has the memory for the sharer and for the holders of the cards that it opens."""
+        if not (each := self.kind_on(row).holder_memory):
+            return True
+        opened = len(set(cards) - self._usage.get(row, _UNUSED).cards.keys())
+        asked = dict(shape.amounts).get(MEMORY, 0)
+        return not opened or self._node_table.exact_free(row, MEMORY) >= asked + opened * each
+
+    def room_for_holders(self, shape: Shape) -> Mask:
+        """Return the rows that have the memory for the sharer and for a new holder of each of its cards."""
+        each = max(kind.holder_memory for kind in self.kinds) * (shape.share.devices if shape.share else 0)
+        room = self._node_table.has(MEMORY, dict(shape.amounts).get(MEMORY, 0) + each)
+        exempt: Mask = np.array([not kind.holder_memory for kind in self.kinds])[self.kind]
+        return room | exempt
+
+    def kept_for_holders(self, row: int) -> int:
+        usage = self._usage.get(row, _UNUSED)
+        return _kept_for_holders(usage, _summarize(usage)[1])
 
     def idle_holders(self, row: int) -> list[Allocation]:
         """Return the node's holder pods that have no sharer. Their GPUs are free only once they are gone."""
@@ -269,6 +293,11 @@ def _summarize(usage: _NodeCards) -> tuple[list[tuple[int, str]], int]:
             taken += 1
     joinable.sort()
     return joinable, taken
+
+
+def _kept_for_holders(usage: _NodeCards, taken: int) -> int:
+    """Return the bytes for the holders that are still to come, so that no other pod is given them."""
+    return (taken - usage.unknown) * usage.kind.holder_memory
 
 
 def _is_terminating(alloc: Allocation) -> bool:
