@@ -1,5 +1,6 @@
 """What a sharer's ConfigMaps hold, and what the GPU Operator's ClusterPolicy means for them."""
 
+import subprocess
 from fractions import Fraction
 
 import pytest
@@ -10,6 +11,7 @@ from moorage.objects.gpu_operator import GpuRuntime, gpu_runtime
 from moorage.objects.kai.environment import Grant, config_maps, gpu_env_refs, is_enforced
 from moorage.objects.kai.mutation import mutation
 from moorage.objects.kinds import CLUSTER_POLICY
+from tests.support.cluster import namespace
 from tests.support.sharing import cluster_policy, sharer
 
 LIMIT, JAX, TORCH = "CUDA_DEVICE_MEMORY_LIMIT", "XLA_PYTHON_CLIENT_MEM_FRACTION", "PYTORCH_ALLOC_CONF"
@@ -64,6 +66,24 @@ def test_the_library_changes_neither_the_request_nor_the_qos_class(resources):
     assert mutation(pod, "again", "nvidia", "hami") == []
     assert is_enforced(gpu_env_refs(pod), QUARTER) and contents(pod)[1] == {}
     assert not is_enforced(gpu_env_refs(pod), Grant(["GPU-a"], Fraction(1, 4), None))
+
+
+def test_a_restricted_pod_stays_so_and_its_init_container_installs_the_library(api, tmp_path):
+    api.create(namespace("strict", {"pod-security.kubernetes.io/enforce": "restricted"}))
+    context = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    pod = sharer("p", namespace="strict", securityContext=context)
+    dropped = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    pod["spec"]["containers"][0]["securityContext"] = dropped
+    del mutated(pod, "hami")["spec"]["runtimeClassName"]
+    (installer,) = api.create(pod)["spec"]["initContainers"]
+
+    for folder in ("k8s-vgpu/lib/nvidia", "usr/local/vgpu"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "k8s-vgpu/lib/nvidia/libvgpu.so").write_text("library")
+    *shell, script = installer["command"]
+    subprocess.run([*shell, script.replace(" /", " ")], cwd=tmp_path, check=True)
+    preloaded = (tmp_path / "usr/local/vgpu/ld.so.preload").read_text().strip()
+    assert (tmp_path / preloaded).read_text() == "library"
 
 
 def test_references_follow_a_container_that_another_webhook_has_moved():

@@ -93,9 +93,6 @@ def test_kai_sharers_on_a_default_gpu_operator_get_their_card_and_caps(api, kai_
 
 def test_an_enforced_kai_sharer_preloads_hami_core(api, kai_node, start_scheduler):
     node = kai_node("--hami-core-image=hami", labels={keys.NVIDIA_MEMORY: "15360"})
-    api.patch(
-        "namespaces", "default", {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}}
-    )
     api.create(pod("p", annotations={keys.GPU_MEMORY: "4096"}))
     start_scheduler("--holder-runtime-class=auto")
     wait_until_running(api, 1)
