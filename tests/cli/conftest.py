@@ -30,4 +30,4 @@ def cached_replays(monkeypatch):
             _REPLAYS[key] = replay(trace, settings, progress=progress, **options)
         return _REPLAYS[key]
 
-    monkeypatch.setattr("moorage.simulate.replay.replay", cached)
+    monkeypatch.setattr("moorage.simulate.comparison.replay", cached)

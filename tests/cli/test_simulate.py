@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -9,6 +10,11 @@ from tests.support.manifests import write
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "trace"
 TRACE = ("--nodes", EXAMPLE / "nodes.csv", "--pods", EXAMPLE / "pods.csv")
+SACCT = Path(__file__).parents[1] / "simulate" / "samples" / "sacct.txt"
+
+
+def tables(text):
+    return [[re.split("   +", line) for line in part.splitlines()] for part in text.split("\n\n")]
 
 
 @pytest.fixture
@@ -51,11 +57,85 @@ def test_useful_work_and_unstarted_pods(moorage, timed, options, refused, waitin
     assert (total["placed"], total["refused"], total["waiting"]) == (2, refused, waiting)
     assert (total["gpuHours"], total["lostGpuHours"], total["usefulGpuHours"]) == (useful + 4, 4, useful)
     assert [(each["queue"], each["usefulGpuHours"]) for each in total["queues"]] == [("x", useful), ("y", 0)]
-    title, _, header, row, *_, x, y = moorage("simulate", *timed, *options).out.splitlines()
-    assert title == f"3 pods on 1 node with 4 GPUs{', until 4h' if options else ''}; averages over time"
-    assert (header.split()[3], row.split()[3]) == ("WAITING" if options else "REFUSED", "1")
-    assert header.endswith("USEFUL GPU-HOURS")
-    assert [float(line.split()[-1]) for line in (row, x, y)] == [useful, useful, 0]
+    title, headline, by_queue, _, legend = tables(moorage("simulate", *timed, *options).out)
+    assert title == [[f"3 pods on 1 node with 4 GPUs{', until 4h' if options else ''}; averages over time"]]
+    assert headline[0][:4] == ["POLICY", "USEFUL", "USEFUL GPU-HOURS", "LOST GPU-HOURS"]
+    assert dict(zip(*headline, strict=True))["WAITING" if options else "REFUSED"] == "1"
+    assert headline[1][1] == ("50.00%" if options else "70.00%")
+    assert [float(headline[1][2]), *(float(row[3]) for row in by_queue[1:])] == [useful, useful, 0]
+    assert [heading for heading, _ in legend] == headline[0]
+
+
+def test_settings_side_by_side_rank_by_useful_work(moorage, timed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("p.csv").write_text(Path("p.csv").read_text().replace("x,0,true", "x,0,"))
+    Path("evict.yaml").write_text("preemptibleByDefault: true")
+    Path("wait.yaml").write_text("holdAfter: 1h")
+    command = "simulate", *timed, "--config", "evict.yaml", "--config", "wait.yaml"
+    assert [row[:4] for row in tables(moorage(*command).out)[1]] == [
+        ["SETTINGS", "USEFUL", "USEFUL GPU-HOURS", "LOST GPU-HOURS"],
+        ["evict.yaml", "70.00%", "14.0", "4.0"],
+        ["wait.yaml", "87.50%", "14.0", "0.0"],
+    ]
+    both = json.loads(moorage(*command, "--policy", "fgd", "--policy", "spread", "-o", "json").out)
+    assert [(each["config"], each["policy"], each["usefulPercent"]) for each in both["policies"]] == [
+        (config, policy, useful)
+        for config, useful in (("evict.yaml", 70), ("wait.yaml", 87.5))
+        for policy in ("fgd", "spread")
+    ]
+
+
+def test_a_slower_replay_gains_nothing_from_pods_that_never_end(moorage, tmp_path):
+    header = "name,cpu_milli,memory_mib,num_gpu,creation_time,scheduled_time,deletion_time\n"
+    (tmp_path / "p.csv").write_text(header + "server,1,1,1,0,0,\njob,1,1,1,0,7200,10800\n")
+    result = json.loads(moorage("simulate", "--nodes", "1x2", "--pods", tmp_path / "p.csv", "-o", "json").out)
+    assert [each["usefulGpuHours"] for each in (result["actual"], *result["policies"])] == [4, 4]
+
+
+@pytest.mark.parametrize(
+    "options, useful, waiting, median",
+    [
+        ((), (5, 0.5), 0, 60),
+        (("--until", "30m"), (5 * 29 / 60, 1 / 6), 0, 60),
+        (("--until", "35m"), (5 * 34 / 60, 0.25), 2, 60),
+    ],
+)
+def test_what_happened_is_added_up_like_a_replay(moorage, options, useful, waiting, median):
+    printed = moorage("simulate", "--nodes", "2x8", "--pods", SACCT, *options, "-o", "json")
+    actual, [replayed] = (json.loads(printed.out)[key] for key in ("actual", "policies"))
+    assert (actual["evictions"], actual["lostGpuHours"], replayed["evictions"]) == (1, 0.1667, 0)
+    assert (actual["waiting"], actual["medianWaitSeconds"], actual["fragmentationPercent"]) == (
+        waiting,
+        median,
+        None,
+    )
+    hours = {each["queue"]: each["usefulGpuHours"] for each in actual["queues"]}
+    assert (hours["physics"], hours["root-jobs"]) == pytest.approx(useful, abs=1e-3)
+    assert (replayed["placed"], replayed["p95WaitSeconds"]) == (actual["pods"], 0)
+
+
+@pytest.mark.parametrize("options", [("--no-departures",), ("--inflate", "1")])
+def test_what_happened_is_not_shown_beside_another_workload(moorage, options):
+    assert (
+        json.loads(moorage("simulate", "--nodes", "2x8", "--pods", SACCT, *options, "-o", "json").out)[
+            "actual"
+        ]
+        is None
+    )
+
+
+@pytest.mark.parametrize(
+    "nodes, refused, said",
+    [
+        ("2x8,model=A100", 0, "left out 2 jobs"),
+        ("2x8,model=T4", 1, "no node can take 1 pod, such as '8_1', which asks for 1 GPU (a100), 4 CPUs"),
+        ("2x3", 0, "the traced cluster had 8 GPUs in use at once, and --nodes has only 6"),
+    ],
+)
+def test_nodes_that_do_not_suit_the_trace_are_pointed_out(moorage, nodes, refused, said):
+    printed = moorage("simulate", "--nodes", nodes, "--pods", SACCT, "-o", "json")
+    assert json.loads(printed.out)["policies"][0]["refused"] == refused
+    assert said in printed.err.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

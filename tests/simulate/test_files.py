@@ -8,12 +8,15 @@ from hypothesis import strategies as st
 from moorage.errors import InputError
 from moorage.model.replay import Outcome, Run, RunOutcome
 from moorage.simulate.files import placements_csv, read_nodes, read_pods, runs_csv
-from moorage.simulate.trace import TraceNode, TracePod
+from moorage.simulate.trace import ActualRun, TraceNode, TracePod
 
 HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,creation_time,deletion_time,scheduled_time\n"
 ROWS = "é,12000,1048576,1,460,V100|T4|T4,10.5,100,40\nb,0,0,0,0,,7,,\n"
 CLEAN = HEADER + ROWS
-PODS = [TracePod("é", 12000, 1048576, 1, 460, ("T4", "V100"), 10.5, 60), TracePod("b", 0, 0, 0, arrival=7)]
+PODS = [
+    TracePod("é", 12000, 1048576, 1, 460, ("T4", "V100"), 10.5, 60, actual=(ActualRun(40, 100),)),
+    TracePod("b", 0, 0, 0, arrival=7),
+]
 SEMICOLONS = CLEAN.replace(",", ";")
 
 VARIANTS = {

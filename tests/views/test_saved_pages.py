@@ -143,7 +143,7 @@ def test_odd_clusters_draw(saved, tmp_path):
 
 def test_a_simulation_has_a_line_for_each_policy(saved):
     page = saved(*TRACE, "--policy", "default", "--policy", "spread")
-    expect(page.locator("#charts h2")).to_contain_text(["GPUs allocated", "Pods waiting", "Mean wait"])
+    expect(page.locator("#charts h2")).to_contain_text(["GPUs in useful work", "Pods waiting", "Mean wait"])
     expect(page.locator(".chart").first.locator(".legendtext")).to_have_text(["default", "spread"])
     expect(page.locator(".chart").first.locator(".scatterlayer .trace")).to_have_count(2)
     drawn = page.locator(".chart").first.evaluate("(chart) => chart.data[0].y")
@@ -154,7 +154,20 @@ def test_a_simulation_has_a_line_for_each_policy(saved):
 def test_a_simulation_that_was_stopped_shows_waiting_pods_and_useful_work(saved):
     page = saved(*TRACE, "--until", "2h")
     expect(page.locator("header")).to_contain_text("until 2h")
-    expect(page.locator("table").last.locator("th")).to_contain_text(["QUEUE", "WAITING", "USEFUL GPU-HOURS"])
+    expect(page.locator("table").nth(1).locator("th")).to_contain_text(
+        ["QUEUE", "USEFUL GPU-HOURS", "WAITING"]
+    )
+
+
+def test_a_simulation_shows_what_happened_and_explains_each_column(saved):
+    page = saved("simulate", "--nodes", "2x8", "--pods", EXAMPLES.parent / "tests/simulate/samples/sacct.txt")
+    expect(page.locator(".chart").first.locator(".legendtext")).to_have_text(["actual", "default"])
+    expect(page.locator("#legend dt")).to_have_text(
+        page.locator("table").first.locator("th").all_text_contents()
+    )
+    drawn = page.locator(".chart").first.evaluate("(chart) => chart.data[0].y")  # without the evicted run
+    stated = page.locator("tbody td").nth(1).inner_text()
+    assert sum(drawn) / len(drawn) == pytest.approx(float(stated.rstrip("%")), abs=0.01)
 
 
 def test_a_simulation_with_no_departures_keeps_queue_names_as_text(saved, tmp_path):
@@ -163,5 +176,5 @@ def test_a_simulation_with_no_departures_keeps_queue_names_as_text(saved, tmp_pa
     trace.write_text(f'name,cpu_milli,memory_mib,num_gpu,queue\na,1,1,1,"{quoted}"\nb,1,1,1,other\n', "utf-8")
     page = saved(*TRACE[:-1], trace, "--no-departures")
     expect(page.locator("#charts h2")).to_contain_text(["GPUs allocated", "Pods refused"])
-    expect(page.locator("table").last).to_contain_text(HOSTILE[:-2] + "\\u202e\\x1b" + ENDS_SCRIPT)
+    expect(page.locator("table").nth(1)).to_contain_text(HOSTILE[:-2] + "\\u202e\\x1b" + ENDS_SCRIPT)
     assert page.locator("img").count() == 0

@@ -20,6 +20,7 @@ COMMANDS = (
     "plan",
     "run",
     "simulate",
+    "record",
     "why",
     "queues",
     "usage",

@@ -1,26 +1,47 @@
 """`moorage simulate`."""
 
 import math
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from moorage.cli.options import Config, Format, Html, Output
+from moorage.cli.options import Format, Html, Output
 from moorage.errors import InputError
+from moorage.model.format import counted
 from moorage.model.settings import Policy
 from moorage.views.text import json_text, notice
 
 if TYPE_CHECKING:
     from moorage.model.queues import Queue
+    from moorage.simulate.comparison import Candidate
     from moorage.simulate.trace import Trace
 
 Nodes = Annotated[
-    str, Option("--nodes", metavar="FILE", help="CSV with sn, cpu_milli, memory_mib, gpu and model.")
+    str,
+    Option(
+        "--nodes",
+        metavar="FILE|NxG",
+        help="N nodes of G GPUs, as in 64x8 or 8x8,model=H100,cpu=96,memory=1Ti+4x0. "
+        "Or CSV with sn, cpu_milli, memory_mib, gpu and model.",
+    ),
 ]
 Pods = Annotated[
     str,
-    Option("--pods", metavar="FILE", help="CSV with name, cpu_milli, memory_mib, num_gpu and more."),
+    Option(
+        "--pods",
+        metavar="FILE",
+        help="The output of moorage record or sacct --parsable2; an Acme, Philly or Alibaba trace; "
+        "or CSV with name, cpu_milli, memory_mib, num_gpu and more.",
+    ),
+]
+QueueBy = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column that names a job's queue, such as Partition.")
+]
+Configs = Annotated[
+    list[Path] | None,
+    Option("--config", metavar="FILE", help="Moorage's settings. Repeat it to compare several."),
 ]
 Policies = Annotated[
     list[Policy] | None,
@@ -60,7 +81,8 @@ def simulate(
     inflate: Inflate = None,
     seed: Seed = 0,
     queues: Queues = None,
-    config: Config = None,
+    queue_by: QueueBy = None,
+    config: Configs = None,
     placements: Placements = None,
     runs: Runs = None,
     output: Output = Format.TABLE,
@@ -68,50 +90,65 @@ def simulate(
 ) -> None:
     """Replay a trace through the scheduler.
 
-    It reports allocation, waits, refusals and useful work for each policy.
+    It reports useful work and waits for each policy and queue, beside what happened if the trace says so.
 
     Examples:
       moorage simulate --nodes examples/trace/nodes.csv --pods examples/trace/pods.csv
+      moorage simulate --nodes 64x8 --pods sacct.txt --config today.yaml --config proposed.yaml
       moorage simulate --nodes n.csv --pods p.csv --queues queues.yaml --until 7d --runs runs.csv
       moorage simulate --nodes n.csv --pods p.csv --no-departures --inflate 1.3 --policy default --policy fgd
     """
-    from msgspec.structs import replace
-
-    from moorage.cli.inputs import load_settings
+    from moorage.simulate.comparison import compare
     from moorage.simulate.files import placements_csv, runs_csv
-    from moorage.simulate.replay import queue_warnings, replay
+    from moorage.simulate.replay import queue_warnings
     from moorage.views.progress import progress_bar
-    from moorage.views.replay import replay_document, replay_table
+    from moorage.views.replay import replay_document, replay_labels, replay_table
 
-    settings, warnings = load_settings(config)
-    for warning in warnings:
-        notice(f"{warning.object}: {warning.message}")
-    trace = _read_trace(nodes, pods, queues, inflate, seed)
-    for warning in queue_warnings(trace, settings) if trace.queues else ():
+    candidates = _candidates(config or [], policy or [])
+    trace = _read_trace(nodes, pods, queues, queue_by, inflate, seed)
+    for warning in queue_warnings(trace, candidates[0].settings) if trace.queues else ():
         notice(f"{warning.object}: {warning.message}")
     departures = not no_departures and any(pod.arrival or pod.duration is not None for pod in trace.pods)
     stop = None if until is None else _stop_time(until, trace, departures)
     if trace.pods and not departures and not no_departures:
         notice(f"{pods} has no times, so it is replayed as with --no-departures")
-    policies = list(dict.fromkeys(policy or [settings.policy]))
-    _check_outputs({"--placements": placements, "--runs": runs, "--html": html}, nodes, pods, queues, config)
+    outputs = {"--placements": placements, "--runs": runs, "--html": html}
+    _check_outputs(outputs, nodes, pods, queues, *config or ())
+    replays = compare(trace, candidates, departures, stop, progress_bar)
+    if replays[0].policy is None and (peak := replays[0].peak_allocation) > 1.001:
+        in_use = counted(round(peak * trace.gpus), "GPU")
+        notice(f"the traced cluster had {in_use} in use at once, and --nodes has only {trace.gpus:,}")
+    first, label = replays[-len(candidates)], replay_labels(replays)[-len(candidates)]
     for path, content in ((placements, "placements"), (runs, "runs")):
-        if path and len(policies) > 1:
-            notice(f"{path} gets the {content} of the first policy, {policies[0]}")
-    replays = []
-    for each in policies:
-        with progress_bar(each, len(trace.pods)) as progress:
-            with_policy = replace(settings, policy=each)
-            replays.append(replay(trace, with_policy, departures=departures, until=stop, progress=progress))
+        if path and len(candidates) > 1:
+            notice(f"{path} gets the {content} of the first policy, {label}")
     if placements:
-        placements.write_text(placements_csv(replays[0].outcomes), "utf-8")
+        placements.write_text(placements_csv(first.outcomes), "utf-8")
     if runs:
-        runs.write_text(runs_csv(replays[0].runs), "utf-8")
+        runs.write_text(runs_csv(first.runs), "utf-8")
     if html:
         from moorage.views.html.pages import replay_page
 
         html.write_text(replay_page(replays), "utf-8")
     print(json_text(replay_document(replays)) if output is Format.JSON else replay_table(replays))
+
+
+def _candidates(configs: list[Path], policies: list[Policy]) -> list["Candidate"]:
+    """Return each settings file with each policy."""
+    from msgspec.structs import replace
+
+    from moorage.cli.inputs import load_settings
+    from moorage.simulate.comparison import Candidate
+
+    candidates = []
+    paths: list[Path | None] = [*dict.fromkeys(configs)]
+    for path in paths or [None]:
+        settings, warnings = load_settings(path)
+        for warning in warnings:
+            notice(f"{warning.object}: {warning.message}")
+        for policy in dict.fromkeys(policies or [settings.policy]):
+            candidates.append(Candidate(replace(settings, policy=policy), str(path) if path else None))
+    return candidates
 
 
 def _stop_time(text: str, trace: "Trace", departures: bool) -> float:
@@ -138,16 +175,24 @@ def _check_outputs(outputs: dict[str, Path | None], *inputs: str | Path | None) 
                 raise InputError(f"{flag} and {first} both name {path}")
 
 
-def _read_trace(nodes: str, pods: str, queues: str | None, ratio: float | None, seed: int) -> "Trace":
+def _read_trace(
+    nodes: str, pods: str, queues: str | None, queue_by: str | None, ratio: float | None, seed: int
+) -> "Trace":
     from moorage.offline.sources import read_bytes
     from moorage.simulate.files import read_nodes, read_pods
+    from moorage.simulate.fit import unfit_warning, with_models_of
     from moorage.simulate.trace import Trace, inflate
+    from moorage.simulate.uniform_nodes import is_short_form, uniform_nodes
 
     if ratio is not None and not (math.isfinite(ratio) and 0 < ratio <= 1000):
         raise InputError(f"--inflate: {ratio:g} is not a ratio above 0 and up to 1000, such as 1.3")
-    node_list, node_warnings = read_nodes(read_bytes(nodes), nodes)
-    pod_list, pod_warnings = read_pods(read_bytes(pods), pods)
-    for warning in (*node_warnings, *pod_warnings):
+    is_short = is_short_form(nodes) and not os.path.isfile(nodes)
+    node_list, node_warnings = (
+        (uniform_nodes(nodes), []) if is_short else read_nodes(read_bytes(nodes), nodes)
+    )
+    pod_list, pod_warnings = read_pods(read_bytes(pods), pods, queue_by)
+    pod_list = with_models_of(node_list, pod_list, optional=is_short)
+    for warning in filter(None, (*node_warnings, *pod_warnings, unfit_warning(node_list, pod_list))):
         notice(warning)
     trace = Trace(node_list, pod_list, _read_queues(queues) if queues else ())
     return trace if ratio is None else inflate(trace, ratio, seed)

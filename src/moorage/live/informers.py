@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -40,13 +40,13 @@ class Informers:
     `on_wire` listeners get each API object (None if deleted); `on_events` listeners then get the events.
     """
 
-    def __init__(self, client: Client, catalog: Catalog) -> None:
+    def __init__(self, client: Client, catalog: Catalog, watched: Iterable[Kind] = KINDS) -> None:
         self.catalog = catalog
         self.synced = asyncio.Event()
         self.on_wire: list[Callable[[Kind, str, Wire | None], None]] = []
         self.on_events: list[EventSink] = []
         # The API server has already put a RuntimeClass's overhead and selectors into its pods.
-        self.watchers = {kind: self._watcher(client, kind) for kind in KINDS if kind is not RUNTIME_CLASS}
+        self.watchers = {kind: self._watcher(client, kind) for kind in watched if kind is not RUNTIME_CLASS}
         self._crds = Watcher(client, CRDS, Object, self._crds_changed, optional=True, metadata_only=True)
         self._objects: dict[type, dict[str, Any]] = defaultdict(dict)
         self._changed = asyncio.Event()

@@ -74,12 +74,13 @@ class Sample(Value, frozen=True):
     fragmentation: float
     waiting: float  # pods; with no departures, those refused so far
     wait: float | None  # of the pods that started in this interval
+    useful: float  # the part of `allocation` that is in runs which were not evicted
 
 
 class Replay(Value, frozen=True):
     """Allocation and fragmentation are averages over time or, with no departures, the final state."""
 
-    policy: Policy
+    policy: Policy | None  # None: no replay, but what happened in the traced cluster
     departures: bool
     until: float | None  # the time at which it was told to stop
     nodes: int
@@ -94,3 +95,10 @@ class Replay(Value, frozen=True):
     series: tuple[Sample, ...]
     outcomes: tuple[Outcome, ...]  # in order of arrival
     runs: tuple[Run, ...]  # in order of start
+    config: str | None = None  # the file that its settings came from
+
+    @property
+    def useful(self) -> float:
+        """The part of the cluster's GPU time that went to runs which were not evicted."""
+        available = self.gpus * self.duration
+        return self.total.useful_gpu_hours * 3600 / available if available else 0.0

@@ -4,7 +4,10 @@ import csv
 import difflib
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
 from itertools import islice
@@ -16,12 +19,59 @@ _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
 _LARGEST = 10**15
 _EMPTY_MARKS = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
+_NO_TIME = _EMPTY_MARKS | {"unknown", "nat"}
 # In a column of names only the exporters' own spellings count: `na` or `none` could be a queue.
 _EMPTY_NAME_MARKS = frozenset({"-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"})
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TOTAL = re.compile(r"(Grand [Tt]otal|Totals?|TOTALS?|Sum|SUM):?")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '\u00a0\u202f\u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", re.ASCII)
+_UNIX_TIME = re.compile(r"[1-9]\d{8,9}(\.\d+)?", re.ASCII)
+_DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d", re.ASCII)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """The columns of one kind of file. The first names the row."""
+
+    required: Sequence[str]
+    optional: Sequence[str]
+    may_be_empty: Sequence[str] = ()  # of the required ones
+    aliases: Mapping[str, str] = field(default_factory=dict)  # each stands in for a column that is absent
+    advice: str = ""  # how to get a file with the required columns
+
+    def names(self, cells: Sequence[str]) -> list[str]:
+        """Normalise column names: `CPU milli`, `cpuMilli` and `cpu-milli` are all `cpu_milli`."""
+        letters = [_letters(cell) for cell in cells]
+        spellings = {_letters(name): name for name in (*self.required, *self.optional)}
+        spellings |= {
+            _letters(each): name for each, name in self.aliases.items() if _letters(name) not in letters
+        }
+        return [spellings.get(key, cell.lower()) for key, cell in zip(letters, cells, strict=True)]
+
+
+def parse_moment(text: str) -> tuple[float, bool]:
+    """Return the Unix time, and whether the text states its zone. If not, it counts as UTC."""
+    if _UNIX_TIME.fullmatch(text):
+        return float(text), True
+    plain = text.upper().replace("/", "-").replace(" UTC", "Z")
+    with suppress(ValueError, OverflowError):
+        if _DATE_AND_TIME.match(plain):
+            moment = datetime.fromisoformat(plain)
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp(), bool(moment.tzinfo)
+    raise ValueError(f"{text[:40]!r} is not a time such as 2026-03-01T14:30:00, with the year first")
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    """Write rows. A text that starts like a formula, which a spreadsheet would run, is escaped."""
+    text = io.StringIO()
+    plain = csv.writer(text, lineterminator="\n")
+    quoting = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)  # `plain` lets a lone CR through
+    for row in rows:
+        cells = [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
+        (quoting if any("\r" in cell for cell in cells if isinstance(cell, str)) else plain).writerow(cells)
+    return text.getvalue()
 
 
 class Row:
@@ -36,16 +86,45 @@ class Row:
         index = self._file.columns[column] + 1
         return InputError(f"{self._file.source}:{self.line}: column {index} ({column}): {cause}")
 
+    def has(self, column: str) -> bool:
+        return column in self._file.columns
+
     def text(self, column: str) -> str | None:
         index = self._file.columns.get(column)
         text = self._cells[index] if index is not None and index < len(self._cells) else ""
-        if not text and column in self._file.required:
+        if not text and column in self._file.never_empty:
             raise self.error(column, "a value is missing")
         return text or None
 
     def name(self, column: str) -> str | None:
         text = self.text(column)
         return None if text in _EMPTY_NAME_MARKS else text
+
+    def names(self, column: str) -> tuple[str, ...]:
+        """Return the sorted names in a cell that joins them by bars."""
+        return tuple(sorted({name.strip() for name in (self.name(column) or "").split("|")} - {""}))
+
+    def queue(self, usual_column: str) -> str | None:
+        return self.name(self._file.queue_column or usual_column)
+
+    def time(self, column: str) -> float | None:
+        """Return a date and time as a Unix time."""
+        text = self.text(column) or ""
+        if text.lower() in _NO_TIME and column not in self._file.never_empty:
+            return None
+        try:
+            time, has_zone = parse_moment(text)
+        except ValueError as error:
+            raise self.error(column, str(error)) from None
+        self._file.zone_lines.setdefault(has_zone, self.line)
+        if len(self._file.zone_lines) > 1:
+            other = self._file.zone_lines[not has_zone]
+            raise self.error(column, f"{text!r} and line {other} differ in whether they state a time zone")
+        return time
+
+    def scaled(self, column: str, factor: int) -> int:
+        """Return an amount that may be fractional in a smaller unit, or 0 if it is not given."""
+        return round((self._number(column, 0, _LARGEST // factor, whole=False) or 0) * factor)
 
     def integer(self, column: str, minimum: int = 0, maximum: int = _LARGEST) -> int | None:
         number = self._number(column, minimum, maximum, whole=True)
@@ -67,7 +146,7 @@ class Row:
         text = self.text(column) or ""
         if text.isascii() and text.isdigit() and len(text) < 20:
             number: int | Decimal = int(text)
-        elif text.lower() in _EMPTY_MARKS and column not in self._file.required:
+        elif text.lower() in _EMPTY_MARKS and column not in self._file.never_empty:
             return None
         else:
             number = self._local_number(column, text, whole)
@@ -93,13 +172,17 @@ class Row:
 
 
 class CsvFile:
-    def __init__(self, data: bytes, source: str, required: Sequence[str], optional: Sequence[str]) -> None:
+    """A file in whichever of `layouts` its header has. `queue_column` replaces the layout's own."""
+
+    def __init__(self, data: bytes, source: str, *layouts: Layout, queue_column: str | None = None) -> None:
         self.source = source
-        self.required = required
-        known = (*required, *optional)
-        self._spellings = {_letters(name): name for name in known}
+        self.zone_lines: dict[bool, int] = {}  # the first line with a time that has a zone, or has none
         self._text = to_utf8(data, source).decode()
-        self.separator, self._header_line, self._header = self._find_header()
+        self.layout, self.separator, self._header_line, self._header = self._find_header(layouts)
+        self.required, optional = self.layout.required, self.layout.optional
+        self.never_empty = frozenset(self.required).difference(self.layout.may_be_empty)
+        self.queue_column = queue_column and self._column_called(queue_column)
+        known = (*self.required, *optional, self.queue_column)
         self.columns = {name: index for index, name in enumerate(self._header) if name in known}
         for name in self.columns:
             if self._header.count(name) > 1:
@@ -114,6 +197,7 @@ class CsvFile:
     def rows(self) -> Iterator[Row]:
         width = max(index for index, name in enumerate(self._header) if name) + 1
         first = self.required[0]
+        titles = {_letters(name) for name in (first, *self.layout.aliases)}
         for line, cells in self._records(self.separator):
             if line <= self._header_line or not any(cells) or (cells[0][:1] == "#" and not any(cells[1:])):
                 continue
@@ -127,7 +211,7 @@ class CsvFile:
             if _TOTAL.fullmatch(name):
                 raise row.error(first, f"{name!r} looks like a row of totals: remove it")
             # Files joined with `cat` repeat their header.
-            if name.lower() != first or self._names(cells) != self._header:
+            if _letters(name) not in titles or self.layout.names(cells) != self._header:
                 yield row
 
     def decimal_mark(self, mark: str, *, whole: bool) -> str | None:
@@ -151,25 +235,30 @@ class CsvFile:
         texts = (cells[index] for cells in rows for index in indices if index < len(cells))
         return {mark for text in texts if not text.isdigit() and (mark := _decimal_mark_of(text))}
 
-    def _find_header(self) -> tuple[str, int, list[str]]:
-        """Return the separator, line and names of the first row that has every required column."""
-        nearest: tuple[int, list[str]] = (1, list(self.required))
+    def _find_header(self, layouts: Sequence[Layout]) -> tuple[Layout, str, int, list[str]]:
+        """Return the first row that has the columns of a layout: that, its separator, line and names."""
+        most, nearest = 0, (1, layouts[0], list(layouts[0].required))
         for separator in _SEPARATORS:
             for line, cells in islice(self._records(separator, strict=False), _TITLE_ROWS):
-                header = self._names(cells)
-                missing = [name for name in self.required if name not in header]
-                if not missing:
-                    return separator, line, header
-                if len(missing) < len(nearest[1]):
-                    nearest = line, missing
+                for layout in layouts:
+                    header = layout.names(cells)
+                    missing = [name for name in layout.required if name not in header]
+                    if not missing:
+                        return layout, separator, line, header
+                    if (found := len({*layout.required, *layout.optional}.intersection(header))) > most:
+                        most, nearest = found, (line, layout, missing)
+        line, layout, missing = nearest
         cause = (
-            f"the header has no column {', '.join(nearest[1])}" if self._text.strip() else "the file is empty"
+            f"the header has no column {', '.join(missing)}" if self._text.strip() else "the file is empty"
         )
-        raise InputError(f"{self.source}:{nearest[0]}: {cause}; it needs {', '.join(self.required)}")
+        advice = layout.advice or f"it needs {', '.join(layout.required)}"
+        raise InputError(f"{self.source}:{line}: {cause}; {advice}")
 
-    def _names(self, cells: list[str]) -> list[str]:
-        """Normalise column names: `CPU milli`, `cpuMilli` and `cpu-milli` are all `cpu_milli`."""
-        return [self._spellings.get(_letters(cell), cell.lower()) for cell in cells]
+    def _column_called(self, wanted: str) -> str:
+        for name in filter(None, self._header):
+            if _letters(name) == _letters(wanted):
+                return name
+        raise InputError(f"--queue-by: {self.source} has no column {wanted!r}")
 
     def _records(self, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(self._text, newline=""), delimiter=separator, skipinitialspace=True)

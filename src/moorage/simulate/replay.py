@@ -32,15 +32,18 @@ def replay(
     *,
     departures: bool = True,
     until: float | None = None,
+    idle_until: float = 0.0,
     progress: Progress = lambda arrived: None,
 ) -> Replay:
     """Replay a trace and summarise it. `progress` is called with the number of pods that have arrived.
 
-    `until` is a time at which a replay with departures stops.
+    `until` is a time at which a replay with departures stops. If it has none, and its last event comes
+    before `idle_until`, the pods that never end run on to that time.
     """
     if departures:
         cluster = _SimulatedCluster(trace, settings)
         cluster.play_over_time(math.inf if until is None else until, progress)
+        cluster.idle(idle_until)
     else:
         no_evictions = replace(settings, preempt=False, reclaim=False, holds=False, max_moves_per_hour=0)
         cluster = _SimulatedCluster(trace, no_evictions)
@@ -119,6 +122,11 @@ class _SimulatedCluster:
             self._sample(until)
         elif self.samples:
             self._now = self.samples[-1][0]  # the timers since then changed nothing
+
+    def idle(self, until: float) -> None:
+        if until > self._now:
+            self._now = until
+            self._sample(until)
 
     def close(self) -> list[Outcome]:
         """Count the runs that still go on up to now, and return each pod's outcome."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.model.replay import Outcome, OutcomeTotals, Replay, Run, Sample
+from moorage.model.replay import Outcome, OutcomeTotals, Replay, Run, RunOutcome, Sample
 from moorage.model.settings import Policy
 from moorage.simulate.trace import Trace
 
@@ -22,14 +22,14 @@ _EARLY_LOAD = 0.9
 
 def summarise(
     trace: Trace,
-    policy: Policy,
+    policy: Policy | None,
     departures: bool,
     until: float | None,
     outcomes: Sequence[Outcome],
     runs: Sequence[Run],
-    samples: Sequence[Measurement],
+    samples: Sequence[Measurement] | Floats,
 ) -> Replay:
-    table = np.array(samples or [(0, 0, 0, 0)], np.float64)
+    table = np.array(samples if len(samples) else [(0, 0, 0, 0)], np.float64)
     start, end = table[0, 0], table[-1, 0]
     over_time = departures and end > start
     allocation, fragmentation, _ = _averages(table, np.array([start, end]))[0] if over_time else table[-1, 1:]
@@ -48,10 +48,28 @@ def summarise(
         add_up(outcomes),
         {"<1" if size == 0.5 else str(size): add_up(part) for size, part in sizes},
         {queue: add_up(part) for queue, part in _split(outcomes, lambda outcome: outcome.queue)},
-        _series(table, outcomes if departures else ()) if end > start else (),
+        _series(table, outcomes if departures else (), _lost(runs, trace.gpus, end)) if end > start else (),
         tuple(outcomes),
         tuple(sorted(runs, key=lambda run: run.start)),
     )
+
+
+def running_total(changes: Sequence[Sequence[float]]) -> Floats:
+    """Turn rows of a time and some changes into one row for each time, with the totals from then on."""
+    table = np.array(changes, np.float64)
+    table = table[table[:, 0].argsort()]
+    table[:, 1:] = table[:, 1:].cumsum(axis=0).round(9)
+    totals: Floats = table[np.append(np.diff(table[:, 0]) > 0, True)]
+    return totals
+
+
+def _lost(runs: Sequence[Run], gpus: int, end: float) -> Floats:
+    """Return the part of the GPUs that is in runs which will be evicted, over time."""
+    changes = [(end, 0.0)]
+    for run in runs:
+        if run.outcome is RunOutcome.EVICTED and gpus:
+            changes += (run.start, run.gpus / gpus), (run.end, -run.gpus / gpus)
+    return running_total(changes)
 
 
 def _split(outcomes: Sequence[Outcome], key: Callable[[Outcome], K]) -> list[tuple[K, list[Outcome]]]:
@@ -90,15 +108,16 @@ def _averages(table: Floats, edges: Floats) -> Floats:
     return averages
 
 
-def _series(table: Floats, timed: Sequence[Outcome]) -> tuple[Sample, ...]:
+def _series(table: Floats, timed: Sequence[Outcome], lost: Floats) -> tuple[Sample, ...]:
     edges = np.unique(np.linspace(table[0, 0], table[-1, 0], _SERIES_POINTS + 1))
     starts = [(each.started, each.started - each.arrived) for each in timed if each.started is not None]
     times, waits = np.array(starts).reshape(-1, 2).T
     counts = np.histogram(times, edges)[0].tolist()
     totals = np.histogram(times, edges, weights=waits)[0].tolist()
+    means = np.hstack([_averages(table, edges), _averages(lost, edges)]).tolist()
     return tuple(
-        Sample(at, allocation, fragmentation, waiting, total / count if count else None)
-        for at, (allocation, fragmentation, waiting), count, total in zip(
-            edges[1:].tolist(), _averages(table, edges).tolist(), counts, totals, strict=True
+        Sample(at, allocation, fragmentation, waiting, total / count if count else None, allocation - wasted)
+        for at, (allocation, fragmentation, waiting, wasted), count, total in zip(
+            edges[1:].tolist(), means, counts, totals, strict=True
         )
     )

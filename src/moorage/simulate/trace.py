@@ -19,6 +19,8 @@ from moorage.resources.names import CPU, MEMORY, PODS
 
 MILLI_PER_GPU = 1000
 MAX_PODS = 2_000_000
+MAX_CARDS = 1024  # of one node
+AMPLE_CPU_MILLI, AMPLE_MEMORY_MIB = 100_000_000, 1 << 30  # for a node of which only the GPUs are known
 
 
 class TraceNode(Value, frozen=True):
@@ -33,6 +35,14 @@ class TraceNode(Value, frozen=True):
         labels = {MODEL_LABEL: self.model} if self.model else {}
         cards = CardSet(SharingProtocol.KAI, GPU) if self.gpus else None
         return Node(self.name, Resources.from_nanos(allocatable), labels, cards=cards)
+
+
+class ActualRun(Value, frozen=True):
+    """One stay of a pod on a node in the cluster that was traced."""
+
+    start: float
+    end: float | None  # None: it never ended
+    evicted: bool = False
 
 
 class TracePod(Value, frozen=True):
@@ -50,6 +60,7 @@ class TracePod(Value, frozen=True):
     queue: str = DEFAULT_QUEUE
     priority: int = 0
     preemptible: bool | None = None  # None: as the settings say
+    actual: tuple[ActualRun, ...] = ()  # the scheduler is never told
 
     @property
     def thousandths(self) -> int:
@@ -84,7 +95,7 @@ def inflate(trace: Trace, ratio: float, seed: int) -> Trace:
     pods: list[TracePod] = []
     while wanted > 0:
         job = unused.pop() if unused else _copy(rng.choice(jobs), len(pods), taken)
-        pods += job
+        pods += (replace(pod, actual=()) for pod in job)  # this mix of jobs never ran
         wanted -= sum(pod.thousandths for pod in job)
     return replace(trace, pods=pods)
 

@@ -22,17 +22,17 @@ def gpu_use(cluster: Cluster, task: Task, pod: PodInfo | None) -> GpuUse:
     row = cluster.node_table.rows.get(task.node or "")
     node = None if row is None else cluster.node_table.nodes[row]
     if pod and pod.allocation:
-        gpus = _gpus_in(pod.allocation.charge)
+        gpus = gpus_in(pod.allocation.charge)
     else:
         shape = cluster.shapes.acquire(task.requirements)
-        gpus = _gpus_in(cluster.cards.charge(shape, row if node else None))
+        gpus = gpus_in(cluster.cards.charge(shape, row if node else None))
         gpus += cluster.dra.charges.least_beyond(shape, is_extended=task.extended_claim is not None)
         cluster.shapes.release(shape)
     queue = pod.job.queue_name if pod else task.queue or task.default_queue or cluster.settings.default_queue
     return GpuUse(queue, node.labels.get(MODEL_LABEL, "") if node else None, round(gpus))
 
 
-def _gpus_in(charge: Charge) -> Amount:
+def gpus_in(charge: Charge) -> Amount:
     gpus: Amount = 0
     for name, amount in charge:
         if name in (GPU, AMD_GPU):

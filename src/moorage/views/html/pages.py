@@ -13,7 +13,7 @@ from markupsafe import Markup
 from moorage.model.plan import PlanPreview
 from moorage.model.replay import Replay
 from moorage.views.html.document import cluster_document
-from moorage.views.replay import replay_parts, replay_title
+from moorage.views.replay import replay_labels, replay_legend, replay_parts, replay_title
 from moorage.views.text import printable
 
 _CLUSTER_SCRIPTS = ("common", "model", "cards", "map", "panels", "timeline", "cluster")
@@ -41,15 +41,20 @@ def replay_page(replays: Sequence[Replay]) -> str:
 
     series = [
         {
-            "policy": each.policy,
-            "moments": [[m.at, m.allocation, m.fragmentation, m.waiting, m.wait] for m in each.series],
+            "label": printable(label),
+            "moments": [
+                [m.at, m.allocation, m.fragmentation if each.policy else None, m.waiting, m.wait, m.useful]
+                for m in each.series
+            ],
         }
-        for each in replays
+        for label, each in zip(replay_labels(replays), replays, strict=True)
     ]
     data = {"departures": replays[0].departures, "series": series}
     scripts = get_plotlyjs(), _own_script("common", "replay")
     title, tables = replay_title(replays[0]), replay_parts(replays)
-    return _page("replay", data, *scripts, live=False, title=title, tables=tables)
+    return _page(
+        "replay", data, *scripts, live=False, title=title, tables=tables, legend=replay_legend(replays)
+    )
 
 
 def data_text(data: object) -> str:

@@ -1,7 +1,8 @@
-// The charts of a simulation: one line for each policy, told apart by dash as well as colour.
+// The charts of a simulation: one line for each replay, told apart by dash as well as colour.
 
 const DASHES = [[], [8, 4], [2, 3], [10, 3, 2, 3]];
 const SYMBOLS = ["circle", "diamond-open", "x", "square-open"];
+const COLOURS = 10;
 const TIME_UNITS = [[3 * 86400, 86400, "d"], [3 * 3600, 3600, "h"], [180, 60, "min"], [0, 1, "s"]];
 const { departures, series } = pageData;
 
@@ -15,22 +16,22 @@ const PERCENT = { scale: 100, suffix: "%" };
 const COUNT = { scale: 1, suffix: "" };
 const ACROSS = departures ? { ...timeUnit(0), note: "over time" } : { ...PERCENT, note: "by GPUs asked for so far" };
 const CHARTS = [
-  { title: "GPUs allocated", column: 1, ...PERCENT },
+  { ...(departures ? { title: "GPUs in useful work", column: 5 } : { title: "GPUs allocated", column: 1 }), ...PERCENT },
   { title: departures ? "Pods waiting" : "Pods refused", column: 3, ...COUNT },
   { title: "GPUs free on partly used nodes", column: 2, ...PERCENT },
   ...(departures ? [{ title: "Mean wait of the pods that start", column: 4, dots: true, ...timeUnit(4) }] : []),
 ];
 
-function line(chart, { policy, moments }, index) {
+function line(chart, { label, moments }, index) {
   const dash = DASHES[index % DASHES.length].map((length) => `${length}px`).join(",") || "solid";
   const known = moments.filter((moment) => moment[chart.column] !== null);
   return {
-    name: policy,
+    name: label.replaceAll("&", "&amp;").replaceAll("<", "&lt;"), // Plotly reads tags in a name
     x: known.map((moment) => moment[0] * ACROSS.scale),
     y: known.map((moment) => moment[chart.column] * chart.scale),
     mode: chart.dots || known.length < 2 ? "markers" : "lines",
-    marker: { color: themeColour(`c${index}`), size: 6, symbol: SYMBOLS[index % SYMBOLS.length] },
-    line: { color: themeColour(`c${index}`), width: 1.8, dash },
+    marker: { color: themeColour(`c${index % COLOURS}`), size: 6, symbol: SYMBOLS[index % SYMBOLS.length] },
+    line: { color: themeColour(`c${index % COLOURS}`), width: 1.8, dash },
   };
 }
 
@@ -59,10 +60,10 @@ function addSamples() {
     for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
     return made;
   };
-  for (const cell of document.querySelectorAll("td[data-policy]")) {
-    const index = series.findIndex((each) => each.policy === cell.dataset.policy);
+  for (const cell of document.querySelectorAll("td[data-label]")) {
+    const index = series.findIndex((each) => each.label === cell.dataset.label);
     const sample = shape("svg", { "aria-hidden": true });
-    const style = `stroke: var(--c${index}); stroke-width: 2.5; stroke-dasharray: ${DASHES[index % DASHES.length]}`;
+    const style = `stroke: var(--c${index % COLOURS}); stroke-width: 2.5; stroke-dasharray: ${DASHES[index % DASHES.length]}`;
     sample.append(shape("path", { d: "M0 5h26", style }));
     cell.prepend(sample);
   }
@@ -70,7 +71,7 @@ function addSamples() {
 
 const charts = series.some((each) => each.moments.length) ? CHARTS : [];
 for (const chart of charts) {
-  chart.area = element("div.chart", { role: "img", "aria-label": `${chart.title}, for each policy` });
+  chart.area = element("div.chart", { role: "img", "aria-label": `${chart.title}, for each replay` });
   const heading = element("div.heading", element("h2", chart.title), element("span.quiet", ACROSS.note));
   byId("charts").append(element("section", heading, chart.area));
 }

@@ -1,0 +1,1 @@
+"""Readers of job histories in the forms in which they are published."""
