@@ -9,8 +9,11 @@ from msgspec.structs import replace
 
 from moorage.engine.engine import Engine
 from moorage.engine.status.gpu_use import gpus_in
+from moorage.model.dra import ResourceClaim
 from moorage.model.events import Event, Gone
 from moorage.model.gpus import MODEL_LABEL
+from moorage.model.groups import Group
+from moorage.model.queues import DEFAULT_QUEUE
 from moorage.model.recording import RecordedNode, RecordedRun
 from moorage.model.replay import RunOutcome
 from moorage.model.requirements import NodeRequirements
@@ -35,7 +38,12 @@ class _Pod:
     run: RecordedRun
     gang: str | None = None  # the key of the group that counts it as a member
     is_settled: bool = False  # `run` has what counted at the bind, even once the group is gone
+    is_priced: bool = False  # likewise for its GPUs, which may come from claims
     is_evicted: bool = False
+
+    def run_until(self, end: float, outcome: RunOutcome) -> RecordedRun:
+        end = max(end, self.run.start or self.run.submitted)
+        return replace(self.run, end=end, outcome=RunOutcome.EVICTED if self.is_evicted else outcome)
 
 
 class PodHistory:
@@ -57,6 +65,14 @@ class PodHistory:
         for event in events:
             if isinstance(event, Task):
                 ended += self._put(event, now)
+            elif isinstance(event, Group) and event.key in self._gangs:
+                for key in list(self._gangs[event.key][1]):
+                    self._describe(self._pods[key])
+            elif isinstance(event, ResourceClaim) and (
+                claim := self._engine.cluster.claims.claims.get(event.key)
+            ):
+                for key in self._pods.keys() & {user.task.key for user in claim.users}:
+                    self._price(self._pods[key])
             elif isinstance(event, Gone) and event.kind is Task:
                 self._finished.pop(event.key, None)
                 if event.key in self._pods:
@@ -67,11 +83,7 @@ class PodHistory:
         """Return the runs that still go on, and the pods that still wait."""
         for pod in self._pods.values():
             self._describe(pod)
-        return [
-            replace(pod.run, end=max(self.informed_at, pod.run.start or pod.run.submitted), outcome=outcome)
-            for pod in self._pods.values()
-            for outcome in [RunOutcome.EVICTED if pod.is_evicted else RunOutcome.RUNNING]
-        ]
+        return [pod.run_until(self.informed_at, RunOutcome.RUNNING) for pod in self._pods.values()]
 
     def nodes(self) -> list[RecordedNode]:
         """Return the nodes, less what their DaemonSets and static pods take."""
@@ -125,26 +137,20 @@ class PodHistory:
 
     def _describe(self, pod: _Pod) -> None:
         """Fill in what the pod asks for. Its group and its claims may be seen later than the pod."""
+        self._price(pod)
         if pod.is_settled:
             return
         task, asked = pod.task, pod.task.requirements
         group = job.group if (job := self._engine.jobs.gangs.get(task.group or "")) else None
-        use, own, shared = (
-            self._engine.gpu_use(task),
-            task.lifecycle,
-            group.lifecycle if group else Lifecycle(),
-        )
-        cards = (asked.share.devices if asked.share else math.ceil(use.gpus / NANO)) if use.gpus else 0
+        own, shared = task.lifecycle, group.lifecycle if group else Lifecycle()
         marks = (own.preemptible, shared.preemptible, shared.kai_preemptible, own.kai_preemptible)
         cpu_milli, memory_mib = _cpu_and_memory(asked.request)
         pod.run = replace(
             pod.run,
             cpu_milli=cpu_milli,
             memory_mib=memory_mib,
-            num_gpu=cards,
-            gpu_milli=min(max(use.gpus // cards // _MILLI, 1), 1000) if cards else 0,
             models=_models(asked.node),
-            queue=(group and group.queue) or use.queue,
+            queue=(group and group.queue) or task.queue or task.default_queue or DEFAULT_QUEUE,
             group=self._join_gang(pod),
             min_member=max(group.min_member, 1) if group else 1 if task.group else None,
             priority=task.priority if group is None or group.priority is None else group.priority,
@@ -152,6 +158,18 @@ class PodHistory:
             expected_runtime=own.run_time or shared.run_time,
         )
         pod.is_settled = task.node is not None and (group is not None or task.group is None)
+
+    def _price(self, pod: _Pod) -> None:
+        if pod.is_priced:
+            return
+        task, share, claims = pod.task, pod.task.requirements.share, self._engine.cluster.claims.claims
+        if gpus := self._engine.gpu_use(task).gpus:
+            cards = share.devices if share else math.ceil(gpus / NANO)
+            pod.run = replace(pod.run, num_gpu=cards, gpu_milli=min(max(gpus // cards // _MILLI, 1), 1000))
+        keys = filter(None, (*task.claims, task.extended_claim))
+        pod.is_priced = task.node is not None and all(
+            key in claims and claims[key].allocation for key in keys
+        )
 
     def _join_gang(self, pod: _Pod) -> str | None:
         """Return the gang's name in the trace. A group whose pods have all ended starts a new gang."""
@@ -175,11 +193,9 @@ class PodHistory:
         pod = self._pods.pop(key)
         self._describe(pod)
         self._leave_gang(pod)
-        task, run = pod.task, pod.run
         # With no time on the pod, it may have ended at any moment since the watch last worked.
-        end = task.ended or min(task.deleted or self.informed_at, now)
-        outcome = RunOutcome.EVICTED if pod.is_evicted else RunOutcome.FINISHED
-        return replace(run, end=max(end, run.start or run.submitted), outcome=outcome)
+        end = pod.task.ended or min(pod.task.deleted or self.informed_at, now)
+        return pod.run_until(end, RunOutcome.FINISHED)
 
 
 def _cpu_and_memory(resources: Resources) -> tuple[int, int]:
