@@ -200,6 +200,21 @@ def test_an_empty_group_that_never_fits_beside_guarantees_is_not_admitted_to_a_b
     assert phase(cluster, group("g", 1, queue="x", minResources=gpus(6))) == "Pending"
 
 
+HALVES = A8, guaranteed("x", 4), guaranteed("y", 4), pod("foreign", gpu=1, on="a", schedulerName="other")
+ONLY_OURS = {"scheduler_names": ["default-scheduler"]}
+
+
+def test_an_empty_group_within_its_guarantee_is_admitted_though_pods_in_no_queue_take_room():
+    assert plan(HALVES, pod("p", gpu=4, queue="x"), **ONLY_OURS).placed == {"p": "a"}
+    assert phase(HALVES, group("g", 1, queue="x", minResources=gpus(4)), **ONLY_OURS) == "Inqueue"
+
+
+def test_a_job_within_its_guarantee_gets_a_hold_though_pods_in_no_queue_take_room():
+    running = pod("o", gpu=4, on="a", queue="y", runtime="1h")
+    result = plan(HALVES, running, pod("p", gpu=4, queue="x", age=10), **ONLY_OURS)
+    assert [hold.owner for hold in result.planner.engine.report().holds] == ["default/p"]
+
+
 def test_an_empty_group_is_not_admitted_to_reclaim_when_that_is_off():
     empty = group("g", 1, queue="owner", minResources=gpus(4))
     assert phase(lent(), empty, settings={"reclaim": False}) == "Pending"

@@ -169,28 +169,34 @@ def fits_beside_guarantees(
     asked = {name: amount for name, amount in total(p.demand for p in pods).items() if queues.withholds(name)}
     if not asked or job.queue is None:
         return True
-    path = job.queue.path
     kept: dict[QueueInfo, Totals] = {}
     for alloc in lasting:
         for level in alloc.pod.job.queue.path if alloc.pod.job.queue else ():
             add(kept.setdefault(level, {}), alloc.charge)
-    others = [child for level in path for child in level.children if child.guarantee and child not in path]
-
-    def room(name: str) -> Amount:
-        beyond = (max(each.guarantee.get(name, 0) - kept.get(each, {}).get(name, 0), 0) for each in others)
-        return queues.pool.get(name, 0) - kept.get(queues.root, {}).get(name, 0) - sum(beyond)
-
-    return all(amount <= room(name) for name, amount in asked.items())
+    return all(amount <= _most_beside(queues, job.queue, name, kept) for name, amount in asked.items())
 
 
 def crowded_out(queues: QueueTree, queue: QueueInfo, amounts: Totals) -> LimitViolation | None:
     """Return the violation that these amounts would meet even on an empty cluster, for others' guarantees."""
-    others = [child for level in queue.path for child in level.children if child not in queue.path]
     for name in sorted(filter(queues.withholds, amounts)):
-        pool = queues.pool.get(name, 0)
-        if (left := pool - sum(each.guarantee.get(name, 0) for each in others)) < amounts[name] <= pool:
+        if (left := _most_beside(queues, queue, name, {})) < amounts[name] <= queues.pool.get(name, 0):
             return LimitViolation(LimitKind.GUARANTEES, queues.root, name, amounts[name], left)
     return None
+
+
+def _most_beside(queues: QueueTree, queue: QueueInfo, name: str, kept: Mapping[QueueInfo, Totals]) -> Amount:
+    """Return the most that guarantees let the queue take while only `kept` is in use, as `_withheld` does."""
+
+    def unused(each: QueueInfo) -> Amount:
+        return each.guarantee.get(name, 0) - kept.get(each, {}).get(name, 0)
+
+    own: Amount = 0
+    others: Amount = 0
+    for level in queue.path:
+        others += sum(max(unused(child), 0) for child in level.children if child not in queue.path)
+        if level is not queues.root:
+            own = max(own, unused(level) - others)
+    return max(own, queues.pool.get(name, 0) - kept.get(queues.root, {}).get(name, 0) - others)
 
 
 def _used(queue: QueueInfo, ask: QueueRequest, later: bool) -> Mapping[str, Amount]:
