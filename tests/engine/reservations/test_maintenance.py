@@ -178,3 +178,9 @@ def test_a_booking_says_what_else_stops_it(objects, cause):
 def test_a_window_that_cannot_be_read_raises_a_warning(text):
     result = plan(node("a", gpu=4, annotations={"moorage.dev/maintenance": text}), pod("p", gpu=1))
     assert result.placed == {"p": "a"} and "Node/a: moorage.dev/maintenance" in result.warnings
+
+
+def test_the_room_that_a_booking_leaves_is_used_at_once():
+    timeline = Timeline(node("a", gpu=4, labels={"n": "a"}), booking("r", 60, 120))
+    assert timeline.put(node("b", gpu=4), pod("p", gpu=1, nodeSelector={"n": "a"})).placed == {}
+    assert timeline.put(pod("pinned", gpu=1, on="a", ran=0)).placed == {"p": "a"}

@@ -82,7 +82,11 @@ class ReservationManager:
 
     def _book_again(self, info: ReservationInfo, hold: Hold) -> None:
         """If this fails the old hold is better than none, unless maintenance makes it useless."""
-        if not self.booking.book(info) and self.holds.meets_maintenance(hold):
+        nodes = info.nodes
+        if self.booking.book(info):
+            if info.nodes != nodes:
+                self.grants.given_up.append(hold)
+        elif self.holds.meets_maintenance(hold):
             self.release(info.job)
             self.reservations.changes.jobs[info.job] = None
 
