@@ -1,12 +1,15 @@
 """A job that cannot start does not keep a later one waiting that looks like it and can."""
 
+import pytest
 from msgspec.structs import replace
 
 from moorage.model.events import Gone
 from moorage.model.queues import Pdb
 from moorage.model.selectors import Selector
+from moorage.model.statuses import PendingPod
 from tests.support.evictions import Play, pdb
-from tests.support.manifests import GPU, group, node, plan, pod, queue
+from tests.support.manifests import GPU, flat, group, minutes, node, plan, pod, queue
+from tests.support.timeline import Timeline
 
 DB, WEB = {"app": "db"}, {"app": "web"}
 HELD = [node("a", gpu=8), pod("x", gpu=4, on="a"), pod("big", gpu=8, age=30)]
@@ -81,3 +84,43 @@ def test_a_job_borrows_held_room_though_its_twin_is_too_old_to_be_evicted_for_th
         settings=settings,
     )
     assert result.placed == {"new": "a"}
+
+
+def published(timeline):
+    statuses = timeline.engine.changes()
+    return {each.task.name: each.pending_status.message for each in statuses if isinstance(each, PendingPod)}
+
+
+@pytest.mark.parametrize(("runtime", "age"), [("1h", 0), ("4h", 0), ("3h", 2)])
+def test_a_pod_that_joins_a_sleeping_class_is_told_why_it_waits(runtime, age):
+    timeline = Timeline(node("a", gpu=8), pod("x", gpu=8, on="a"), pod("first", gpu=2, runtime="3h", age=1))
+    before = published(timeline)
+    timeline.put(pod("second", gpu=2, runtime=runtime, age=age))
+    assert published(timeline) == {"second": before["first"]}
+
+
+def test_a_job_that_would_end_before_a_window_is_not_told_that_the_window_stops_it():
+    serviced = node("a", gpu=8, annotations={"moorage.dev/maintenance": f"{minutes(150)}/{minutes(200)}"})
+    running, holder = pod("x", gpu=4, on="a", ran=60, runtime="2h"), pod("big", gpu=8, age=30, runtime="1h")
+    times = {"long": "3h", "short": "2h", "shorter": "90m", "longer": "4h"}
+    twins = [pod(name, gpu=2, runtime=time, age=4 - i) for i, (name, time) in enumerate(times.items())]
+    timeline = Timeline(serviced, running, holder, twins)
+    messages = published(timeline)
+    assert "maintenance of a" in messages["long"] and "maintenance of a" in messages["longer"]
+    assert "held for" in messages["short"] and "held for" in messages["shorter"]
+    assert timeline.engine.explain("default/short").pending_status.message == messages["short"]
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_job_that_becomes_the_head_while_it_is_taken_out_to_backfill_gets_the_hold(steps):
+    serviced = node("a", gpu=8, annotations={"moorage.dev/maintenance": f"{minutes(150)}/{minutes(200)}"})
+    other = node("b", gpu=8), pod("y", gpu=8, on="b"), pod("x", gpu=8, on="a")
+    long, short = pod("long", gpu=8, runtime="3h", age=20), pod("short", gpu=8, runtime="1h", age=10)
+    timeline = Timeline(serviced, other)
+    engine, model = timeline.engine, timeline.model
+    events = [event for each in flat([long, short]) for event in model.put(each)]
+    for _ in range(steps):
+        engine.step(events, timeline.now, limit=1)
+        events = []
+    timeline.remove(long)
+    assert [hold.owner for hold in engine.report().holds] == ["default/short"]

@@ -61,7 +61,7 @@ class JobTracker:
         if may_wait and job.queue and (job.eligible or self._needs_booking(job)):
             stage = self._stage(job) if job.is_gang else MINIMUM
             eq_class = self.waiting.add(job, job.queue, stage, filtered=filtered, was_tried=was_tried)
-            if not eq_class.awake:
+            if eq_class.statuses or not eq_class.awake:  # else it gets the class's first statuses
                 self.changes.unpublished[job] = None
         else:
             self.waiting.remove(job)

@@ -126,38 +126,50 @@ class Requeuer:
         self, job: JobInfo, failures: Sequence[AllocateFailure], *, outlook: Outlook, retry_at: float
     ) -> None:
         """Put the job's class to sleep, noting which changes could help it."""
-        examples = {pod.shape: pod for pod in job.pending.values()}
-        pods, kube = examples.values(), self.cluster.kube
-        filtered = any(pod.task.requirements.peers or pod.task.mounts or kube.masks(pod) for pod in pods)
         waiting = self.waiting
-        if (eq_class := waiting.class_of.get(job)) is None:
+        if (before := waiting.class_of.get(job)) is None:
             return
-        tried, parent, eq_class.parent = eq_class.entry_of(job), eq_class.parent, None
+        tried, parent, before.parent = before.entry_of(job), before.parent, None
+        filtered = self._reads_neighbours(job)
         if filtered or parent is not None or waiting.is_misfiled(job):  # the rest of its class may differ
             self.tracker.update_queue(job, filtered=filtered, was_tried=True)
         if (eq_class := waiting.class_of.get(job)) is None:
             return
-        if parent is not None and parent is not eq_class:
+        if parent is not None:
+            self._resume(parent, tried, outlook, retry_at)
+        elif eq_class.awake and eq_class.head.job is job:
+            eq_class.reads_neighbours, eq_class.outlook = filtered, outlook
+            self._note_needs(eq_class, failures)
+            waiting.sleep(eq_class, retry_at)
+            waiting.try_to_backfill(eq_class, eq_class.head)
+
+    def _resume(self, parent: EquivalenceClass, tried: QueuedJob, outlook: Outlook, retry_at: float) -> None:
+        """Go on with a class after the job that was taken from it has failed to backfill.
+
+        If that job is now a head, its class stays awake, since the job has yet to seek a hold.
+        """
+        waiting = self.waiting
+        if waiting.class_of[tried.job] is not parent:
             waiting.wake(parent)
-        if not eq_class.awake:
-            if parent is eq_class:
-                eq_class.outlook = max(eq_class.outlook, outlook)
-                waiting.retry_by(eq_class, retry_at)
-                waiting.try_to_backfill(eq_class, tried)
-            return
-        if eq_class.head.job is not job:
-            return
-        eq_class.reads_neighbours, eq_class.outlook = filtered, outlook
-        if outlook:
-            eq_class.asked = total(
-                pod.demand for pod in min((each.pods for each in failures), key=len, default=())
-            )
-        requests = [shape.ask.tolist() for shape in examples]
+        elif not parent.awake:
+            parent.outlook = max(parent.outlook, outlook)
+            waiting.retry_by(parent, retry_at)
+            waiting.try_to_backfill(parent, tried)
+
+    def _reads_neighbours(self, job: JobInfo) -> bool:
+        pods, kube = {pod.shape: pod for pod in job.pending.values()}.values(), self.cluster.kube
+        return any(pod.task.requirements.peers or pod.task.mounts or kube.masks(pod) for pod in pods)
+
+    def _note_needs(self, eq_class: EquivalenceClass, failures: Sequence[AllocateFailure]) -> None:
+        """Note what the class's head lacks on nodes and in its queue, to test later changes against."""
+        job = eq_class.head.job
+        if eq_class.outlook:
+            fewest = min((each.pods for each in failures), key=len, default=())
+            eq_class.asked = total(pod.demand for pod in fewest)
+        requests = [shape.ask.tolist() for shape in {pod.shape for pod in job.pending.values()}]
         eq_class.min_request = requests[0] if len(requests) == 1 else list(map(min, *requests))
         eq_class.waits_under = self._waits_under(job, failures)
         self._any_reads_neighbours |= eq_class.reads_neighbours
-        waiting.sleep(eq_class, retry_at)
-        waiting.try_to_backfill(eq_class, eq_class.head)
 
     def on_changes(self, changes: Changes, now: float) -> None:
         """Wake the classes that the changes could help, and those whose retry time has come."""

@@ -10,11 +10,12 @@ backfill that room is tried next, in a class of its own.
 from __future__ import annotations
 
 import math
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace, nsmallest
 from itertools import count, takewhile
+from operator import itemgetter
 from typing import cast
 
 from msgspec import Struct
@@ -33,7 +34,8 @@ from moorage.model.reasons import PendingStatus
 from moorage.model.tasks import Lifecycle
 
 # By pod shape, or by shape and worker group for a replica's hosts. Under None, for all of the job's pods.
-PendingStatuses = dict[Shape | tuple[Shape, str] | None, PendingStatus]
+# Under a run time, for all pods of the class's jobs that are no longer, if they wait for something else.
+PendingStatuses = dict[Shape | tuple[Shape, str] | float | None, PendingStatus]
 
 _POD_CREATION_LAG = 30.0  # pods made within this many seconds of their group count as being as old
 
@@ -107,6 +109,11 @@ class EquivalenceClass(Struct, eq=False):
     def shortest(self) -> JobInfo:
         return (self._by_run_time[0][1] if self._by_run_time else self.head).job
 
+    def longest_within(self, run_time: float) -> tuple[float, QueuedJob] | None:
+        """Return the longest run time up to that one, with a job that states it."""
+        count = bisect_right(self._by_run_time, run_time, key=itemgetter(0))
+        return self._by_run_time[count - 1] if count else None
+
     def first_within(self, window: BackfillWindow, now: float, after: QueuedJob) -> JobInfo | None:
         """Return the first job that comes after that entry, and is short or young enough for the window."""
         short = takewhile(lambda each: now + each[0] <= window.ends_by, self._by_run_time)
@@ -118,6 +125,13 @@ class EquivalenceClass(Struct, eq=False):
 
     def entry_of(self, job: JobInfo) -> QueuedJob:
         return self._entries[job]
+
+    def statuses_of(self, job: JobInfo) -> PendingStatuses:
+        statuses, own = self.statuses, self._entries[job].run_time
+        if own is None or len(statuses) < 2:
+            return statuses
+        bound = min((key for key in statuses if isinstance(key, float) and own <= key), default=None)
+        return statuses if bound is None else {None: statuses[bound]}
 
     def remove(self, job: JobInfo) -> bool:
         """Remove the job, and return whether any job is left."""

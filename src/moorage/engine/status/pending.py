@@ -23,6 +23,7 @@ from moorage.model.format import counted
 from moorage.model.reasons import PendingStatus, Reason
 
 AWAITS_TURN: PendingStatuses = {None: PendingStatus(Reason.RESERVED, "it would fit, and waits for its turn")}
+_MOST_RUN_TIMES = 4  # that are diagnosed in a class, beside its head's
 _WORTH_ESTIMATING = (
     Reason.INSUFFICIENT_RESOURCES,
     Reason.TOPOLOGY_UNSATISFIED,
@@ -52,8 +53,28 @@ class PendingReasons:
         eq_class.statuses_stale = False
         job = eq_class.head.job
         with self.guard(job):
-            return self._diagnosis.of(job)
+            self._cluster.backfill_window.close()
+            statuses = self._diagnosis.of(job)
+            if (status := statuses.get(None)) and (run_time := eq_class.head.run_time):
+                statuses.update(self._of_shorter_jobs(eq_class, run_time, status))
+            return statuses
         return {None: _error_status(self.guard.faults[job])}
+
+    def _of_shorter_jobs(
+        self, eq_class: EquivalenceClass, run_time: float, status: PendingStatus
+    ) -> Iterator[tuple[float, PendingStatus]]:
+        """Diagnose the jobs that would end before what stops the job just diagnosed, the longest first."""
+        window = self._cluster.backfill_window
+        for _ in range(_MOST_RUN_TIMES):
+            found = eq_class.longest_within(window.ends_by - self._cluster.now)
+            if status.reason is not Reason.RESERVED or found is None or found[0] >= run_time:
+                return
+            window.close()
+            run_time, entry = found
+            own = (self._diagnosis.of(entry.job) or AWAITS_TURN).get(None, status)
+            if own != status:
+                yield float(run_time), own
+            status = own
 
     def diagnose_job(self, job: JobInfo) -> dict[PodInfo, PendingStatus]:
         """Like `of`, but first diagnose the job's class and update the estimates."""
@@ -97,7 +118,7 @@ class PendingReasons:
         obstacle = obstacle_of(job, self._gangs) if job.pending else None
         if job in self.faults:
             obstacle = PendingStatus(Reason.UNSUPPORTED, describe_fault(self.faults[job], set_aside=True))
-        statuses = eq_class.statuses if eq_class else {}
+        statuses = eq_class.statuses_of(job) if eq_class else {}
         if self._cluster.settings.strict_order and eq_class and (first := eq_class.head.job) is not job:
             statuses = {None: PendingStatus(Reason.RESERVED, f"in strict order it waits behind {first.key}")}
         if eq_class is None and job.pending and obstacle is None:
