@@ -38,6 +38,17 @@ _ADMISSION_PERIOD = 1.0
 _MOVES_RECHECKED_AFTER = 60.0  # beyond `worth_at`, since the loss grows meanwhile
 
 
+@dataclass(slots=True)
+class _Retry:
+    """What a job's failed searches say of when to try again."""
+
+    outlook: Outlook = Outlook.NONE
+    at: float = math.inf
+
+    def note(self, outlook: Outlook, at: float) -> None:
+        self.outlook, self.at = max(self.outlook, outlook), min(self.at, at)
+
+
 @dataclass(eq=False)
 class Scheduler:
     """Pops jobs off the scheduling queue, and starts each, makes room for it, or puts its class to sleep."""
@@ -222,42 +233,56 @@ class Scheduler:
 
         If nothing works, the job's class sleeps.
         """
-        manager, solver = self.manager, self.solver
+        manager, now, retry = self.manager, self._cluster.now, _Retry()
         self._spent += _FAILURE_COST
-        outlook, retry_at, moves = Outlook.NONE, math.inf, None
-        if self._cluster.settings.max_moves_per_hour and self._cluster.queues.has_preemptible():
-            for pods, within in self._sets_to_search(job, failures):
-                moves = self.moves.plan(job, pods, within)
-                self._spent += _SEARCH_COST * self.moves.searched
-                outlook, retry_at = Outlook.ANY_CHANGE, min(retry_at, self.moves.retry_at)
-                if moves:
-                    if moves.worth_at <= self._cluster.now:
-                        return self._move(job, moves)
-                    retry_at = min(retry_at, moves.worth_at + _MOVES_RECHECKED_AFTER)
-                    break
-        was_held = job in manager.holds.by_job
-        for with_backfilled in (False, True):
-            if with_backfilled:
-                self._request_hold(job, failures)
-            backfilled = manager.backfilled_of(job) if with_backfilled or job.reservation else None
-            searched = job.reservation and was_held == (job in manager.holds.by_job)
-            if with_backfilled and (backfilled is None or searched):
-                break
-            for pods, within in self._sets_to_search(job, failures):
-                if plan := manager.make_room(job, list(pods), backfilled, within):
-                    self._spent += _SEARCH_COST
-                    return (
-                        self._move(job, moves)
-                        if moves and plan.victims
-                        else self._carry_out(job, plan, within)
-                    )
-                outlook = max(outlook, solver.outlook)
-                retry_at = min(retry_at, solver.retry_at)
-                self._spent += _SEARCH_COST * solver.has_searched
+        moves = self._find_moves(job, failures, retry)
+        if moves and moves.worth_at <= now:
+            return self._move(job, moves)
+        backfilled = manager.backfilled_of(job) if job.reservation else None
+        found = self._find_victims(job, failures, backfilled, retry)
+        if not found and (backfilled := self._hold_for_backfilled(job, failures)) is not None:
+            found = self._find_victims(job, failures, backfilled, retry)
+        if found:
+            plan, within = found
+            return self._move(job, moves) if moves and plan.victims else self._carry_out(job, plan, within)
         hold = manager.holds.by_job.get(job)
-        times = (retry_at, manager.grants.due_at(job), hold.start if hold else math.inf)
-        retry_at = min((time for time in times if time > self._cluster.now), default=math.inf)
-        return self.requeuer.sleep(job, failures, outlook=outlook, retry_at=retry_at)
+        times = (retry.at, manager.grants.due_at(job), hold.start if hold else math.inf)
+        retry_at = min((time for time in times if time > now), default=math.inf)
+        return self.requeuer.sleep(job, failures, outlook=retry.outlook, retry_at=retry_at)
+
+    def _find_moves(
+        self, job: JobInfo, failures: Sequence[AllocateFailure], retry: _Retry
+    ) -> MovePlan | None:
+        """Return moves that would make room, even if the job has not yet waited long enough for them."""
+        if not (self._cluster.settings.max_moves_per_hour and self._cluster.queues.has_preemptible()):
+            return None
+        for pods, within in self._sets_to_search(job, failures):
+            moves = self.moves.plan(job, pods, within)
+            self._spent += _SEARCH_COST * self.moves.searched
+            retry.note(Outlook.ANY_CHANGE, self.moves.retry_at)
+            if moves:
+                retry.note(Outlook.ANY_CHANGE, moves.worth_at + _MOVES_RECHECKED_AFTER)
+                return moves
+        return None
+
+    def _find_victims(
+        self, job: JobInfo, failures: Sequence[AllocateFailure], backfilled: Mask | None, retry: _Retry
+    ) -> tuple[EvictionPlan, Mask | None] | None:
+        """Return the first plan that works, with the nodes to which its search was confined."""
+        for pods, within in self._sets_to_search(job, failures):
+            if plan := self.manager.make_room(job, list(pods), backfilled, within):
+                self._spent += _SEARCH_COST
+                return plan, within
+            retry.note(self.solver.outlook, self.solver.retry_at)
+            self._spent += _SEARCH_COST * self.solver.has_searched
+        return None
+
+    def _hold_for_backfilled(self, job: JobInfo, failures: Sequence[AllocateFailure]) -> Mask | None:
+        """Request a hold, and return the pods that it may evict, unless the first search had them already."""
+        held = self.manager.holds.by_job
+        was_held = job in held
+        self._request_hold(job, failures)
+        return None if job.reservation and was_held == (job in held) else self.manager.backfilled_of(job)
 
     def _move(self, job: JobInfo, moves: MovePlan) -> None:
         self.committer.commit_plan(job, moves.evictions, moves.destinations)
