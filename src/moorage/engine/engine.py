@@ -81,7 +81,7 @@ class Engine:
         moves = MovePlanner(gangs, solver, manager)
         stale = StaleGangs(allocator, protections, guard)
         self._usage = UsageLedger(cluster.queues)
-        admission = GroupAdmission(gangs, manager.reservations.held_for, manager.limit_holds, guard)
+        admission = GroupAdmission(gangs, manager.reservations.held_for, manager.limit_grants, guard)
 
         # A new kind of device or placement rule is one more entry here. Each list is called in order.
         ledgers: list[Ledger] = [

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from moorage.engine.reservations.limit_holds import LimitHolds
+from moorage.engine.reservations.limit_grants import LimitGrants
 from moorage.model.decisions import Start
 from moorage.model.events import Gone
 from moorage.model.groups import Dialect, Group
@@ -337,8 +337,8 @@ def test_holds_under_one_large_limit_are_forecast_anew_in_turn(monkeypatch):
     )
     play.step()
     play.wait(10)
-    renewed, renew = [], LimitHolds._renew
-    monkeypatch.setattr(LimitHolds, "_renew", lambda holds, hold: renewed.append(hold) or renew(holds, hold))
+    renewed, renew = [], LimitGrants._renew
+    monkeypatch.setattr(LimitGrants, "_renew", lambda self, hold: renewed.append(hold) or renew(self, hold))
     play.step(play.gone("busy-0"), after=10)
     assert len(renewed) == 1
     play.wait(10)

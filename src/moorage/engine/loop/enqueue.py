@@ -17,7 +17,7 @@ from moorage.engine.queues.limits import (
 )
 from moorage.engine.queues.minimums import Usage, has_minimum
 from moorage.engine.queues.users import reordered_by_user
-from moorage.engine.reservations.limit_holds import LimitHolds
+from moorage.engine.reservations.limit_grants import LimitGrants
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.protocols import Ledger, store
@@ -59,11 +59,12 @@ class GroupAdmission(Ledger):
 
     gangs: Gangs
     reserved_for: Callable[[JobInfo], Iterable[Allocation]]
-    holds: LimitHolds
+    grants: LimitGrants
     guard: JobGuard
 
     def __post_init__(self) -> None:
         self._cluster, self._queues = self.gangs.cluster, self.gangs.cluster.queues
+        self._holds = self.grants.holds
         self._admitted: set[JobInfo] = set()
         self._unready: set[JobInfo] = set()  # gangs below their minimum
         self._blocked: set[JobInfo] = set()  # those of `_unready` with no pod that can be tried
@@ -116,17 +117,17 @@ class GroupAdmission(Ledger):
         promised = None
         for job in self._asking():
             with self.guard(job):
-                if (due_at := self.holds.due_at(job)) > now:
+                if (due_at := self.grants.due_at(job)) > now:
                     self._seek_at = min(self._seek_at, due_at)
                     continue
                 promised = promised or self._promised(self._blocked)
                 if self._could_use_hold(job, promised):
-                    granted |= self.holds.request_for_group(job)
+                    granted |= self.grants.request_for_group(job)
                 else:
-                    self.holds.release(job)
-        for hold in self.holds.by_queue.values():
+                    self.grants.release(job)
+        for hold in self._holds.by_queue.values():
             if self.is_admitted(hold.job):
-                self.holds.await_pods(hold.job)
+                self.grants.await_pods(hold.job)
         return granted
 
     def review(self) -> list[JobInfo]:
@@ -135,19 +136,19 @@ class GroupAdmission(Ledger):
         if not (asking := self._asking()):
             return []
         promised, changed = self._promised(self._unready), []
-        evictable = Evictable(self._cluster, self.holds.protections)
+        evictable = Evictable(self._cluster, self.grants.protections)
         for job in asking:
             with self.guard(job):
                 if job.pods and not self.gangs.incomplete(job):
                     continue
-                beside = self._promised_before(job, promised) if self.holds.of(job) else promised
+                beside = self._promised_before(job, promised) if self._holds.of(job) else promised
                 refusal = self._queue_refusal(job, beside, evictable) or self._quota_refusal(job, promised)
                 if refusal is None or refusal != self.refusals.get(job):
                     changed.append(job)
                 if refusal is None:
                     self.refusals.pop(job, None)
                     self._admitted.add(job)
-                    self.holds.await_pods(job)
+                    self.grants.await_pods(job)
                     promised.add(job, self._still_needed(job))
                 else:
                     self.refusals[job] = refusal
@@ -179,7 +180,7 @@ class GroupAdmission(Ledger):
 
         def is_stopped(job: JobInfo) -> bool:
             pods = self.gangs.select(job, {}) if job.eligible else None
-            held = self.holds.in_way_of(pods) if pods else None
+            held = self._holds.in_way_of(pods) if pods else None
             return held is not None and held.hold.job is holder
 
         return self._promised(job for job in promised.jobs if not is_stopped(job))
@@ -218,19 +219,19 @@ class GroupAdmission(Ledger):
             return None
         if exceeded := list(self._violations(job, needed, promised, {})):
             wanted = total((needed.amounts.items(), promised.under(queue).amounts.items()))
-            freed = evictable.by(job, wanted, exceeded, self.holds.backfilled_of(job))
+            freed = evictable.by(job, wanted, exceeded, self._holds.backfilled_of(job))
             for violation in self._violations(job, needed, promised, freed) if freed else exceeded:
-                start = self.holds.estimated_start(hold) if (hold := self.holds.of(job)) else None
+                start = self.grants.estimated_start(hold) if (hold := self._holds.of(job)) else None
                 return PendingStatus(
                     Reason.QUEUE_LIMIT, f"not admitted: it {violation}", estimated_start=start
                 )
         wanted_margins = (
             margin
-            for level in (queue.path if self.holds.by_queue else ())
+            for level in (queue.path if self._holds.by_queue else ())
             for margin in margins_to_hold(self._queues, job, promised.request(needed, level, {}))
             if margin.bound.queue is level
         )
-        held = self.holds.in_way_of_group(job, needed, wanted_margins, promised.jobs)
+        held = self._holds.in_way_of_group(job, needed, wanted_margins, promised.jobs)
         return held and PendingStatus(Reason.RESERVED, f"not admitted: {held}", held_under_limit=True)
 
     def _violations(

@@ -171,7 +171,7 @@ class Scheduler:
         self._placeholders.review()
         self.tracker.sync_jobs()
         self.manager.grants.review(self.changes)
-        self.manager.limit_holds.review()
+        self.manager.limit_grants.review()
         self.committer.disturbed_holds = self.admission.seek_holds(self.changes)
         self.requeuer.on_changes(self.changes, self._cluster.now)
         self.changes.clear()
@@ -333,7 +333,7 @@ class Scheduler:
             self._spent += _SEARCH_COST
             with self.allocator.gangs.placer.models.any_model(job):
                 grants.grant(job, no_room[-1].pods)
-        if limit_holds.request(job, failures):
+        if self.manager.limit_grants.request(job, failures):
             self._spent += _SEARCH_COST
             self.committer.disturbed_holds = True
         own = None if no_room else limit_holds.of(job)

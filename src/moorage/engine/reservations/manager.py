@@ -14,6 +14,7 @@ from moorage.engine.reservations.estimates import Estimator
 from moorage.engine.reservations.forecast import Forecaster
 from moorage.engine.reservations.hold_grants import HoldGrants
 from moorage.engine.reservations.holds import Hold, Holds
+from moorage.engine.reservations.limit_grants import LimitGrants
 from moorage.engine.reservations.limit_holds import LimitHolds
 from moorage.engine.reservations.reservations import ReservationInfo, Reservations
 from moorage.engine.state.changes import Changes
@@ -34,7 +35,10 @@ class ReservationManager:
         forecaster = Forecaster(cluster, gangs)
         self.reservations = Reservations(cluster, jobs, changes)
         self.holds = Holds(cluster, self.reservations.owns, guard)
-        self.limit_holds = LimitHolds(gangs, protections, forecaster, self.holds, changes, guard)
+        self.limit_holds = LimitHolds(gangs, self.holds)
+        self.limit_grants = LimitGrants(
+            gangs, protections, forecaster, self.limit_holds, self.holds, changes, guard
+        )
         self.grants = HoldGrants(cluster, protections, forecaster, self.holds, self.limit_holds, guard)
         self.booking = Booking(cluster, gangs, protections, forecaster, self.holds)
         self.claims = ReservationClaims(cluster, gangs, self.reservations)
@@ -42,7 +46,7 @@ class ReservationManager:
 
     @property
     def next_timer(self) -> float:
-        return min(self.reservations.next_timer, self.grants.next_timer, self.limit_holds.next_timer)
+        return min(self.reservations.next_timer, self.grants.next_timer, self.limit_grants.next_timer)
 
     def refresh(self) -> list[JobInfo]:
         """Restore newly read reservations and expire old ones. Return those restored that had been placed."""
@@ -150,8 +154,8 @@ class ReservationManager:
 
     def release(self, job: JobInfo) -> None:
         """Drop the job's hold, because the job is placed or gone."""
-        if self.limit_holds.by_queue or self.limit_holds.backoff:
-            self.limit_holds.release(job)
+        if self.limit_holds.by_queue or self.limit_grants.backoff:
+            self.limit_grants.release(job)
         if not (self.holds.by_job or self.grants.backoff or self.grants.claims):
             return
         self.grants.release(job)

@@ -94,7 +94,7 @@ class PendingReasons:
         self._estimates = estimator.estimate(jobs, self.guard)
         for hold in self.manager.limit_holds.by_queue.values():
             with self.guard(hold.job):
-                self._estimates[hold.job] = Estimate(self.manager.limit_holds.estimated_start(hold))
+                self._estimates[hold.job] = Estimate(self.manager.limit_grants.estimated_start(hold))
         own = self.waiting.class_of.get(also) if also else None
         if also and own is not None and own in asleep and _is_worth_estimating(own) and also not in jobs:
             # A start time would be a guess without the jobs in between, but `never_fits` is certain.
