@@ -1,13 +1,12 @@
 """The hierarchy of queues, with each queue's usage, demand and fair share, and the capacity to divide."""
 
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from fractions import Fraction
 from itertools import count
 
 from moorage.engine.queues.fair_share import divide
 from moorage.engine.queues.minimums import GroupMinimums
-from moorage.engine.queues.model_quotas import models_in, unoffered
+from moorage.engine.queues.model_quotas import unoffered
+from moorage.engine.queues.quotas import find_rivals, shrink_guarantees, sum_guarantees, sum_quotas
 from moorage.engine.queues.users import count_for_user
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.gpu_models import without_model
@@ -301,7 +300,7 @@ class QueueTree(Ledger):
         bottom_up = self._bottom_up()
         self._add_to_parents(bottom_up, 1)
         self._sum_guarantees_and_quotas()
-        self._find_rivals(bottom_up)
+        find_rivals(bottom_up)
         for queue in (*bottom_up, self.root):
             queue.share_by = next(filter(None, (level.spec.share_by for level in queue.path)), None)
             queue.node_access = access_of(queue, self.settings, has_pools=bool(self._pooled_rows))
@@ -374,53 +373,14 @@ class QueueTree(Ledger):
                 add(parents, own.items(), times)
 
     def _sum_guarantees_and_quotas(self) -> None:
-        """Set each queue's `guarantee` and `quota`.
-
-        A quota that is only a guarantee shrinks just as far as it must for all guarantees to be reclaimable.
-        """
-        queues = (*self._bottom_up(), self.root)
-        for queue in queues:
-            self._sum_guarantee(queue)
-        stated = self._stated_guarantees = dict(self.root.guarantee)
-        usable = {name: self.capacity.get(name, 0) for name in stated if self.withholds(name)}
-        parts = {
-            name: Fraction(amount) / stated[name] for name, amount in usable.items() if amount < stated[name]
+        queues = self._bottom_up()
+        self._stated_guarantees = sum_guarantees(queues, self.root)
+        usable = {
+            name: self.capacity.get(name, 0) for name in self._stated_guarantees if self.withholds(name)
         }
-        for queue in queues:
-            self._sum_quota(queue, parts)
-            for name in usable.keys() & queue.guarantee.keys():
-                queue.guarantee[name] = queue.guarantee[name] * usable[name] // self._whole[name]
+        sum_quotas((*queues, self.root), self._stated_guarantees, usable)
+        shrink_guarantees((*queues, self.root), usable, self._whole)
         self.demand_revision += 1
-
-    def _sum_guarantee(self, queue: QueueInfo) -> None:
-        queue.guarantee = {}
-        for child in queue.children:
-            add(queue.guarantee, child.guarantee.items())
-        if queue is not self.root:
-            for name, amount in queue.spec.guarantee.nanos.items():
-                if amount > queue.guarantee.get(name, 0):
-                    queue.guarantee[name] = amount
-
-    def _sum_quota(self, queue: QueueInfo, parts: Mapping[str, Fraction]) -> None:
-        """`parts` has, for each resource whose guarantees exceed the usable nodes, the part that is there."""
-        stated = queue.spec.quota.nanos.items()
-        queue.quota = {name: amount for name, amount in stated if amount > queue.guarantee.get(name, 0)}
-        below = total(child.quota.items() for child in queue.children)
-        # Each model stands by itself: naming one gives up neither the others nor the children's CPUs.
-        sums_all = not queue.is_kai and all(map(is_model, queue.spec.quota))
-        summed = below if sums_all else models_in(below)
-        queue.quota |= {name: amount for name, amount in summed.items() if name not in queue.spec.quota}
-        for name, amount in queue.guarantee.items():
-            queue.quota[name] = max(int(amount * parts.get(name, 1)), queue.quota.get(name, 0))
-
-    def _find_rivals(self, linked: list[QueueInfo]) -> None:
-        """Set `has_rival`. A quota of nothing needs no protection, so it makes no rival."""
-        owners = {queue for queue in linked if _has_quota(queue.spec)}
-        in_subtree = Counter(level for owner in owners for level in owner.path)
-        self.root.has_rival = False
-        for queue in linked:
-            related = in_subtree[queue] + sum(level in owners for level in queue.path[1:])
-            queue.has_rival = bool(queue.spec.quota or queue.spec.guarantee) and len(owners) > related
 
     def _restricts(self, queue: QueueInfo) -> bool:
         keeps_to_quota = queue.has_rival and self.settings.borrowing is Borrowing.PREEMPTIBLE
@@ -429,10 +389,6 @@ class QueueTree(Ledger):
 
 def _inherited_by_jobs(queue: QueueInfo) -> tuple[object, ...]:
     return queue.is_kai, queue.share_by, queue.node_access
-
-
-def _has_quota(spec: Queue) -> bool:
-    return bool(spec.quota.names() or spec.guarantee.names()) or GPU in spec.unlimited_quota
 
 
 def _capacity_of(node: Node) -> Totals:
