@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from moorage.engine.cache.cluster import Cluster
 from moorage.engine.eviction.protections import Protections
-from moorage.engine.queues.entitlement import is_within_quota, stays_within
+from moorage.engine.queues.entitlement import binding_overshoot, is_within_quota
 from moorage.engine.queues.limits import LimitViolation
 from moorage.engine.state.job_settings import may_preempt
 from moorage.engine.state.records import BOUND, Allocation, JobInfo, QueueInfo
@@ -69,7 +69,7 @@ class Evictable:
             if is_within_quota(ours[-1], asked):
                 yield theirs[-1], theirs[-1].quota
             shares = self._queues.shares_with({queue: needed})
-            if stays_within(queue, asked, shares[queue]):
+            if not binding_overshoot(queue, asked, shares[queue]):
                 yield other, shares[other]
 
     def _reclaim(

@@ -52,39 +52,40 @@ def is_within_quota(queue: QueueInfo, asked: Mapping[str, Amount], times: int = 
     return all(used.get(name, 0) + asked[name] * times <= most for name, most in quota.items())
 
 
-def stays_within(queue: QueueInfo, asked: Mapping[str, Amount], share: Mapping[str, Amount]) -> bool:
-    """True if the request leaves the queue within this share, in what its quota names or else in all."""
-    used, counted = queue.staying(), queue.counted(asked)
-    names = quota_for(queue, asked) or counted
-    return all(used.get(name, 0) + counted[name] <= share.get(name, 0) for name in names)
+def overshoot(
+    queue: QueueInfo,
+    asked: Mapping[str, Amount],
+    share: Mapping[str, Amount],
+    times: int = 1,
+    *,
+    alone: bool = False,
+) -> Totals:
+    """Return how far `times` such requests would take the queue above this share, where they would.
 
-
-def overshoot(queues: QueueTree, queue: QueueInfo, asked: Mapping[str, Amount]) -> Totals:
-    """Return how far the request would take the queue above its share, in each resource where it would."""
-    share, used = queues.share(queue), queue.staying()
-    after = ((name, used.get(name, 0) + amount) for name, amount in queue.counted(asked).items())
+    With `alone`, the queue's present usage is left out.
+    """
+    used = {} if alone else queue.staying()
+    after = ((name, used.get(name, 0) + amount * times) for name, amount in queue.counted(asked).items())
     return {name: amount - share.get(name, 0) for name, amount in after if amount > share.get(name, 0)}
 
 
-def binding_overshoot(queues: QueueTree, queue: QueueInfo, asked: Mapping[str, Amount]) -> Totals:
+def binding_overshoot(queue: QueueInfo, asked: Mapping[str, Amount], share: Mapping[str, Amount]) -> Totals:
     """Return `overshoot` in the resources that the queue's quota names, or in all if it names none."""
     named = quota_for(queue, asked)
-    return {
-        name: over for name, over in overshoot(queues, queue, asked).items() if name in named or not named
-    }
+    return {name: over for name, over in overshoot(queue, asked, share).items() if name in named or not named}
 
 
 def may_reclaim(queues: QueueTree, queue: QueueInfo, asked: Mapping[str, Amount]) -> bool:
     """True if the request leaves the queue within its share, or it or an ancestor within its quota."""
     within_quota = (is_within_quota(level, asked) for level in queue.path[:-1])
-    return not binding_overshoot(queues, queue, asked) or any(within_quota)
+    return not binding_overshoot(queue, asked, queues.share(queue)) or any(within_quota)
 
 
 def standing_of(queues: QueueTree, queue: QueueInfo, asked: Mapping[str, Amount]) -> Standing:
     """Return the standing of a job that asks for this. It is `WITHIN_SHARE` unless past usage is clear."""
     leads, at_share = [], False
     for level in _contested(queues, queue):
-        for name in binding_overshoot(queues, level, asked).keys() - {PODS}:
+        for name in binding_overshoot(level, asked, queues.share(level)).keys() - {PODS}:
             leads.append(lead_of(level, name))
             at_share |= level.staying().get(name, 0) >= level.share.get(name, 0) > 0
     margin = queues.settings.hold_after

@@ -4,14 +4,14 @@ A slot is an allocation's index in the allocation table.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from moorage.engine.cache.cluster import Cluster
 from moorage.engine.eviction.protections import Protections
-from moorage.engine.queues.entitlement import Standing, branch_of, is_within_quota
+from moorage.engine.queues.entitlement import Standing, branch_of, is_within_quota, overshoot
 from moorage.engine.queues.limits import fits_beside_guarantees
 from moorage.engine.queues.users import precedes
 from moorage.engine.reservations.forecast import NEVER
@@ -27,7 +27,6 @@ from moorage.engine.state.records import (
     PodInfo,
     QueueInfo,
 )
-from moorage.engine.state.shapes import Amount
 from moorage.engine.state.totals import total
 from moorage.resources.names import PODS
 
@@ -74,7 +73,7 @@ class HoldOwner:
         branch = branch_of(job.queue, self.job.queue)
         if is_within_quota(branch, dict(pod.demand), _pods_to_come(pod)) or _is_within_models(branch, pod):
             return False
-        return self.standing is Standing.IN_TURN or self._above_share(job.queue, pod)
+        return self.standing is Standing.IN_TURN or self._above_share(job.queue, pod, _pods_to_come(pod))
 
     def may_borrow(self, pod: PodInfo, start: float) -> bool:
         """True if a pod may use the room until it is evicted. One known to outlast the loan may not."""
@@ -193,23 +192,15 @@ class HoldOwner:
         if not (queue and pod and pod.preemptible and self._cluster.settings.reclaim):
             return False
         theirs, pods = other.job.queue, other.job.group.min_member if other.job.group else 1
-        if theirs and self._exceeds_share(theirs, {}, other, pods):  # too large ever to reclaim
+        if theirs and self._above_share(theirs, other, pods, alone=True):  # too large ever to reclaim
             return False
-        return (
-            queue.spec.reclaimable and self.standing is not Standing.IN_TURN and self._above_share(queue, pod)
-        )
+        is_exposed = queue.spec.reclaimable and self.standing is not Standing.IN_TURN
+        return is_exposed and self._above_share(queue, pod, _pods_to_come(pod))
 
-    def _above_share(self, queue: QueueInfo, pod: PodInfo) -> bool:
-        return self._exceeds_share(queue, queue.staying(), pod, _pods_to_come(pod))
-
-    def _exceeds_share(self, queue: QueueInfo, used: Mapping[str, Amount], pod: PodInfo, pods: int) -> bool:
-        """True if `used` plus `pods` pods like this one exceeds the queue's share of a resource they use."""
-        share = self._cluster.queues.share(queue)
-        return any(
-            used.get(name, 0) + amount * pods > share.get(name, 0)
-            for name, amount in queue.counted(total([pod.demand])).items()
-            if name != PODS
-        )
+    def _above_share(self, queue: QueueInfo, pod: PodInfo, pods: int, *, alone: bool = False) -> bool:
+        """True if so many pods like this one pass the queue's share of any resource, in its quota or not."""
+        over = overshoot(queue, total([pod.demand]), self._cluster.queues.share(queue), pods, alone=alone)
+        return any(name != PODS for name in over)
 
 
 def is_worth_lending(now: float, start: float, end: float) -> bool:

@@ -11,7 +11,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from moorage.engine.placement.gangs import Gangs
-from moorage.engine.queues.entitlement import Standing, is_within_quota, stays_within
+from moorage.engine.queues.entitlement import Standing, binding_overshoot, is_within_quota
 from moorage.engine.queues.limits import (
     Bound,
     Margin,
@@ -235,7 +235,7 @@ class LimitHolds(Filter, Ledger):
             return True
         if not hold.pods:
             demands = demands | {hold.queue: self._queues.minimums.unused_beside(hold.job, {}).amounts}
-        return not stays_within(queue, asked, self._queues.shares_with(demands)[queue])
+        return bool(binding_overshoot(queue, asked, self._queues.shares_with(demands)[queue]))
 
     def _may_use(self, hold: LimitHold, pod: PodInfo) -> bool:
         end = pod.end_time(self._cluster.now)

@@ -40,13 +40,15 @@ class ReclaimShare(Reclaim):
         own, queues, asked = self.preemptor.queue, self.preemptor.cluster.queues, self.preemptor.asked
         # A job that is behind its queue's hold comes after the holder in the queue's share too.
         wanted = total((asked.items(), self._held_ahead().items()))
-        self._overshoots = {level: binding_overshoot(queues, level, wanted) for level in own.path[:-1]}
+        self._overshoots = {
+            level: binding_overshoot(level, wanted, queues.share(level)) for level in own.path[:-1]
+        }
         given_up = own.preemptible if Preempt in self.preemptor.candidates else {}
         if not self._is_within_share(own, given_up):
             return {}
         self.outlook = max(self.outlook, Outlook.WITHIN_SHARE)
         # In a resource where its own queue is above its share too, the borrower could reclaim straight back.
-        above = overshoot(queues, own, asked).keys() - self._overshoots.get(own, {}).keys()
+        above = overshoot(own, asked, queues.share(own)).keys() - self._overshoots.get(own, {}).keys()
         names, found = {name: 1 for name in asked if name not in above}, {}
         for queue in among:
             if not queue.error and self._is_within_share(branch_of(own, queue), given_up):
