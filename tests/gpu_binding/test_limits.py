@@ -86,8 +86,15 @@ def test_a_restricted_pod_stays_so_and_its_init_container_installs_the_library(a
     assert (tmp_path / preloaded).read_text() == "library"
 
 
-def test_references_follow_a_container_that_another_webhook_has_moved():
-    pod = mutated(sharer("p", annotations={keys.GPU_CONTAINER: "main"}))
+def test_a_service_meshs_proxy_is_not_the_first_container():
+    pod = sharer("p")
+    pod["spec"]["containers"].insert(0, {"name": "linkerd-proxy", "image": "example"})
+    assert gpu_env_refs(mutated(pod)).container["name"] == "main"
+
+
+@pytest.mark.parametrize("annotations", [{keys.GPU_CONTAINER: "main"}, {}])
+def test_references_follow_a_container_that_another_webhook_has_moved(annotations):
+    pod = mutated(sharer("p", annotations=annotations))
     pod["spec"]["containers"].insert(0, {"name": "proxy", "image": "example"})
     proxy, main = mutated(pod)["spec"]["containers"]
     assert proxy["env"] == [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]

@@ -16,6 +16,7 @@ from moorage.sandbox.processes import LOOPBACK
 from moorage.sandbox.scheduler import MOORAGE
 from tests.support.cluster import pod
 from tests.support.sharing import sharer
+from tests.support.vgpu import ask
 
 OWN_MEMORY = "nvidia.com/container.{}.gpu-memory.request".format
 NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
@@ -62,6 +63,24 @@ def test_the_chosen_container_is_wired_to_its_config_maps(api, webhook):
         assert mutation(admitted, "another", "another") == []
 
 
+def test_no_sharer_chooses_its_own_gpus_whatever_its_protocol(api, webhook):
+    kept, limit = {"name": "KEPT", "value": "1"}, {"name": "CUDA_DEVICE_MEMORY_LIMIT_0", "value": "0"}
+    nri = {"nvidia.cdi.k8s.io/container.setup": "k8s.device-plugin.nvidia.com/gpu=GPU-another"}
+    for annotations, limits, expected in [
+        ({}, ask(100), [kept]),
+        ({}, {keys.VOLCANO_GPU_MEMORY: "100"}, [kept, limit]),
+        ({keys.GPU_FRACTION: "0.5"}, {"nvidia.com/mig-1g.10gb": "1"}, [kept, limit]),
+        ({keys.GPU_FRACTION: "0.5"}, {"nvidia.com/gpu": "0"}, [NO_GPUS, kept, limit]),
+    ]:
+        asked = with_containers(pod("p", annotations=annotations | nri))
+        asked["spec"]["containers"][1]["resources"] = {"limits": limits}
+        asked["spec"]["containers"][1]["env"].append(limit)
+        admitted = api.request("POST", api.path("pods", namespace="default") + "?dryRun=All", asked)
+        assert admitted["spec"]["containers"][1]["env"] == expected
+        assert admitted["spec"]["initContainers"][0]["env"] == [NO_GPUS]
+        assert nri.keys().isdisjoint(admitted["metadata"].get("annotations", ()))
+
+
 def test_a_debugging_container_gets_no_gpu(api, webhook):
     api.create(sharer("p"))
     for name in ("first", "second"):
@@ -84,7 +103,7 @@ def test_an_invalid_request_is_refused_with_its_cause(api, webhook):
     ]:
         with pytest.raises(Refused, match=cause):
             api.create(manifest)
-    api.create(sharer("p"))
+    api.create_all([sharer("p"), pod("left-to-the-scheduler", resources=ask(100, number=None))])
     with pytest.raises(Refused, match="above 0 and below 1"):
         api.patch("pods", "p", {"metadata": {"annotations": {keys.GPU_FRACTION: "2"}}})
     assert gpu_env_refs(api.create(sharer("placed", nodeName="n"))) is None

@@ -19,9 +19,10 @@ from moorage.kube.config import ClusterConfig
 from moorage.kube.listing import Change
 from moorage.kube.resource import Resource
 from moorage.kube.watch import Watcher
+from moorage.model.gpus import SharingProtocol
 from moorage.objects.gpu_operator import gpu_runtime
-from moorage.objects.kai.mutation import debug_mutation, mutation
-from moorage.objects.kai.webhooks import MUTATE, VALIDATE, is_sharer
+from moorage.objects.kai.mutation import debug_mutation, mutation, plugin_mutation
+from moorage.objects.kai.webhooks import MUTATE, VALIDATE, sharing_protocol
 from moorage.objects.kinds import CLUSTER_POLICY
 from moorage.objects.wire.cluster import ClusterPolicy
 from moorage.objects.writes.patches import Json
@@ -53,10 +54,12 @@ class Mutator:
         pod = request.object
         if request.old_object:  # the only update that is sent here adds an ephemeral container
             return _patched(debug_mutation(pod, request.old_object))
-        if not is_sharer(pod):
+        if (protocol := sharing_protocol(pod)) is None:
             return {}
-        if pod["spec"].get("nodeName"):  # it would wait for its ConfigMaps for ever
+        if pod["spec"].get("nodeName"):  # by KAI's protocol, it would wait for its ConfigMaps for ever
             return {"warnings": [HAS_NODE_NAME]}
+        if protocol is not SharingProtocol.KAI:
+            return _patched(plugin_mutation(pod))
         unique = "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(7))
         runtime_class = gpu_runtime(self._policies.values()).class_for(self._runtime_class)
         return _patched(mutation(pod, unique, runtime_class, self._hami_image))
@@ -85,7 +88,7 @@ def _patched(patch: list[Json]) -> Json:
 
 
 def _validate(request: _Request) -> Json:
-    is_sharer(request.object)  # raises ValueError for a malformed request
+    sharing_protocol(request.object)  # raises ValueError for a malformed request
     return {}
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from moorage.objects.wire.cluster import ClusterPolicy
 
 AUTO = "auto"  # in place of a RuntimeClass's name: the one that the operator has made
+NRI_PREFIX = "nvidia.cdi.k8s.io/"
 
 _CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 _VERSION_LABEL = "app.kubernetes.io/version"
@@ -43,4 +44,4 @@ def cdi_name(uuid: str) -> str:
 
 
 def nri_annotation(container: str, devices: Iterable[str]) -> dict[str, str]:
-    return {f"nvidia.cdi.k8s.io/container.{container}": ",".join(devices)}
+    return {f"{NRI_PREFIX}container.{container}": ",".join(devices)}

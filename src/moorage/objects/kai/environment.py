@@ -12,6 +12,8 @@ VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 PORTIONS = ("GPU_PORTION", "RUNAI_NUM_OF_GPUS")
 VARIABLES = (VISIBLE_DEVICES, *PORTIONS)
 
+# Service meshes put these in front of a pod's own containers.
+_MESH_PROXIES = ("istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane")
 _CUDA_CONTEXT = 512  # the MiB that a process is assumed to use outside its framework's allocator
 
 
@@ -75,11 +77,23 @@ def env_refs(pod: Json, prefix: str) -> GpuEnvRefs:
     annotations = pod["metadata"]["annotations"]
     asking = (keys.CONTAINER_GPU_MEMORY.fullmatch(key) for key, text in annotations.items() if text)
     wanted = annotations.get(keys.GPU_CONTAINER) or next((match[1] for match in asking if match), None)
+    wanted = wanted or _default_container(pod["spec"]["containers"], prefix)
     for field, mark in (("initContainers", "i"), ("containers", "")):
         for index, container in enumerate(pod["spec"].get(field, ())):
             if container["name"] == wanted:
                 return GpuEnvRefs(container, f"{prefix}-{mark}{index}")
     return GpuEnvRefs(pod["spec"]["containers"][0], f"{prefix}-0")
+
+
+def _default_container(containers: list[Json], prefix: str) -> str:
+    """Return the name of the pod's own first container, even if other webhooks have put theirs before it."""
+
+    def is_wired(container: Json) -> bool:
+        sources = (source.get("configMapRef", {}) for source in container.get("envFrom", ()))
+        return any(source.get("name", "").startswith(f"{prefix}-") for source in sources)
+
+    chosen = min(containers, key=lambda each: (not is_wired(each), each["name"] in _MESH_PROXIES))
+    return str(chosen["name"])
 
 
 def is_enforced(refs: GpuEnvRefs, grant: Grant) -> bool:

@@ -6,7 +6,7 @@ An init container copies it into the pod, since Pod Security would forbid mounti
 from moorage.objects.writes.patches import Json
 from moorage.resources.names import CPU, MEMORY
 
-MEMORY_LIMIT = "CUDA_DEVICE_MEMORY_LIMIT"
+MEMORY_LIMIT, CORES_LIMIT = "CUDA_DEVICE_MEMORY_LIMIT", "CUDA_DEVICE_SM_LIMIT"
 
 _NAME = "moorage-hami-core"
 _IN_IMAGE = "/k8s-vgpu/lib/nvidia/libvgpu.so"

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterable
 
-from moorage.model.gpus import SharingProtocol
+from moorage.model.gpus import VGPU_NUMBER, SharingProtocol
 from moorage.objects import keys
 from moorage.objects.context import ParseIssues
 from moorage.objects.core.requirements import pod_share
+from moorage.objects.kai.shares import share_annotations
 from moorage.objects.kinds import POD
 from moorage.objects.wire.pod import Pod
 from moorage.objects.writes.patches import Json
@@ -21,7 +22,10 @@ object.metadata.?annotations.orValue({{}}).exists(key,
     || key.matches({json.dumps(f"^{keys.CONTAINER_GPU_MEMORY.pattern}$")}))
   && object.metadata.annotations[key] != ""
   && (oldObject == null || request.?subResource.orValue("") == "ephemeralcontainers"
-    || oldObject.metadata.?annotations[?key].orValue("") != object.metadata.annotations[key]))"""
+    || oldObject.metadata.?annotations[?key].orValue("") != object.metadata.annotations[key]))
+|| (oldObject == null || request.?subResource.orValue("") == "ephemeralcontainers")
+  && object.spec.?containers.orValue([]).exists(container, container.?resources.?limits.orValue({{}})
+    .exists(name, name in {json.dumps([VGPU_NUMBER, keys.VOLCANO_GPU_MEMORY])}))"""
 
 
 def configurations(name: str, scheduler_names: Iterable[str], client_config: Json) -> list[Json]:
@@ -55,15 +59,18 @@ def configurations(name: str, scheduler_names: Iterable[str], client_config: Jso
     ]
 
 
-def is_sharer(pod: Json) -> bool:
-    """Whether the pod asks for a share in KAI's annotations. Raises ValueError for an invalid request."""
+def sharing_protocol(pod: Json) -> SharingProtocol | None:
+    """Return how the pod asks for a share, if it does. Raises ValueError for invalid KAI annotations.
+
+    Volcano's resources are left for the scheduler to judge, as its settings may ignore them.
+    """
     wire, issues = POD.convert(pod), ParseIssues()
     if not isinstance(wire, Pod) or not wire.spec.containers:
-        return False  # the API server rejects it with its own message
+        return None  # the API server rejects it with its own message
     share = pod_share(wire, pod_request(pod), issues)
-    if issues.obstacle:
+    if issues.obstacle and share_annotations(wire.metadata.annotations):
         raise ValueError(issues.obstacle.message)
-    return share is not None and share.protocol is SharingProtocol.KAI
+    return share.protocol if share else None
 
 
 def _routed(client_config: Json, route: str) -> Json:
