@@ -26,7 +26,7 @@ from moorage.engine.loop.scheduler import Scheduler
 from moorage.engine.loop.scheduling_queue import SchedulingQueue
 from moorage.engine.moves.free_nodes import NodeEmptier
 from moorage.engine.moves.planner import MovePlanner
-from moorage.engine.packing.shares import GpuCoresFilter, GpuShareFilter
+from moorage.engine.packing.shares import GpuShareFilter, VgpuFilter
 from moorage.engine.placement.gangs import Gangs
 from moorage.engine.placement.model_allocator import ModelAllocator
 from moorage.engine.placement.placer import Placer
@@ -113,7 +113,7 @@ class Engine:
         filters += [
             manager.limit_holds,
             self.placer.models,
-            GpuCoresFilter(cluster.cards),
+            VgpuFilter(cluster.cards),
             cluster.maintenance,
         ]
         cluster.register(ledgers, filters)

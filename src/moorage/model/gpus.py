@@ -43,6 +43,24 @@ class SharingProtocol(StrEnum):
     VGPU = "vgpu"
 
 
+class CardSelector(Key, frozen=True):
+    """The vGPU cards that a pod accepts. An empty list asks nothing. A type may be any part of a card's."""
+
+    uuids: tuple[str, ...] = ()
+    not_uuids: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()  # these two in upper case
+    not_types: tuple[str, ...] = ()
+
+    def accepts(self, uuid: str, card_type: str) -> bool:
+        is_named = card_type.upper().__contains__
+        return (
+            (not self.uuids or uuid in self.uuids)
+            and uuid not in self.not_uuids
+            and (not self.types or any(map(is_named, self.types)))
+            and not any(map(is_named, self.not_types))
+        )
+
+
 class Share(Key, frozen=True):
     """An equal part of each of `devices` cards on one node: a `fraction`, or else `memory`.
 
@@ -55,6 +73,12 @@ class Share(Key, frozen=True):
     memory: Fraction | None = None
     devices: int = 1
     cores: int = 0  # percent of each card's compute. With all of it, the pod has its cards to itself
+    selector: CardSelector | None = None
+
+    @property
+    def needs_more_than_memory(self) -> bool:
+        """True if a card with enough free memory may still not do."""
+        return self.cores > 0 or self.selector is not None
 
     @property
     def cost_depends_on_card(self) -> bool:
@@ -82,3 +106,4 @@ class CardSet(Key, frozen=True):
     unhealthy: tuple[str, ...] = ()  # the names of the other cards
     slots: int | None = None  # the most sharers of one card
     holder_memory: int = 0  # the bytes that the holder pod of a newly shared card will take of the node
+    types: tuple[str, ...] = ()  # of each healthy card, where the protocol is vGPU

@@ -13,7 +13,6 @@ _BY_HOLDS = "the first job of each queue has room held for it after holdAfter"
 _BY_AFFINITY = "state preferred pod affinity or anti-affinity instead"
 _BY_POLICY = "the setting policy decides how pods are packed"
 _BY_REQUESTS = "only a node's allocatable resources are handed out"
-_ANY_CARD = "a pod may get any healthy card of a node that matches"
 _NO_TIMEOUT = "a gang is placed whole or not at all, and waits without a time limit"
 _KUEUE_TOPOLOGY = "only Kueue reads it; state kai.scheduler/topology and its placement keys instead"
 _KUEUE_GANG = "only Kueue reads it; a PodGroup or the pods' owner makes a gang"
@@ -33,11 +32,7 @@ KEYS = {
     "volcano.sh/oversubscription-memory": _BY_REQUESTS,
     "volcano.sh/offline-job-evicting": "taint or cordon a node to keep pods off it",
     "scheduling.volcano.sh/group-min-resources": "state minResources in a PodGroup instead",
-    "volcano.sh/vgpu-podgroup-policy": _ANY_CARD,
-    "volcano.sh/vgpu-use-gpuuuid": _ANY_CARD,
-    "volcano.sh/vgpu-nouse-gpuuuid": _ANY_CARD,
-    "nvidia.com/use-gputype": "select nodes by nvidia.com/gpu.product instead",
-    "nvidia.com/nouse-gputype": "select nodes by nvidia.com/gpu.product instead",
+    "volcano.sh/vgpu-podgroup-policy": "the members of a group may share a card",
     "node-role.kubernetes.io/mig-enabled": "a node takes the requests for the resources that it offers",
     "kueue.x-k8s.io/queue-name": (
         "only Kueue applies that queue's limits; scheduling.volcano.sh/queue-name or kai.scheduler/queue "

@@ -79,6 +79,9 @@ VOLCANO_GPU_NUMBER = "volcano.sh/gpu-number"
 VGPU_PERCENTAGE = "volcano.sh/vgpu-memory-percentage"
 VGPU_REGISTER = "volcano.sh/node-vgpu-register"
 VGPU_MODE = "volcano.sh/vgpu-mode"
+VGPU_UUIDS, VGPU_NOT_UUIDS = "volcano.sh/vgpu-use-gpuuuid", "volcano.sh/vgpu-nouse-gpuuuid"
+VGPU_TYPES, VGPU_NOT_TYPES = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
+VGPU_SELECTORS = (VGPU_UUIDS, VGPU_NOT_UUIDS, VGPU_TYPES, VGPU_NOT_TYPES)
 VGPU_NODE = "volcano.sh/vgpu-node"
 VGPU_IDS = "volcano.sh/vgpu-ids-new"
 VGPU_TO_ALLOCATE = "volcano.sh/devices-to-allocate"
@@ -182,7 +185,7 @@ READ_ANNOTATIONS = frozenset(
         *(GPU_MODELS, MAINTENANCE),
         *(KEPT_BY, SCALE_DOWN_DISABLED, DO_NOT_DISRUPT),
         *(NUMA_POLICY, TOPOLOGY_DECISION, NETWORK_MODE, NETWORK_HIGHEST_TIER, GPU_INDEX, UNHEALTHY_GPUS),
-        *(VGPU_REGISTER, VGPU_MODE, VGPU_NODE, VGPU_IDS, VGPU_TO_ALLOCATE, VGPU_TIME),
+        *(VGPU_REGISTER, VGPU_MODE, VGPU_NODE, VGPU_IDS, VGPU_TO_ALLOCATE, VGPU_TIME, *VGPU_SELECTORS),
         *(HIERARCHY, HIERARCHY_WEIGHTS, STALENESS_GRACE_PERIOD, STALE_SINCE),
         *(KAI_GROUP, SKIP_POD_GROUPER, BATCH_MIN_MEMBER, PREEMPTION_DELAY),
         *(KAI_TOPOLOGY, REQUIRED_PLACEMENT, PREFERRED_PLACEMENT),

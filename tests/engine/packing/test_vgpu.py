@@ -58,6 +58,41 @@ def test_a_card_needs_the_memory_the_cores_and_a_slot(there, asked, expected):
     assert result.waiting == ({} if expected else {"p": "InsufficientResources"})
 
 
+@pytest.mark.parametrize(
+    "selector, asked, expected",
+    [
+        ({keys.VGPU_TYPES: "a100, h100"}, {}, ["GPU-1"]),
+        ({keys.VGPU_TYPES: "A100", keys.VGPU_NOT_UUIDS: "GPU-1"}, {}, ["GPU-2"]),
+        ({keys.VGPU_NOT_TYPES: "t4"}, {"number": 2}, ["GPU-1", "GPU-2"]),
+        ({keys.VGPU_UUIDS: "GPU-0,GPU-2"}, {"memory": 500}, ["GPU-2"]),
+        ({keys.VGPU_UUIDS: " , "}, {}, ["GPU-0"]),
+        ({keys.VGPU_UUIDS: "GPU-0"}, {"memory": 500}, None),
+        ({keys.VGPU_UUIDS: "GPU-1"}, {"cores": 60}, None),
+        ({keys.VGPU_TYPES: "T4"}, {"number": 2}, None),
+        ({keys.VGPU_UUIDS: "GPU"}, {}, None),
+    ],
+)
+def test_a_pod_gets_only_cards_of_the_types_and_uuids_that_it_selects(selector, asked, expected):
+    register = "".join(
+        f"GPU-{i},10,1000,NVIDIA-{name},true:" for i, name in enumerate(("T4", "A100", "A100"))
+    )
+    mixed = manifests.node("n", other=offer(cards=3)[0], annotations={keys.VGPU_REGISTER: register})
+    selecting = pod("p", annotations=selector, **{"memory": 400} | asked)
+    result = plan(
+        mixed, manifests.node("other", gpu=2), running("a", 0, 600), running("b", 1, 100, 50), selecting
+    )
+    assert cards(result).get("p") == expected and not result.warnings
+
+
+@pytest.mark.parametrize(
+    "uuid, victims", [("GPU-0", ["r0"]), ("GPU-1", ["r1"]), ("GPU-2", []), ("absent", [])]
+)
+def test_preemption_frees_only_a_card_that_the_pod_selects(uuid, victims):
+    others = [running(f"r{index}", index, 900, preemptible=True) for index in range(2)]
+    result = plan(node(cards=3), others, pod("p", 500, priority=9, annotations={keys.VGPU_UUIDS: uuid}))
+    assert list(result.evicted) == victims and cards(result) == ({} if uuid == "absent" else {"p": [uuid]})
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_no_card_is_overbooked_and_no_pod_that_fits_waits(seed):
     rng = random.Random(seed)

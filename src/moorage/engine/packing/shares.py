@@ -27,7 +27,7 @@ class GpuShareFilter(Filter):
     def assign(self, alloc: Allocation) -> Allocation | None:
         packer, row, share = self._packer, alloc.row, alloc.pod.shape.share
         cards = packer.cards_for(alloc.pod, row)
-        if share and share.cores and not (cards := packer.cards.with_cores(row, share, cards)):
+        if share and share.needs_more_than_memory and not (cards := packer.cards.fitting(row, share, cards)):
             return None
         if not packer.cards.has_room_for_holders(alloc.pod.shape, row, cards):
             return None
@@ -39,16 +39,21 @@ class GpuShareFilter(Filter):
         return Allocation(alloc.pod, row, alloc.charge, alloc.status, cards)
 
 
-class GpuCoresFilter(Filter):
-    """A node's free cores may be on other cards than its free memory."""
+class VgpuFilter(Filter):
+    """A node's free memory may be on other cards than its free cores, or than those that a pod selects."""
 
     def __init__(self, cards: CardLedger) -> None:
         self._cards = cards
 
     def applies_to(self, shape: Shape) -> bool:
-        return shape.share is not None and shape.share.cores > 0
+        return shape.share is not None and shape.share.needs_more_than_memory
 
     def masks(self, pod: PodInfo) -> Sequence[FilterResult]:
-        assert pod.shape.share is not None
-        room = self._cards.room_for_cores(pod.shape.share)
-        return [FilterResult(Rule.ROOM, room, "memory and cores of one GPU", ClearedBy.FREEING_ROOM)]
+        share = pod.shape.share
+        assert share is not None
+        room = self._cards.room_on_cards(share)
+        results = [FilterResult(Rule.ROOM, room, "memory and cores of one GPU", ClearedBy.FREEING_ROOM)]
+        if share.selector:
+            accepted = self._cards.with_accepted_cards(share)
+            results.insert(0, FilterResult(Rule.TOO_FEW_DEVICES, accepted, "by GPU type or UUID"))
+        return results

@@ -225,8 +225,8 @@ def _unfit_cards(cluster: Cluster, share: Share, rows: list[int]) -> str | None:
 
 def _share_shortage(cluster: Cluster, shape: Shape, rows: list[int]) -> str:
     room = cluster.packer.room(shape)
-    if shape.share and shape.share.cores:
-        room = room & cluster.cards.room_for_cores(shape.share)
+    if shape.share and shape.share.needs_more_than_memory:
+        room = room & cluster.cards.room_on_cards(shape.share)
     nodes = int(room[rows].sum())
     free = sum((cluster.cards.free_gpus(row) for row in rows), Fraction(0))
     have = f"{counted(nodes, 'node')} can" if nodes else "no node can"

@@ -22,7 +22,7 @@ from moorage.resources.names import PODS, is_schedulable
 
 _CACHE_SIZE = 4096
 _MAX_KEY_BYTES = 16 * 1024
-_READ_ANNOTATIONS = (keys.NUMA_POLICY, keys.VGPU_MODE)
+_READ_ANNOTATIONS = (keys.NUMA_POLICY, keys.VGPU_MODE, *keys.VGPU_SELECTORS)
 _ENDED = frozenset({"Succeeded", "Failed"})
 
 

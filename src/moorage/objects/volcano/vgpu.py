@@ -16,6 +16,7 @@ from moorage.model.gpus import (
     VGPU_CORES,
     VGPU_MEMORY,
     VGPU_NUMBER,
+    CardSelector,
     CardSet,
     Share,
     SharingProtocol,
@@ -50,10 +51,24 @@ def vgpu_share(pod: Pod, request: Resources) -> Share | None:
         raise UnsupportedError("the vGPU device plugin serves one container of a pod, and no init container")
     if (mode := pod.metadata.annotations.get(keys.VGPU_MODE)) and mode != _HAMI_CORE:
         raise UnsupportedError(f"{keys.VGPU_MODE} is {quoted(mode)}, and only {_HAMI_CORE} is supported")
-    share = Share(SharingProtocol.VGPU, devices=min(number, _MOST), cores=cores)
+    share = Share(
+        SharingProtocol.VGPU,
+        devices=min(number, _MOST),
+        cores=cores,
+        selector=_selector(pod.metadata.annotations),
+    )
     if memory and not percentage:
         return replace(share, memory=Fraction(memory))
     return replace(share, fraction=Fraction(percentage or 100, 100))
+
+
+def _selector(annotations: Mapping[str, str]) -> CardSelector | None:
+    def listed(text: str) -> tuple[str, ...]:
+        return tuple(filter(None, map(str.strip, text.split(","))))
+
+    uuids, not_uuids, types, not_types = (annotations.get(key, "") for key in keys.VGPU_SELECTORS)
+    lists = [*map(listed, (uuids, not_uuids, types.upper(), not_types.upper()))]
+    return CardSelector(*lists) if any(lists) else None
 
 
 def vgpu_request(request: Resources, share: Share) -> Resources:
@@ -75,6 +90,7 @@ class _Registered(NamedTuple):
     uuid: str
     slots: int
     memory: int
+    type: str
     is_healthy: bool
     mode: str
 
@@ -99,6 +115,7 @@ def vgpu_cards(register: str, issues: ParseIssues) -> CardSet | None:
         healthy,
         unhealthy=tuple(sorted({card.uuid for card in cards}.difference(healthy))),
         slots=min(card.slots for card in usable or cards),
+        types=tuple(card.type for card in usable),
     )
 
 
@@ -106,9 +123,9 @@ def _registered(entry: str) -> _Registered:
     uuid, *fields = entry.split(",")
     if not uuid or ";" in uuid or len(fields) not in (4, 5):  # older plugins state no mode
         raise ValueError(f"{quoted(entry)} is not uuid,slots,memory,type,healthy,mode")
-    slots, memory, _, healthy, mode, *_ = *fields, ""
+    slots, memory, card_type, healthy, mode, *_ = *fields, ""
     sizes = parse_int(slots, 1, _MOST), parse_int(memory, 1, _MOST)
-    return _Registered(uuid, *sizes, healthy.lower() == "true", mode or _HAMI_CORE)
+    return _Registered(uuid, *sizes, card_type, healthy.lower() == "true", mode or _HAMI_CORE)
 
 
 class Recorded(NamedTuple):

@@ -18,7 +18,16 @@ from moorage.engine.state.node_table import Ints, Mask, NodeTable, in_units
 from moorage.engine.state.protocols import Ledger
 from moorage.engine.state.records import TERMINATING, Allocation
 from moorage.engine.state.shapes import Amount, Charge, Shape
-from moorage.model.gpus import ALL_CORES, GPU, VGPU_CARDS, VGPU_MEMORY, Share, SharingProtocol
+from moorage.model.gpus import (
+    ALL_CORES,
+    GPU,
+    VGPU_CARDS,
+    VGPU_MEMORY,
+    CardSelector,
+    CardSet,
+    Share,
+    SharingProtocol,
+)
 from moorage.model.nodes import Node
 from moorage.model.reasons import ObjectWarning
 from moorage.resources import NANO
@@ -141,8 +150,16 @@ class CardLedger(Ledger):
             names += islice(fresh, count - len(names))
         return tuple(names if count == 1 else sorted(names, key=lambda name: (len(name), name)))
 
-    def room_for_cores(self, share: Share) -> Mask:
-        """Return the rows with enough cards that each have both the share's memory and its cores free."""
+    def with_accepted_cards(self, share: Share) -> Mask:
+        """Return the rows that have enough cards which the share's selector accepts, free or not."""
+        enough = np.zeros(self._node_table.size, np.bool_)
+        for row, node in enumerate(self._node_table.nodes):
+            if node and node.cards:
+                enough[row] = len(_accepted(node.cards, share.selector)) >= share.devices
+        return enough
+
+    def room_on_cards(self, share: Share) -> Mask:
+        """Return the rows with enough accepted cards that each have the share's memory and its cores free."""
         node_table = self._node_table
         self.grow()
         needs = np.array([kind.need(share) or 0 for kind in self.kinds], np.int64)[self.kind]
@@ -150,20 +167,24 @@ class CardLedger(Ledger):
         fitting &= np.arange(self.left.shape[1]) < self.opened[:, None]
         unused = np.maximum(node_table.free[:, node_table.index[VGPU_CARDS]], 0) if needs.any() else 0
         room: Mask = (needs == 0) | (fitting.sum(axis=1) + unused >= share.devices)
+        if share.selector:
+            for row in np.flatnonzero(room & (needs > 0)).tolist():
+                room[row] = bool(self.fitting(row, share, ()))
         return room
 
-    def with_cores(self, row: int, share: Share, chosen: tuple[str, ...]) -> tuple[str, ...]:
-        """Return the cards chosen by memory if they have the cores, else the fullest with both, else none."""
-        usage, kind = self._usage.get(row, _UNUSED), self.kind_on(row)
+    def fitting(self, row: int, share: Share, chosen: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the cards chosen by memory if they suit the share, else the fullest that do, else none."""
+        usage, kind, node = self._usage.get(row, _UNUSED), self.kind_on(row), self._node_table.nodes[row]
+        accepted = _accepted(node.cards, share.selector) if node and node.cards else ()
         crowded = {name for name, card in usage.cards.items() if card.cores + share.cores > ALL_CORES}
-        if crowded.isdisjoint(chosen):
+        suited = set(accepted) - crowded
+        if chosen and suited.issuperset(chosen):
             return chosen
         need = kind.need(share) or kind.units
-        fitting = (name for left, name in usage.joinable if left >= need and name not in crowded)
-        names = list(islice(fitting, share.devices))
-        if (fresh := share.devices - len(names)) > max(self._node_table.exact_free(row, kind.resource), 0):
-            return ()
-        return tuple(sorted((*names, *self.names(row, len(usage.joinable), fresh))))
+        joined = [name for left, name in usage.joinable if left >= need and name in suited]
+        unused = filterfalse(usage.cards.__contains__, accepted)
+        names = [*joined, *islice(unused, max(self._node_table.exact_free(row, kind.resource), 0))]
+        return tuple(sorted(names[: share.devices])) if len(names) >= share.devices else ()
 
     def has_room_for_holders(self, shape: Shape, row: int, cards: Iterable[str]) -> bool:
         """True if the node has the memory for the sharer and for the holders of the cards that it opens."""
@@ -274,6 +295,14 @@ class CardLedger(Ledger):
         if node and node.cards and node.cards.protocol is not SharingProtocol.KAI:
             return node.cards.healthy
         return card_names(self._node_table.names[row])
+
+
+@lru_cache(maxsize=16384)
+def _accepted(cards: CardSet, selector: CardSelector | None) -> tuple[str, ...]:
+    if selector is None:
+        return cards.healthy
+    typed = zip(cards.healthy, cards.types, strict=False)  # only vGPU's cards have types
+    return tuple(name for name, card_type in typed if selector.accepts(name, card_type))
 
 
 def _summarize(usage: _NodeCards) -> tuple[list[tuple[int, str]], int]:
