@@ -219,3 +219,14 @@ def test_an_owner_and_its_reservation_do_not_both_evict_for_one_pod(priority, re
 def test_a_booking_does_not_evict_an_overdue_pod_that_was_there_before_it(ran, evicted):
     overdue = pod("x", gpu=4, on="a", ran=ran, runtime="30m")
     assert plan(node("a", gpu=4), overdue, reservation("r", 1, start=0, age=60)).evicted == evicted
+
+
+def test_a_booking_is_made_without_working_out_what_the_others_leave_spare(monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "moorage.engine.reservations.holds.Holds._others", lambda *each: asked.append(each) or []
+    )
+    bookings = [reservation(f"b{i}", 2, start=60 * i, expires=minutes(60 * i + 60)) for i in range(1, 21)]
+    result = plan(node("a", gpu=8), bookings)
+    assert [state(result, f"b{i}") for i in range(1, 21)] == [("Available", ["a", "a"])] * 20
+    assert len(asked) <= 3 * len(bookings)

@@ -63,7 +63,8 @@ class Placer:
         """Run the filters. Rules that read only the node are not among them; for most pods none applies."""
         results: list[FilterResult] = []
         for each in self.cluster.filters[pod.shape].masking:
-            results += each.masks(pod)
+            if each.masks_for not in self.waived:
+                results += each.masks(pod)
         return [result for result in results if result.rule not in self.waived] if self.waived else results
 
     @contextmanager

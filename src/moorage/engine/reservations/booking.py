@@ -61,8 +61,10 @@ class Booking:
         """
         job, reservation = info.job, info.reservation
         start, end = reservation.start or 0.0, reservation.expires or math.inf
-        others = (hold for hold in self.holds.bookings() if hold.job is not job)
-        concurrent = [hold for hold in others if hold.start < end and start < hold.end]
+        bookings = self.holds.bookings()
+        concurrent = [
+            hold for hold in bookings if hold.start < end and start < hold.end and hold.job is not job
+        ]
         owner = HoldOwner(job, self.cluster, self.protections)
         free_at = owner.free_times()
         all_pods = sorted(job.pending.values(), key=lambda pod: pod.task.key)
@@ -99,9 +101,8 @@ class Booking:
         """Check queue limits. A booking is charged only from its start, so only concurrent ones count."""
         for level in job.queue.path if job.queue else ():
             beside = [hold for hold in concurrent if hold.job.queue and level in hold.job.queue.path]
-            charges = [pod.demand for pod in pods]
-            charges += (alloc.charge for hold in beside for alloc in hold.forecast.allocations)
-            if exceeds_outright(self.cluster.queues, level, Usage(total(charges), total(charges))):
+            charged = total([*(pod.demand for pod in pods), *(hold.charge for hold in beside)])
+            if exceeds_outright(self.cluster.queues, level, Usage(charged, charged)):
                 return True
         return False
 

@@ -7,6 +7,7 @@ A row is a node's index in the node table, and a column is a resource's.
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
@@ -25,7 +26,8 @@ from moorage.engine.state.node_table import (
 )
 from moorage.engine.state.protocols import Filter
 from moorage.engine.state.records import TERMINATING, Allocation, JobInfo, PodInfo
-from moorage.engine.state.shapes import Shape
+from moorage.engine.state.shapes import Charge, Shape
+from moorage.engine.state.totals import total
 from moorage.model.gpus import AMD_GPU, GPU
 from moorage.model.reasons import Rule
 
@@ -58,6 +60,10 @@ class Hold:
         ends_at = forecast.end if owner.booked_start is None else end
         self.planned_until_end = PlannedAllocations(forecast.allocations, ends_at)  # for start estimates
 
+    @cached_property
+    def charge(self) -> Charge:
+        return tuple(total(alloc.charge for alloc in self.forecast.allocations).items())
+
     def is_active_at(self, time: float) -> bool:
         return self.enforced and self.start <= time and (time < self.end or self.end == math.inf)
 
@@ -74,7 +80,7 @@ class Hold:
 class Holds(Filter):
     """All holds, by job and by row. As a filter, rejects the nodes where a pod would delay a hold."""
 
-    assigns_for = Rule.HELD
+    masks_for = assigns_for = Rule.HELD
 
     def __init__(self, cluster: Cluster, owns: Callable[[JobInfo, JobInfo], bool], guard: JobGuard) -> None:
         self._cluster = cluster
@@ -84,12 +90,15 @@ class Holds(Filter):
         self._rows: Ints | None = None  # the keys of `_on_row`
         self._layout = -1
         self.by_job: dict[JobInfo, Hold] = {}
+        self._bookings: dict[JobInfo, Hold] = {}
 
     def add(self, hold: Hold) -> None:
         self.remove(hold.job)
         if not self.by_job:
             self.chain.clear()
         self.by_job[hold.job] = hold
+        if hold.owner.booked_start is not None:
+            self._bookings[hold.job] = hold
         for row in hold.allocations:
             self._on_row.setdefault(row, []).append(hold)
         self._reset_spare(hold)
@@ -98,6 +107,7 @@ class Holds(Filter):
         hold = self.by_job.pop(job, None)
         if hold is None:
             return
+        self._bookings.pop(job, None)
         if not self.by_job:
             self.chain.clear()
         self._reset_spare(hold)
@@ -128,7 +138,7 @@ class Holds(Filter):
         return self._on_row.get(row, ())
 
     def bookings(self) -> list[Hold]:
-        return [hold for hold in self.by_job.values() if hold.owner.booked_start is not None]
+        return list(self._bookings.values())
 
     def enforce(self, hold: Hold, enforced: bool) -> None:
         if hold.enforced != enforced:
@@ -198,6 +208,8 @@ class Holds(Filter):
 
     def last_choices(self, pod: PodInfo) -> Mask | None:
         """Return the nodes where the pod would delay a hold or be evicted for it, even if it may."""
+        if (booking := pod.job.reservation) and (booking.start or -math.inf) > self._cluster.now:
+            return None  # it takes no room now, and its forecast leaves room for the bookings at its time
         node_table, ask, end = self._cluster.node_table, pod.shape.ask, pod.end_time(self._cluster.now)
         last = np.zeros(node_table.size, np.bool_)
         for hold in self._holds_where(lambda rows: np.asarray((node_table.free[rows] >= ask).all(axis=1))):

@@ -46,6 +46,7 @@ class Ledger:
 class Filter:
     """A placement rule. As in kube-scheduler, but called once for a pod and all nodes, not for each node."""
 
+    masks_for: ClassVar[Rule | None] = None  # `masks` is skipped while this rule, its only one, is waived
     assigns_for: ClassVar[Rule | None] = None  # `assign` is skipped while this rule is waived
 
     chain: "FilterChain"  # set when the filter is registered
