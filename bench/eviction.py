@@ -25,6 +25,7 @@ from bench.support.full_cluster import (
     job,
     requirements,
 )
+from bench.support.least_loss import least_loss, lost_seconds
 from bench.support.puzzles import make_puzzle
 from moorage.engine.engine import Engine
 from moorage.engine.warmup import warm_up
@@ -43,9 +44,12 @@ def measure(options: Options) -> Iterator[Figure]:
     warm_up()
     yield from _quality(round(2000 * options.scale))
     engine = Engine(Settings())
-    engine.step(full_cluster(round(5000 * options.scale)), NOW)
+    cluster = full_cluster(round(5000 * options.scale))
+    engine.step(cluster, NOW)
     gc.freeze()
-    yield from _searches(engine, max(round(512 * options.scale) // 8, 1) * 8)
+    nodes = max(round(512 * options.scale) // 8, 1)
+    yield from _searches(engine, 8 * nodes)
+    yield from _against_floors(engine, cluster, nodes)
     yield from _backlog(engine, round(50_000 * options.scale))
 
 
@@ -77,8 +81,22 @@ def _searches(engine: Engine, gpus: int) -> Iterator[Figure]:
             yield Figure(f"{name} {verb}", 1000 * statistics.median(s for s, _ in runs), "ms", at_most=most)
             victims = runs[0][1]
             yield Figure(f"{name} {verb}, victims", len(victims), at_least=1)
-            lost = sum(NOW - (task.started or NOW) for task in victims)  # each has one GPU
-            yield Figure(f"{name} {verb}, GPU time lost", lost / 3600, "GPU-hours")
+            yield Figure(f"{name} {verb}, GPU time lost", lost_seconds(victims) / 3600, "GPU-hours")
+
+
+def _against_floors(engine: Engine, cluster: Sequence[Event], nodes: int) -> Iterator[Figure]:
+    """Compare a reclaim's victims with one for each GPU, and with those that lose the least GPU time."""
+    _, victims = _evict_for(engine, job("new", nodes, requirements(8), OWNER, 100))
+    top = max(task.priority for task in victims)
+    candidates = [e for e in cluster if isinstance(e, Task) and e.queue in BORROWERS and e.priority <= top]
+    seconds, count = least_loss(candidates, (each for each in cluster if isinstance(each, Group)), nodes)
+    name = f"a gang of {nodes} x 8 GPUs reclaims"
+    for what, ratio in (
+        ("victims beyond one for each GPU", len(victims) / (8 * nodes)),
+        ("victims beyond those of the least loss", len(victims) / count),
+        ("GPU time lost beyond the least", lost_seconds(victims) / seconds),
+    ):
+        yield Figure(f"{name}, {what}", 100 * (ratio - 1), "%", at_most=3)
 
 
 def _evict_for(engine: Engine, events: list[Event]) -> tuple[float, list[Task]]:
