@@ -72,7 +72,7 @@ async def _race(plane: ControlPlane, contender: str, backlog: Backlog, lone_pods
         claims = await_claims(plane, backlog) if backlog.claims else []
         server_before = cpu_seconds(plane.api_server, plane.etcd)
         async with watch_binds(client) as binds, asyncio.TaskGroup() as tasks:
-            process = _start(plane, contender)
+            process = start_contender(plane, contender)
             if process:
                 background = tasks.create_task(_monitor(process, result))
             else:
@@ -94,7 +94,7 @@ async def _race(plane: ControlPlane, contender: str, backlog: Backlog, lone_pods
     return result
 
 
-def _start(plane: ControlPlane, contender: str) -> Process | None:
+def start_contender(plane: ControlPlane, contender: str) -> Process | None:
     if contender == MOORAGE:
         return Scheduler(plane, f"--scheduler-name={SCHEDULER_NAME}")
     return plane.start_kube_scheduler(SCHEDULER_NAME) if contender == KUBE_SCHEDULER else None

@@ -9,7 +9,7 @@ from functools import partial
 
 import msgspec
 
-from moorage.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client
+from moorage.kube.client import STRATEGIC_PATCH, Client
 from moorage.kube.errors import ApiError, KubeError
 from moorage.kube.nesting import decode_deep
 from moorage.kube.rate_limit import Backoff
@@ -129,9 +129,7 @@ async def is_unbound(client: Client, task: Task) -> bool:
 
 async def _patch_status(client: Client, task: Task, patch: Json, timeout: float) -> None:
     path = path_of(POD, task.key, "status")
-    await client.request(
-        "PATCH", path, patch, content_type=STRATEGIC_PATCH, accept=METADATA_ONLY, timeout=timeout, retry_for=0
-    )
+    await client.write_once("PATCH", path, patch, STRATEGIC_PATCH, timeout)
 
 
 def _has_left(pod: _Pod | None) -> bool:
