@@ -44,7 +44,7 @@ def sandbox(
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # nohup is honoured
             signal.signal(ending, signal.default_int_handler)
-    notice("starting a local cluster; after an install that takes about a minute, to compile the scheduler")
+    notice("starting a local cluster")
     sandbox_config = SandboxConfig(nodes, gpus, numa, scheduler_names or USUAL_NAMES, config, scheduler, dra)
     with suppress(KeyboardInterrupt), start_sandbox(sandbox_config) as cluster:
         print(cluster.instructions(), flush=True)

@@ -1,5 +1,6 @@
 """Paged lists, and the decoding of single objects."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -78,16 +79,33 @@ def decode(
 
 
 async def pages(client: Client, path: str, selectors: Params, accept: str = JSON) -> AsyncIterator[Page]:
-    """Yield one consistent list. Pages are sized in bytes, so that large objects need no extra memory."""
-    params: dict[str, str | int] = {**selectors, "limit": FIRST_PAGE}
-    while True:
-        body = await client.request("GET", path, params=params, accept=accept, timeout=LIST_TIMEOUT)
-        try:
-            page = decode_deep(_decode_page, body)
-        except msgspec.DecodeError as error:
-            raise NoResponse(f"the answer for {path} is not a list: {error}") from error
-        yield page
-        if not page.metadata.rest:
-            return
-        fitting = PAGE_BYTES * len(page.items or ()) // len(body)
-        params |= {"continue": page.metadata.rest, "limit": min(max(fitting, FIRST_PAGE), LARGEST_PAGE)}
+    """Yield one consistent list. Pages are sized in bytes, so that large objects need no extra memory.
+
+    The next page is asked for first, so that the API server encodes it while the caller decodes this one.
+    """
+
+    def ask(params: Params) -> asyncio.Task[bytearray]:
+        request = client.request(
+            "GET", path, params={**selectors, **params}, accept=accept, timeout=LIST_TIMEOUT
+        )
+        return asyncio.create_task(request)
+
+    answer = ask({"limit": FIRST_PAGE})
+    try:
+        while True:
+            body = await answer
+            try:
+                page = decode_deep(_decode_page, body)
+            except msgspec.DecodeError as error:
+                raise NoResponse(f"the answer for {path} is not a list: {error}") from error
+            if not page.metadata.rest:
+                yield page
+                return
+            fitting = PAGE_BYTES * len(page.items or ()) // len(body)
+            answer = ask(
+                {"continue": page.metadata.rest, "limit": min(max(fitting, FIRST_PAGE), LARGEST_PAGE)}
+            )
+            await asyncio.sleep(0)  # the request is sent
+            yield page
+    finally:
+        answer.cancel()

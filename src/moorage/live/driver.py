@@ -12,6 +12,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from moorage.engine.engine import Engine
+from moorage.engine.state import kernels
 from moorage.engine.warmup import warm_up
 from moorage.gc_tuning import collect_briefly
 from moorage.kube.client import Client
@@ -190,9 +191,11 @@ class Driver:
         self._wake.set()
 
     async def follow(self) -> None:
-        await asyncio.to_thread(_load_kernels)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.informers.run())
+            # The kernels are loaded while the API server answers the first lists.
+            loading = tasks.create_task(asyncio.to_thread(_load_kernels))
+            tasks.create_task(self.informers.run(loading))
+            await loading
             tasks.create_task(self._usage.follow())
             if not self.options.dry_run:
                 tasks.create_task(self._autoscaling.follow())
@@ -303,7 +306,9 @@ class Driver:
     async def _scheduling_loop(self) -> None:
         while True:
             self._wake.clear()
-            self._step(PODS_PER_SLICE if self.deciding and self._may_decide() else 0)
+            # Until it is compiled, a kernel can take a second for one pod in a large cluster.
+            pods = 1 if kernels.compiler.is_working else PODS_PER_SLICE
+            self._step(pods if self.deciding and self._may_decide() else 0)
             await self._wait_for_work()
 
     def _step(self, pods: int) -> None:
@@ -379,8 +384,9 @@ class Driver:
 
 @cache
 def _load_kernels() -> None:
-    log.info("loading the compiled kernels, which takes about half a minute the first time")
     warm_up()
+    if kernels.compiler.is_working:
+        log.info("compiling the kernels in the background; until then, decisions are the same but slower")
 
 
 def _refuse_write() -> None:

@@ -1,8 +1,8 @@
 """Watches every kind that the scheduler reads, and caches the objects."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -50,6 +50,9 @@ class Informers:
         self._crds = Watcher(client, CRDS, Object, self._crds_changed, optional=True, metadata_only=True)
         self._objects: dict[type, dict[str, Any]] = defaultdict(dict)
         self._changed = asyncio.Event()
+        # Pods are listed beside the other kinds but applied last, so that each is parsed once, with its
+        # class, owner and group already known. This is None from then on.
+        self._early_pods: deque[list[Change[Wire]]] | None = deque()
         self._other_owners = OtherOwners(client, catalog, self.publish)
         self.on_events.append(self._other_owners.check)
 
@@ -78,10 +81,11 @@ class Informers:
         needed = (self.watchers[kind] for kind in _KINDS_WITH_DECISIONS if self.watchers[kind].served)
         await asyncio.gather(*(each.refresh() for each in needed))
 
-    async def run(self) -> None:
+    async def run(self, preparation: Awaitable[object] | None = None) -> None:
+        """Follow the cluster. It does not count as synced until `preparation` is done as well."""
         others = {kind: watcher for kind, watcher in self.watchers.items() if kind is not POD}
         async with asyncio.TaskGroup() as tasks:
-            for watcher in others.values():
+            for watcher in self.watchers.values():
                 tasks.create_task(watcher.run())
             for kind, watcher in others.items():
                 if not kind.is_operator_owner:
@@ -90,15 +94,22 @@ class Informers:
                 async with asyncio.timeout(OPERATOR_SYNC_TIMEOUT):
                     for watcher in others.values():
                         await watcher.synced.wait()
-            # Pods come last, so that each is parsed once, with its class, owner and group already known.
-            tasks.create_task(self.watchers[POD].run())
+            await self._apply_early_pods()
             await self.watchers[POD].synced.wait()
             tasks.create_task(self._other_owners.run())
             with suppress(TimeoutError):
                 async with asyncio.timeout(OPERATOR_SYNC_TIMEOUT):
                     await self.until(lambda: not self.catalog.awaits_owner_kinds)
+            if preparation:
+                await preparation
             self.synced.set()
             tasks.create_task(self._crds.run())
+
+    async def _apply_early_pods(self) -> None:
+        while self._early_pods:
+            self._apply(POD, self._early_pods.popleft())
+            await asyncio.sleep(0)
+        self._early_pods = None
 
     def publish(self, events: list[Event]) -> None:
         """Store the catalog's events in the cache, then notify the listeners and the callers of `until`."""
@@ -127,6 +138,12 @@ class Informers:
                 watcher.poll_soon()
 
     def _on_changes(self, kind: Kind, changes: list[Change[Wire]]) -> None:
+        if kind is POD and self._early_pods is not None:
+            self._early_pods.append(changes)
+        else:
+            self._apply(kind, changes)
+
+    def _apply(self, kind: Kind, changes: list[Change[Wire]]) -> None:
         events: list[Event] = []
         for change in changes:
             identity, wire = change.identity, change.value

@@ -92,7 +92,7 @@ class _Recording:
                 await self._drain()
 
     def finish(self) -> None:
-        if self._pods.synced.is_set():
+        if self._informers.synced.is_set():
             self._informers.on_events.clear()
             self._sink.add_runs(self._history.unfinished())
             self._sink.offer_nodes(self._history.nodes())

@@ -46,8 +46,9 @@ async def serve(cluster: ClusterConfig, options: Options, service: ServiceConfig
                 term.driver.observers.append(activity)
                 routes.probes = Probes(term.driver, election, service.stuck_after)
                 registry.register(term.state)
-                gc.unfreeze()  # or the previous term's cache would never be freed
-                gc.collect()
+                if gc.get_freeze_count():
+                    gc.unfreeze()  # or the previous term's cache would never be freed
+                    gc.collect()
                 await term.run(stop)
                 registry.unregister(term.state)
 

@@ -8,7 +8,7 @@ Code that allocates no array and never divides by zero can be marked lean. Numba
 counting of array arguments, which can cost ten times as much as the work itself.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -23,6 +23,24 @@ _waiting_subroutines: list[tuple[Callable[..., Any], Options]] = []
 _compiling = False
 
 
+class Compiler:
+    """Decides where kernels are compiled. This one compiles in the calling thread, at the first call."""
+
+    is_working = False  # True while kernels run as plain Python because they are being compiled elsewhere
+
+    def runner(self, kernel: "Kernel[P, R]") -> Callable[P, R]:
+        """Return what `kernel.run` becomes."""
+
+        def pin(*arguments: P.args, **named: P.kwargs) -> R:
+            kernel.pin(arguments)
+            return kernel.run(*arguments, **named)
+
+        return pin if kernel.pinned else kernel.dispatcher
+
+
+compiler = Compiler()
+
+
 class Kernel(Generic[P, R]):
     """A function that Numba may compile. Call `run`, which is the plain `source` until `compile_kernels`."""
 
@@ -30,7 +48,7 @@ class Kernel(Generic[P, R]):
         self.source = source
         self.run = source
         self._options = options
-        self._pinned = pinned
+        self.pinned = pinned
         KERNELS.append(self)
         _waiting_kernels.append(self)
         if _compiling:
@@ -42,15 +60,16 @@ class Kernel(Generic[P, R]):
         if numba.config.DISABLE_JIT:
             return
         try:
-            self._dispatcher = numba.njit(cache=True, **self._options)(self.source)
+            self.dispatcher = numba.njit(cache=True, **self._options)(self.source)
         except RuntimeError:  # nowhere to write a cache
-            self._dispatcher = numba.njit(**self._options)(self.source)
+            self.dispatcher = numba.njit(**self._options)(self.source)
+        self.run = compiler.runner(self)
 
-        def pin(*arguments: P.args, **named: P.kwargs) -> R:
-            self.run = self._dispatcher.compile(tuple(map(numba.typeof, arguments)))
-            return self.run(*arguments, **named)
+    def pin(self, arguments: Iterable[object]) -> None:
+        """Make `run` the machine code for these arguments' types."""
+        import numba
 
-        self.run = pin if self._pinned else self._dispatcher
+        self.run = self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
 
 
 def kernel(source: Callable[P, R]) -> Kernel[P, R]:

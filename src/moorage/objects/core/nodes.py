@@ -1,5 +1,7 @@
 """Nodes and namespaces."""
 
+from functools import lru_cache
+
 from moorage.model.gpus import AMD_GPU, GPU, HOLDER_MEMORY, VGPU_NUMBER, CardSet, SharingProtocol
 from moorage.model.nodes import Effect, MaintenanceWindow, Namespace, Node, Taint
 from moorage.model.selectors import whole_number
@@ -21,10 +23,7 @@ _EFFECTS = {effect.value: effect for effect in Effect}
 def read_node(node: wire.Node, context: ParseContext) -> tuple[Node]:
     metadata, status = node.metadata, node.status
     stated = status.allocatable or status.capacity
-    errors: list[str] = []
-    allocatable = valid_amounts(stated, errors).schedulable(ignored=SHARE_RESOURCES)
-    if PODS in stated and PODS not in allocatable:
-        allocatable = allocatable.replace(PODS, 0)
+    allocatable, errors = _allocatable(tuple(stated.items()))
     for error in errors:
         context.warn(f"allocatable: {error}; it counts as 0")
     cards = _vgpu_cards(node, context) or _volcano_cards(node, context)
@@ -49,6 +48,17 @@ def read_node(node: wire.Node, context: ParseContext) -> tuple[Node]:
         maintenance=context.value(metadata.annotations, keys.MAINTENANCE, _maintenance_window),
     )
     return (parsed,)
+
+
+@lru_cache(maxsize=256)  # the nodes of one kind state the same amounts
+def _allocatable(amounts: tuple[tuple[str, str | int | float], ...]) -> tuple[Resources, tuple[str, ...]]:
+    """Return the amounts that parse, and a message for each that does not."""
+    stated = dict(amounts)
+    errors: list[str] = []
+    allocatable = valid_amounts(stated, errors).schedulable(ignored=SHARE_RESOURCES)
+    if PODS in stated and PODS not in allocatable:
+        allocatable = allocatable.replace(PODS, 0)
+    return allocatable, tuple(errors)
 
 
 def read_namespace(namespace: wire.Namespace, _: ParseContext) -> tuple[Namespace]:
