@@ -1,7 +1,6 @@
 """Signal handling and HTTP serving for the long-running commands."""
 
 import asyncio
-import os
 import signal
 import ssl
 from collections.abc import AsyncIterator
@@ -9,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from moorage.errors import Failure
+from moorage.errors import Failure, cause_of
 
 
 def stop_signal() -> asyncio.Event:
@@ -32,8 +31,7 @@ async def listening(
             await web.TCPSite(runner, host, port, ssl_context=tls).start()
         except OSError as error:
             # asyncio's own text repeats the address. A failed look-up of the host has a negative number.
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
-            raise Failure(f"cannot listen on {host}:{port}: {cause}") from error
+            raise Failure(f"cannot listen on {host}:{port}: {cause_of(error)}") from error
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()

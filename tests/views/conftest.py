@@ -11,18 +11,26 @@ def browser():
         yield browser
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One tab for all of a module's tests, since opening one costs more than most of them."""
+    tab = browser.new_page(timezone_id="UTC")
+    tab.on("pageerror", lambda error: tab.faults.append(error))
+    tab.on("dialog", lambda dialog: tab.faults.append(dialog))
+    tab.on("console", lambda message: "Content Security" in message.text and tab.faults.append(message.text))
+    tab.on("request", lambda request: tab.asked.append(request.url))
+    return tab
+
+
 @pytest.fixture
-def page(browser):
+def page(tab):
     """A test fails if the page throws or opens a dialog. `page.asked` lists what it requested."""
-    page = browser.new_page(viewport={"width": 1440, "height": 700}, timezone_id="UTC")
-    faults, page.asked = [], []
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
-    page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-    page.on("request", lambda request: page.asked.append(request.url))
-    yield page
-    page.close()
-    assert faults == []
+    tab.faults, tab.asked = [], []
+    tab.set_viewport_size({"width": 1440, "height": 700})
+    tab.mouse.move(0, 0)
+    yield tab
+    tab.goto("about:blank")
+    assert tab.faults == []
 
 
 @pytest.fixture

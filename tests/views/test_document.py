@@ -76,7 +76,7 @@ def test_a_live_page_draws_the_current_state_and_only_lists_the_plan(live, expec
     )
     assert (pod_states(drawn), drawn["totals"]["used"]) == (expected, used)
     assert [row["name"] for row in drawn["waiting"]] == waiting
-    assert [(row["kind"], row["nodes"]) for row in drawn["moves"]] == [("evict", ["n"]), ("start", ["n"])]
+    assert [(row["kind"], row["nodes"]) for row in drawn["plan"]] == [("evict", ["n"]), ("start", ["n"])]
 
 
 @pytest.mark.parametrize("recorded", [False, True])

@@ -6,26 +6,13 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import HOSTILE, SHOWN, card, colour
 from tests.support.manifests import NOW, gang, node, nodes, pod, pods, queue, write
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CLUSTER = ("plan", "-f", EXAMPLES / "cluster", "--now", "2026-01-01T12:00:00Z")
 TRACE = ("simulate", "--nodes", EXAMPLES / "trace/nodes.csv", "--pods", EXAMPLES / "trace/pods.csv")
-HOSTILE = '<img src=x onerror=alert(1)><!--<script>"{{7*7}}\u202e\x1b'
-SHOWN = HOSTILE[:-2] + "\\u{202e}\\u{1b}"
 ENDS_SCRIPT = "</script><script>alert(1)</script>"
-
-PIXEL = """(canvas, [x, y]) => "#" + [...canvas.getContext("2d").getImageData(x, y, 1, 1).data.slice(0, 3)]
-    .map((value) => value.toString(16).padStart(2, "0")).join("")"""
-
-
-def card(row, column, down=3):
-    """A point near the top of a card on the large map."""
-    return {"x": 72 + 19 * column, "y": 2 + 31 * row + down}
-
-
-def colour(page, rack, point):
-    return page.locator("#map canvas").nth(rack).evaluate(PIXEL, [point["x"], point["y"]])
 
 
 def test_the_example_shows_every_part(saved):
@@ -38,7 +25,7 @@ def test_the_example_shows_every_part(saved):
     expect(page.locator("#waiting tbody tr").first).to_contain_text("13:00in 60 min")
     expect(page.locator("#waiting tbody tr").last).to_contain_text("shared gpu 0.5, cpu 4")
     expect(page.locator("#queues li", has_text="serving")).to_contain_text("6 / 6")
-    expect(page.locator("#moves li").first).to_contain_text("research/sweep-1evictfrom a100-2 · Reclaimed")
+    expect(page.locator("#plan li").first).to_contain_text("research/sweep-1evictfrom a100-2 · Reclaimed")
     expect(page.locator("#calendar li")).to_contain_text(
         ["until 14:30", "Hold · 32 GPUs · from 13:00", "18:00"]
     )
@@ -104,7 +91,7 @@ def test_hostile_names_stay_text(saved, tmp_path):
         ),
     )  # fmt: skip
     page.locator("#map canvas").click(position=card(0, 0))
-    for part in ("map", "tip", "details", "queues", "waiting", "moves", "calendar", "warnings"):
+    for part in ("map", "tip", "details", "queues", "waiting", "plan", "calendar", "warnings"):
         expect(page.locator(f"#{part}")).to_contain_text(SHOWN)
     expect(page.locator("#details")).to_contain_text(ENDS_SCRIPT)
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)

@@ -28,11 +28,17 @@ def ui(proxy):
 def test_the_page_refreshes_and_keeps_the_selection_and_scroll_position(
     api, proxy, ui, page, start_scheduler
 ):
-    api.create_all([node("a"), pod("train", gpus=8), pod("huge", gpus=9)])
+    stray = pod("stray")
+    stray["spec"]["schedulerName"] = "nobody"
+    api.create_all([node("a"), pod("train", gpus=8), pod("huge", gpus=9), stray])
     page.set_viewport_size({"width": 1200, "height": 400})
     page.goto(ui.url)
-    expect(page.locator("#moves")).to_contain_text("default/trainstarton a")
-    expect(page.locator("#waiting")).to_contain_text("Can start")
+    expect(page.locator("#plan")).to_contain_text("default/trainstarton a")
+    expect(page.locator("#waiting tr", has_text="default/train")).to_contain_text("scheduler moorage")
+    expect(page.locator("#waiting")).to_contain_text(
+        "it is for the scheduler nobody, which has not looked at it"
+    )
+    expect(page.locator("h1")).to_have_text("Moorage Live")
     expect(page.locator("#totals")).to_contain_text("0 of 8")
 
     page.locator("#map").press("Home")
@@ -42,7 +48,7 @@ def test_the_page_refreshes_and_keeps_the_selection_and_scroll_position(
     start_scheduler()
     expect(page.locator("#details")).to_contain_text("default/train")
     expect(page.locator("#totals")).to_contain_text("8 of 8")
-    expect(page.locator("#moves")).to_have_text("No change.")
+    expect(page.locator("#plan")).to_have_text("No change.")
     expect(chosen).to_be_focused()
     assert page.evaluate("scrollY") == 60
 
@@ -56,7 +62,9 @@ def test_the_page_refreshes_and_keeps_the_selection_and_scroll_position(
 
     ui.terminate()
     assert ui.wait(30) == 0
-    assert "the cluster cannot be read: the API server answered 403" in ui.stderr.read()
+    notices = ui.stderr.read()
+    assert "the cluster cannot be read: the API server answered 403" in notices
+    assert proxy.url not in notices
     expect(page.get_by_role("alert")).to_contain_text("moorage ui does not answer")
     assert {seen.method for seen in proxy.seen} == {"GET"}
     assert all(url.startswith(ui.url) for url in page.asked)

@@ -31,6 +31,8 @@ def ui(
       moorage ui
       moorage ui --context production --port 9000
     """
+    from dataclasses import replace
+
     from moorage.cli.cluster_input import inventory_of
     from moorage.cli.flag_values import parse_now
     from moorage.cli.inputs import load_settings
@@ -39,6 +41,7 @@ def ui(
     from moorage.live.snapshot import take_snapshot
     from moorage.model.plan import PlanPreview
     from moorage.model.reasons import ObjectWarning
+    from moorage.offline.selections import active_scheduler_names
     from moorage.views.html.poller import SnapshotPoller
     from moorage.views.html.server import serve
     from moorage.views.text import notice
@@ -48,12 +51,15 @@ def ui(
 
     def read() -> PlanPreview:
         snapshot = take_snapshot(access)
-        gaps = [ObjectWarning("This page", gap) for gap in snapshot.gaps()]
+        gaps, inventory = snapshot.gaps(), inventory_of(snapshot)
         scheduler = RunningScheduler.find(access, scheduler_names)
-        return scheduler.planner(inventory_of(snapshot), config, parse_now(None), warnings=gaps).preview()
+        if not (scheduler.record or scheduler_names):
+            scheduler = replace(scheduler, scheduler_names=sorted(active_scheduler_names(inventory)))
+        warnings = [ObjectWarning("This page", gap) for gap in (*gaps, *scheduler.gaps(config))]
+        return scheduler.planner(inventory, config, parse_now(None), warnings=warnings).preview()
 
     def announce(url: str) -> None:
-        notice(f"showing {access.server} until Ctrl-C; open this address in a browser")
+        notice("serving until Ctrl-C; open the address below in a browser")
         print(url, flush=True)
 
     serve(SnapshotPoller(read, access.server, interval), port, announce)

@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from moorage.errors import cause_of
 from moorage.kube.config import ClusterConfig
 from moorage.kube.connections import CONNECT_TIMEOUT, Connections
 from moorage.kube.errors import ApiError, KubeError, NoResponse, NotSent
@@ -236,7 +237,7 @@ class Client:
         except aiohttp.ClientConnectorCertificateError as error:
             raise NotSent(f"the certificate of {server} is not trusted: {error.certificate_error}") from error
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
-            cause = str(error.__cause__ or error) or "it timed out"
+            cause = cause_of(error.__cause__ or error) or "it timed out"
             raise _NoConnection(f"cannot connect to {server}: {cause}") from error
         # The text of these two holds the proxy's address, with its password.
         except aiohttp.ClientHttpProxyError as error:
@@ -244,7 +245,7 @@ class Client:
         except aiohttp.ClientResponseError as error:
             raise NoResponse(f"no answer from {server}: {error.message}") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise NoResponse(f"no answer from {server}: {str(error) or type(error).__name__}") from error
+            raise NoResponse(f"no answer from {server}: {cause_of(error) or type(error).__name__}") from error
 
 
 class _NoConnection(NotSent):

@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 import httptools
 from yarl import URL
 
+from moorage.errors import cause_of
 from moorage.kube.config import ClusterConfig
 from moorage.kube.errors import NoResponse, NotSent
 
@@ -115,7 +116,9 @@ class Connections:
                     Connection, url.host or "", url.port or 0, ssl=tls, server_hostname=name
                 )
         except OSError as error:
-            raise NotSent(f"cannot connect to {config.server}: {str(error) or 'it timed out'}") from error
+            raise NotSent(
+                f"cannot connect to {config.server}: {cause_of(error) or 'it timed out'}"
+            ) from error
         return connection
 
     def release(self, connection: Connection) -> None:

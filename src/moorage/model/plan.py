@@ -3,8 +3,9 @@
 from enum import StrEnum
 
 from moorage.model.decisions import Evict, Placement
-from moorage.model.moves import FreedNodes
+from moorage.model.moves import FreedNodes, Move
 from moorage.model.statuses import NodeStatus, QueueStatus, Report
+from moorage.model.tasks import Task
 from moorage.model.value import Value
 
 
@@ -17,6 +18,14 @@ class Plan(Value, frozen=True):
     freed: FreedNodes | None = None  # if the plan was to empty nodes
 
 
+class UnboundPod(Value, frozen=True):
+    """A pod that has no node before the plan, whichever scheduler it names."""
+
+    task: Task
+    scheduler: str
+    said: str  # the message of its PodScheduled condition; empty if no scheduler has written one
+
+
 class PlanPreview(Value, frozen=True):
     """A cluster before a plan and after it."""
 
@@ -24,6 +33,9 @@ class PlanPreview(Value, frozen=True):
     nodes_before: tuple[NodeStatus, ...]
     nodes_after: tuple[NodeStatus, ...]
     queues_before: tuple[QueueStatus, ...]
+    unbound: tuple[UnboundPod, ...]
+    recent_moves: tuple[Move, ...]  # those of the hour before the plan
+    max_moves_per_hour: int
 
 
 class JobState(StrEnum):

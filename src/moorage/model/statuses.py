@@ -77,12 +77,25 @@ class NodePod(Value, frozen=True):
     devices: tuple[str, ...] = ()  # the names of those that it has through claims
 
 
+class DriverStatus(Value, frozen=True):
+    """The devices that one DRA driver publishes on one node."""
+
+    driver: str
+    total: int
+    taken: int
+    free: int  # leaves out those that are tainted, or overlap a partition that is taken
+    tainted: tuple[str, ...]
+    flaw: str  # why a pool gives no device
+    by_pod: Mapping[str, int]
+
+
 class NodeStatus(Value, frozen=True):
     node: Node
     gpus: int
     free_gpus: Fraction
     pods: tuple[NodePod, ...]
     domains: tuple[str, ...] = ()  # the network domains that contain the node, widest first
+    drivers: tuple[DriverStatus, ...] = ()
 
 
 class HoldStatus(Value, frozen=True):

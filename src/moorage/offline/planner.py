@@ -9,7 +9,7 @@ from moorage.model.decisions import Evict, Placement, Start
 from moorage.model.dra import ResourceClaim
 from moorage.model.events import Event, Gone
 from moorage.model.format import counted
-from moorage.model.moves import FreedNodes
+from moorage.model.moves import MOVE_WINDOW, FreedNodes
 from moorage.model.plan import Plan, PlanPreview
 from moorage.model.reasons import ObjectWarning, PendingStatus, Reason
 from moorage.model.settings import Settings
@@ -24,6 +24,7 @@ from moorage.offline.expansion import expand_workloads
 from moorage.offline.inventory import Inventory
 from moorage.offline.past_usage import past_usage
 from moorage.offline.recent_moves import recent_moves
+from moorage.offline.selections import unbound_pods
 from moorage.offline.what_if import remove_nodes
 
 _NO_FIT = (Reason.NO_MATCHING_NODE, Reason.INSUFFICIENT_RESOURCES)
@@ -74,6 +75,8 @@ class Planner:
         usage, left_out = past_usage(inventory.usage_records, scheduler_names)
         moves, unread = recent_moves(inventory.move_records)
         events.append(moves)
+        self._moves = tuple(move for move in moves.moves if now - MOVE_WINDOW < move.at)
+        self._inventory, self._settings = inventory, settings
         self.engine.step([*events, usage] if usage else events, now, limit=0)
         if usage:
             self.engine.count_usage(now)
@@ -87,7 +90,9 @@ class Planner:
     def preview(self) -> PlanPreview:
         """Return the plan, with the nodes before and after it and the queues before it."""
         nodes, queues = tuple(self.engine.nodes()), tuple(self.engine.queues())
-        return PlanPreview(self.plan(), nodes, tuple(self.engine.nodes()), queues)
+        unbound = tuple(unbound_pods(self._inventory, self.tasks))
+        moves = self._moves, self._settings.max_moves_per_hour
+        return PlanPreview(self.plan(), nodes, tuple(self.engine.nodes()), queues, unbound, *moves)
 
     def plan(self) -> Plan:
         """Run the engine until nothing changes, removing evicted and terminating pods whenever it is idle."""

@@ -18,6 +18,7 @@ from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.reservations.reservations import ReservationInfo
 from moorage.engine.state.records import NOMINATED, RESERVED, TERMINATING, Allocation, JobInfo
 from moorage.engine.state.totals import as_resources, less, total
+from moorage.engine.status.drivers import driver_statuses
 from moorage.model.gpus import AMD_GPU, GPU
 from moorage.model.groups import Group, GroupPhase
 from moorage.model.nodes import Node
@@ -209,7 +210,8 @@ def node_statuses(cluster: Cluster, network: Network) -> list[NodeStatus]:
             allocs = sorted(cluster.allocations_on(row), key=lambda alloc: alloc.pod.task.key)
             pods = tuple(_node_pod(alloc, cluster.now) for alloc in allocs)
             free = cluster.cards.free_gpus(row)
-            found.append(NodeStatus(node, _gpu_count(node), free, pods, network.domains_around(row)))
+            drivers = tuple(driver_statuses(cluster.claims, node.key, allocs))
+            found.append(NodeStatus(node, _gpu_count(node), free, pods, network.domains_around(row), drivers))
     return found
 
 

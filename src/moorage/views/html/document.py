@@ -4,16 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
+from moorage.model.gpus import is_model, model_name
 from moorage.model.nodes import Node
 from moorage.model.plan import PlanPreview
 from moorage.model.statuses import QueueStatus
+from moorage.model.usage import QueueUsage
 from moorage.resources import NANO, Resources
 from moorage.resources.names import CPU, MEMORY
-from moorage.views.amounts import amount_text, resource_label
-from moorage.views.html.lists import Row, calendar_rows, move_rows, waiting_rows
+from moorage.views.amounts import amount_text, in_reading_order, resource_label
+from moorage.views.html.devices import devices_of
+from moorage.views.html.lists import Row, calendar_rows, moved_rows, plan_rows
 from moorage.views.html.page_state import NodeView, PageState, PodState, current_state, planned_state
 from moorage.views.html.racks import by_rack, product
+from moorage.views.html.waiting import waiting_rows
 from moorage.views.queues import in_tree_order, queue_resources, queue_state
+
+_HOUR = 3600
 
 
 def cluster_document(preview: PlanPreview, *, live: bool) -> Row:
@@ -26,8 +32,11 @@ def cluster_document(preview: PlanPreview, *, live: bool) -> Row:
         "totals": _totals(page.views, now),
         "queues": [_queue(depth, status) for depth, status in in_tree_order(page.queues)],
         "racks": list(_racks(page, now)),
-        "waiting": waiting_rows(preview, with_placed=live),
-        "moves": move_rows(preview),
+        "waiting": waiting_rows(preview, live=live),
+        "plan": plan_rows(preview),
+        "moved": moved_rows(preview),
+        "maxMoves": preview.max_moves_per_hour,
+        "models": _models(page, now),
         "calendar": calendar_rows(page, preview),
         "warnings": [{"name": each.object, "message": each.message} for each in plan.report.warnings],
     }
@@ -48,8 +57,22 @@ def _totals(views: Sequence[NodeView], now: float) -> Row:
     }
 
 
+def _models(page: PageState, now: float) -> list[Row]:
+    """List the GPU models of which some queue has a quota or a limit."""
+    named = {
+        name for each in page.queues for name in (*each.queue.quota, *each.queue.limit) if is_model(name)
+    }
+    by_model: dict[str, list[NodeView]] = defaultdict(list)
+    for view in page.views:
+        by_model[view.status.node.gpu_model].append(view)
+    return [
+        {"name": model_name(name), "resource": resource_label(name), **_totals(by_model[name], now)}
+        for name in sorted(named)
+    ]
+
+
 def _queue(depth: int, status: QueueStatus) -> Row:
-    queue = status.queue
+    queue, past = status.queue, status.past or QueueUsage()
     columns = {"used": status.allocated, "share": status.fair_share, "demand": status.demand}
     columns |= {"quota": queue.quota, "limit": queue.limit}
     return {
@@ -63,7 +86,13 @@ def _queue(depth: int, status: QueueStatus) -> Row:
                 for column, amounts in columns.items()
                 if name in amounts
             }
-            for name in queue_resources(status)
+            for name in in_reading_order(
+                {*queue_resources(status), *status.allocated.nonzero(), *filter(is_model, queue.quota)}
+            )
+        },
+        "hours": {
+            resource_label(name): [past.used.get(name, 0) / _HOUR, past.entitled.get(name, 0) / _HOUR]
+            for name in sorted({*past.used, *past.entitled})
         },
     }
 
@@ -84,13 +113,15 @@ def _racks(page: PageState, now: float) -> Iterator[Row]:
 
 
 def _node(view: NodeView, holds: list[list[object]], now: float) -> Row:
-    """Encode a node. Pods and holds are lists, as there may be 100,000; static/model.js names the fields."""
-    node = view.status.node
+    """Encode a node. Pods, holds and devices are lists, to save room; static/model.js names the fields."""
+    node, window = view.status.node, view.status.node.maintenance
     return {
         "name": node.key,
         "product": product(view.status),
         "unavailable": _unavailable_reason(node, now),
         "taints": [f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in node.taints],
+        "maintenance": [window.start, window.end] if window and window.end > now else None,
+        "devices": list(devices_of(view)),
         "gpus": view.status.gpus,
         "free": _number(view.free_gpus),
         "allocatable": _cpu_and_memory(node.allocatable),

@@ -1,79 +1,64 @@
-"""The cluster page's lists: pending jobs, the plan's placements and evictions, holds and reservations."""
+"""The cluster page's lists: the plan's placements and evictions, past moves, and the calendar."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from moorage.model.gpus import GPU
+from moorage.model.format import counted, some_of
 from moorage.model.nodes import MaintenanceWindow
 from moorage.model.plan import PlanPreview
-from moorage.model.reasons import PendingStatus
-from moorage.model.statuses import HoldStatus, NodeStatus, ReservationStatus
+from moorage.model.statuses import HoldStatus, ReservationStatus
 from moorage.model.tasks import Task
-from moorage.resources import Resources
-from moorage.resources.names import MEMORY
-from moorage.views.amounts import amount_text, resources_text
-from moorage.views.html.page_state import PageState
+from moorage.views.html.page_state import NodeView, PageState, PodState
 
 Row = dict[str, Any]
 
 
-def waiting_rows(preview: PlanPreview, *, with_placed: bool) -> list[Row]:
-    """List pending jobs, oldest first. Pods of one job that wait for the same reason share a row."""
-    alike: dict[tuple[str, str | None, PendingStatus | None], list[Task]] = defaultdict(list)
-    for pending_pod in preview.plan.report.pending:
-        alike[pending_pod.job, pending_pod.queue, pending_pod.pending_status].append(pending_pod.task)
-    if with_placed:
-        queues = _queues_of_pods(preview)
-        for placement in preview.plan.placements:
-            task = placement.task
-            alike[task.group or task.key, queues.get(task.key), None].append(task)
-    titles = _job_titles(preview)
-    rows: list[Row] = [
-        {
-            "name": titles.get(job, job),
-            "queue": queue,
-            "pods": [task.key for task in tasks],
-            "requests": _requests_text(tasks),
-            "since": min(task.created for task in tasks),
-            "reason": pending_status and pending_status.reason,
-            "message": pending_status.message if pending_status else "the scheduler would place it next",
-            "start": pending_status and pending_status.estimated_start,
-            "never": bool(pending_status and pending_status.never_fits),
-        }
-        for (job, queue, pending_status), tasks in alike.items()
-    ]
-    return sorted(rows, key=lambda row: (row["since"], row["name"]))
-
-
-def move_rows(preview: PlanPreview) -> list[Row]:
-    """Evictions, then placements, with one row for each job."""
-    plan, queues, titles = preview.plan, _queues_of_pods(preview), _job_titles(preview)
-    moves: dict[tuple[str, str, str], list[tuple[Task, str | None]]] = defaultdict(list)
+def plan_rows(preview: PlanPreview) -> list[Row]:
+    """List evictions and moves, then placements, with one row for the pods of a job that share a cause."""
+    plan, queues, titles = preview.plan, queues_by_key(preview), job_titles(preview)
+    steps: dict[tuple[str, str, str, str | None], list[tuple[Task, str | None, str | None]]] = defaultdict(
+        list
+    )
     for each in plan.evictions:
-        beneficiary = f" for {titles.get(each.beneficiary, each.beneficiary)}" if each.beneficiary else ""
-        task = each.task
-        moves["evict", task.group or task.key, each.reason + beneficiary].append((task, task.node))
+        task, beneficiary = each.task, each.beneficiary
+        purpose = f"for {titles.get(beneficiary, beneficiary)}" if beneficiary else each.purpose
+        key = "move" if each.to else "evict", task.group or task.key, f"{each.reason} {purpose}"
+        steps[*key, queues.get(beneficiary or "")].append((task, task.node, each.to))
     for placement in plan.placements:
-        job = placement.task.group or placement.task.key
-        moves["start", job, ""].append((placement.task, placement.node))
+        task = placement.task
+        steps["start", task.group or task.key, "", None].append((task, placement.node, None))
+    running = Counter(o.task.group for node in preview.nodes_before for o in node.pods if not o.placeholder)
+    sizes = {each.group.key: each.pods for each in plan.report.groups}
     return [
         {
             "name": titles.get(job, job),
             "queue": queues.get(pods[0][0].key),
+            "forQueue": for_queue,
             "kind": kind,
             "message": cause,
-            "pods": [task.key for task, _ in pods],
-            "nodes": sorted({node for _, node in pods if node}),
+            "pods": [task.key for task, _, _ in pods],
+            "of": sizes.get(job, 0) if kind == "start" else running[job],
+            "nodes": sorted({node for _, node, _ in pods if node}),
+            "to": sorted({to for _, _, to in pods if to}),
         }
-        for (kind, job, cause), pods in moves.items()
+        for (kind, job, cause, for_queue), pods in steps.items()
+    ]
+
+
+def moved_rows(preview: PlanPreview) -> list[Row]:
+    """List the last hour's moves, newest first. A pod's queue is that of its controller's present pods."""
+    queues = {each.task.controller: each.queue for node in preview.nodes_before for each in node.pods}
+    return [
+        {"name": move.pod, "queue": queues.get(move.controller), "to": [move.to], "at": move.at}
+        for move in sorted(preview.recent_moves, key=lambda move: (-move.at, move.pod))
     ]
 
 
 def calendar_rows(page: PageState, preview: PlanPreview) -> list[Row]:
     """List holds, reservations and maintenance, soonest first. None is an unknown start or an open end."""
     booked = {each.owner: each for each in page.holds if each.is_reservation}
-    titles = _job_titles(preview)
+    titles = job_titles(preview)
     rows = [_hold(each, titles.get(each.owner, each.owner)) for each in page.holds if not each.is_reservation]
     rows += (_reservation(each, booked.get(each.reservation.key)) for each in page.reservations)
     rows += _maintenance(page, preview.plan.report.now)
@@ -82,17 +67,27 @@ def calendar_rows(page: PageState, preview: PlanPreview) -> list[Row]:
 
 def _maintenance(page: PageState, now: float) -> Iterator[Row]:
     """Yield a row for each window that has not ended, with all the nodes that have it."""
-    by_window: dict[MaintenanceWindow, list[NodeStatus]] = defaultdict(list)
-    for status in (view.status for view in page.views):
-        if (window := status.node.maintenance) and window.end > now:
-            by_window[window].append(status)
-    for window, statuses in by_window.items():
-        names = [each.node.key for each in statuses]
+    by_window: dict[MaintenanceWindow, list[NodeView]] = defaultdict(list)
+    for view in page.views:
+        if (window := view.status.node.maintenance) and window.end > now:
+            by_window[window].append(view)
+    for window, views in by_window.items():
+        names = [view.status.node.key for view in views]
+        staying = [
+            pod.task.key
+            for view in views
+            for pod, state in view.pods
+            if state in (PodState.PLACED, PodState.NEW)
+            and not (pod.task.lifecycle.per_node or pod.task.holds_card)
+            and (pod.end is None or pod.end > window.start)
+        ]
+        verb = "may still run at its start" if window.start > now else "still there"
         yield {
             "name": names[0] if len(names) == 1 else "maintenance",
             "kind": "maintenance",
-            "message": "maintenance: nothing starts here in this window",
-            "gpus": sum(each.gpus for each in statuses),
+            "message": f"{counted(len(staying), 'pod')} {verb}: {some_of(staying)}" if staying else "",
+            "pods": staying,
+            "gpus": sum(view.status.gpus for view in views),
             "nodes": names,
             "start": window.start,
             "end": window.end,
@@ -105,7 +100,7 @@ def _hold(hold: HoldStatus, title: str) -> Row:
         "owner": hold.owner,
         "queue": hold.queue,
         "kind": "hold",
-        "message": "room is held for it while it waits",
+        "message": "",
         "gpus": float(hold.gpus),
         "nodes": hold.nodes,
         "start": hold.start,
@@ -120,7 +115,7 @@ def _reservation(status: ReservationStatus, hold: HoldStatus | None) -> Row:
         "owner": reservation.key,
         "queue": hold.queue if hold else reservation.queue,
         "kind": "reservation",
-        "message": f"{status.phase}: {status.message}",
+        "message": status.message,
         "phase": status.phase,
         "gpus": float(hold.gpus) if hold else 0,
         "nodes": sorted(set(status.nodes.values())),
@@ -129,27 +124,17 @@ def _reservation(status: ReservationStatus, hold: HoldStatus | None) -> Row:
     }
 
 
-def _requests_text(tasks: list[Task]) -> str:
-    shares = [task.requirements.share for task in tasks if task.requirements.share]
-    cards = sum(share.fraction * share.devices for share in shares if share.fraction)
-    mebibytes = sum(share.memory * share.devices for share in shares if share.memory and share.unit == "MiB")
-    claimed: Counter[str] = Counter()  # by the class of each request's first alternative
-    for spec in (spec for task in tasks for spec in task.requirements.claims):
-        for request, *_ in spec.requests:
-            claimed[request.device_class.key] += request.count or 0
-    parts = (
-        *(f"{name} {count or 'all'}" for name, count in claimed.items()),
-        cards and f"shared gpu {amount_text(GPU, cards)}",
-        mebibytes and f"gpu memory {amount_text(MEMORY, mebibytes * 2**20)}",
-        resources_text(Resources.total(task.requirements.request for task in tasks)),
-    )
-    return ", ".join(part for part in parts if part)
+def queues_by_key(preview: PlanPreview) -> dict[str, str | None]:
+    """Return the queue of each pod, group and reservation."""
+    report, nodes = preview.plan.report, (*preview.nodes_before, *preview.nodes_after)
+    return {
+        **{each.task.key: each.queue for each in report.pending},
+        **{each.task.key: each.queue for node in nodes for each in node.pods},
+        **{each.reservation.key: each.reservation.queue for each in report.reservations},
+        **{each.owner: each.queue for each in report.holds},
+        **{each.group.key: each.queue for each in report.groups},
+    }
 
 
-def _queues_of_pods(preview: PlanPreview) -> dict[str, str | None]:
-    nodes = (*preview.nodes_before, *preview.nodes_after)
-    return {each.task.key: each.queue for node in nodes for each in node.pods}
-
-
-def _job_titles(preview: PlanPreview) -> dict[str, str]:
+def job_titles(preview: PlanPreview) -> dict[str, str]:
     return {each.group.key: each.group.title for each in preview.plan.report.groups}

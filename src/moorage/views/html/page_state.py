@@ -6,10 +6,12 @@ from fractions import Fraction
 
 from msgspec.structs import replace
 
+from moorage.model.nodes import Node
 from moorage.model.plan import PlanPreview
 from moorage.model.reservations import ReservationPhase
 from moorage.model.statuses import HoldStatus, NodePod, NodeStatus, QueueStatus, ReservationStatus
 from moorage.model.value import Value
+from moorage.resources import NANO, Resources
 
 
 class PodState(StrEnum):
@@ -56,20 +58,26 @@ def current_state(preview: PlanPreview) -> PageState:
     report = preview.plan.report
     reservations = tuple(map(_as_recorded, report.reservations))
     recorded = {key: node for each in reservations for key, node in each.nodes.items()}
-    views, reserved = [], []
+    views, reserved = [], list[tuple[NodePod, Node]]()
     for before, after in zip(preview.nodes_before, preview.nodes_after, strict=True):
         kept = [o for o in after.pods if o.placeholder and recorded.get(o.task.key) == after.node.key]
-        pods = [(o, PodState.PLACED if o.task.deleted is None else PodState.TERMINATING) for o in before.pods]
+        pods = [(each, _present_state(each)) for each in before.pods]
         pods += ((each, PodState.RESERVED) for each in kept)
         free = before.free_gpus
         if kept:
             free = max(free - sum(each.gpus for each in kept), Fraction(0))
         views.append(NodeView(before, free, tuple(pods)))
-        reserved += kept
+        reserved += ((each, after.node) for each in kept)
     allocated = {each.reservation.key for each in reservations if each.nodes}
     holds = tuple(each for each in report.holds if not each.is_reservation or each.owner in allocated)
     queues = _with_reserved(preview.queues_before, reserved)
     return PageState(tuple(views), queues, reservations, holds)
+
+
+def _present_state(pod: NodePod) -> PodState:
+    if pod.placeholder:
+        return PodState.RESERVED
+    return PodState.PLACED if pod.task.deleted is None else PodState.TERMINATING
 
 
 def _as_recorded(status: ReservationStatus) -> ReservationStatus:
@@ -79,17 +87,28 @@ def _as_recorded(status: ReservationStatus) -> ReservationStatus:
     nodes = {key: node for key, node in reservation.nodes.items() if key not in reservation.handed_over}
     if reservation.phase in (ReservationPhase.SUCCEEDED, ReservationPhase.FAILED):
         nodes = {}
-    return replace(status, phase=reservation.phase, nodes=nodes, message=f"next it would be {status.phase}")
+    return replace(
+        status,
+        phase=reservation.phase,
+        nodes=nodes,
+        message=f"next it would be {status.phase}: {status.message}",
+    )
 
 
-def _with_reserved(queues: tuple[QueueStatus, ...], placeholders: list[NodePod]) -> tuple[QueueStatus, ...]:
+def _with_reserved(
+    queues: tuple[QueueStatus, ...], placeholders: list[tuple[NodePod, Node]]
+) -> tuple[QueueStatus, ...]:
     by_name = {each.queue.key: each for each in queues}
     parents = {child: each.queue.key for each in queues for child in each.children}
-    for placeholder in placeholders:
+    bounded = {name for each in queues for name in (*each.queue.quota, *each.queue.limit)}
+    for placeholder, node in placeholders:
+        charge = placeholder.task.requirements.request
+        if node.gpu_model in bounded:
+            charge += Resources.from_nanos({node.gpu_model: round(placeholder.gpus * NANO)})
         name, unvisited = placeholder.queue, set(by_name)
         while name is not None and name in unvisited:
             unvisited.remove(name)
-            allocated = by_name[name].allocated + placeholder.task.requirements.request
+            allocated = by_name[name].allocated + charge
             by_name[name] = replace(by_name[name], allocated=allocated)
             name = parents.get(name)
     return tuple(by_name.values())

@@ -16,7 +16,7 @@ from moorage.views.html.document import cluster_document
 from moorage.views.replay import replay_labels, replay_legend, replay_parts, replay_title
 from moorage.views.text import printable
 
-_CLUSTER_SCRIPTS = ("common", "model", "cards", "map", "panels", "timeline", "cluster")
+_CLUSTER_SCRIPTS = ("common", "model", "cards", "map", "panels", "details", "queues", "timeline", "cluster")
 
 _templates = Environment(
     loader=PackageLoader("moorage.views.html"),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from moorage.model.statuses import NodeStatus
+from moorage.views.html.devices import hardware_name
 from moorage.views.html.page_state import NodeView
 
 # Widest first. Of each level's labels, the first that a node has counts.
@@ -36,7 +37,8 @@ def by_rack(node_views: Iterable[NodeView]) -> list[tuple[tuple[str, ...], list[
         if path := status.domains or _labelled_path(status):
             key = (False, False, path)
         else:
-            key = (True, not status.gpus, (product(status) or ("GPU nodes" if status.gpus else "No GPUs"),))
+            hardware = hardware_name(view)
+            key = (True, not hardware, (product(status) or hardware or "No GPUs",))
         racks.setdefault(key, []).append(view)
     order = sorted(racks, key=lambda key: (key[:2], [*map(_natural_key, key[2])]))
     return [(key[2], racks[key]) for key in order]

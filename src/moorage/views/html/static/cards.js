@@ -4,37 +4,56 @@ const MAX_CARDS = 32; // beyond it, one drawn card stands for several
 const CARDS_ACROSS = 8;
 const STATUS_ORDER = ["placed", "leaving", "new", "reserved"];
 
-const cardCount = (node) => Math.min(node.gpus, MAX_CARDS);
+const drawnDevices = (node) => node.devices.filter((devices) => devices.drawn);
+const cardCount = (node) => drawnDevices(node).reduce((sum, { total }) => sum + Math.min(total, MAX_CARDS), Math.min(node.gpus, MAX_CARDS));
 
-// Each card is {slices: [{pod, part}], hold, evicted}. Kubernetes does not say which whole cards a pod has,
-// so they are drawn in order, and shared ones from the far end.
+// Each card is {slices: [{pod, part}], hold, evicted, device}. The GPUs come first, then any MIG instances.
 function cardsOf(node) {
   if (node.cards) return node.cards;
-  const count = cardCount(node);
+  const present = node.pods.filter((pod) => pod.status !== "evicted");
+  present.sort((a, b) => STATUS_ORDER.indexOf(a.status) - STATUS_ORDER.indexOf(b.status));
+  const others = drawnDevices(node).flatMap(({ name, total, byPod }) => {
+    const cards = Array.from({ length: Math.min(total, MAX_CARDS) }, () => ({ slices: [], device: name }));
+    fillInOrder(cards, total, present.map((pod) => [pod, byPod[pod.name] ?? 0]));
+    return cards;
+  });
+  if (!node.gpus && others.length) others[0].evicted = node.pods.find((pod) => pod.status === "evicted");
+  return (node.cards = [...gpuCards(node, present), ...others]);
+}
+
+// Kubernetes does not say which whole devices a pod has, so they are drawn in order.
+function fillInOrder(cards, total, amounts) {
+  let position = 0;
+  for (const [pod, amount] of amounts.filter(([, each]) => each > 0)) {
+    const end = position + (amount * cards.length) / total;
+    for (let index = Math.floor(position); index < Math.min(end - 1e-6, cards.length); index++) {
+      cards[index].slices.push({ pod, part: Math.min(end, index + 1) - Math.max(position, index) });
+    }
+    position = cards.length === total && amount >= 1 ? Math.ceil(end) : end;
+  }
+}
+
+// Shared cards are drawn from the far end.
+function gpuCards(node, present) {
+  const count = Math.min(node.gpus, MAX_CARDS);
+  if (!count) return [];
   const cards = Array.from({ length: count }, () => ({ slices: [] }));
   const drawn = (gpus) => (gpus * count) / node.gpus;
-  const present = node.pods.filter((pod) => pod.status !== "evicted" && pod.gpus > 0);
-  present.sort((a, b) => STATUS_ORDER.indexOf(a.status) - STATUS_ORDER.indexOf(b.status));
   const shared = new Map();
-  let position = 0;
-  for (const pod of present) {
+  for (const pod of present.filter((each) => each.gpus > 0)) {
     for (const name of pod.cards) {
       if (!shared.has(name)) shared.set(name, cards[count - 1 - shared.size]);
       shared.get(name)?.slices.push({ pod, part: pod.gpus / pod.cards.length });
     }
-    if (pod.cards.length) continue;
-    const end = position + drawn(pod.gpus);
-    for (let index = Math.floor(position); index < Math.min(end - 1e-6, count); index++) {
-      cards[index].slices.push({ pod, part: Math.min(end, index + 1) - Math.max(position, index) });
-    }
-    position = count === node.gpus ? Math.ceil(end) : end;
   }
+  const unshared = present.filter((pod) => !pod.cards.length).sort((a, b) => (a.gpus < 1) - (b.gpus < 1));
+  fillInOrder(cards, node.gpus, unshared.map((pod) => [pod, pod.gpus]));
   markEvictions(node, cards, shared, drawn);
   const unheld = [...cards.filter((card) => !card.slices.length), ...cards.filter((card) => card.slices.length)];
   for (const hold of node.holds) {
     for (const card of unheld.splice(0, Math.ceil(drawn(hold.gpus)))) card.hold = hold;
   }
-  return (node.cards = cards);
+  return cards;
 }
 
 function markEvictions(node, cards, shared, drawn) {
@@ -101,6 +120,12 @@ function paintCorner(context, pod, right, top, width) {
 
 // Slices fill the card from the bottom. A hold is a bar below it, since the card may run a backfilled pod.
 function paintCard(context, card, x, y, { width, height, bar }) {
+  context.save();
+  if (card.device) {
+    context.beginPath();
+    context.roundRect(x, y, width, height, width / 2.5);
+    context.clip();
+  }
   context.fillStyle = themeColour("empty");
   context.fillRect(x, y, width, height);
   let bottom = y + height;
@@ -110,6 +135,7 @@ function paintCard(context, card, x, y, { width, height, bar }) {
     paintSlice(context, pod, x, top + gap, width, bottom - top - gap);
     bottom = top;
   }
+  context.restore();
   const gone = card.evicted ?? card.slices.find(({ pod }) => pod.status === "leaving")?.pod;
   if (gone) paintCorner(context, gone, x + width, y, width);
   if (card.hold) {
@@ -160,6 +186,7 @@ function legend() {
     ...(view.cluster.live ? { leaving: filled("leaving") } : planned),
     reserved: filled("reserved"),
     held: { slices: [], hold: pod() },
+    ...(view.nodes.some((node) => drawnDevices(node).length) && { "MIG or other device": { ...filled("placed"), device: true } }),
   };
   return Object.entries(samples).map(([title, card]) => {
     const canvas = element("canvas", { style: "width: 12px; height: 17px; margin-top: 2px" });

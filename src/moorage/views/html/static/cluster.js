@@ -1,8 +1,10 @@
 // Puts the cluster page together: drawing, the reader's actions, and the live refresh.
 
 const POLL_MILLISECONDS = 1000;
+const SLOW_MILLISECONDS = 4000;
 const TIMEOUT_MILLISECONDS = 30000;
 let state = pageData;
+let pointer = null; // the last mouse event over the map
 
 function draw() {
   if (!view.cluster) return;
@@ -10,12 +12,11 @@ function draw() {
   byId("cluster").hidden = false;
   byId("zoom").value = view.zoom;
   byId("legend").replaceChildren(...legend());
-  replace(byId("moment"), joined(timeText(view.cluster.now, "full"), state.source));
+  replace(byId("moment"), joined(timeText(view.cluster.now, "full"), state.source && `cluster ${state.source}`));
   const matches = view.nodes.filter((node) => node.matches).length;
   replace(byId("found"), filtering() && `${number(matches)} of ${number(view.nodes.length)} match`);
-  for (const part of [drawTotals, drawMap, drawDetails, drawQueues, drawWaiting, drawMoves, drawCalendar, drawWarnings]) {
-    part();
-  }
+  const lists = [drawQueues, drawWaiting, drawPlan, drawMoved, drawCalendar, drawShares, drawModels, drawDevices, drawWarnings];
+  for (const part of [drawTotals, drawMap, drawDetails, ...lists, drawTip]) part();
 }
 
 function change(changes) {
@@ -24,8 +25,9 @@ function change(changes) {
 }
 
 function searchFor(text) {
-  byId("search").value = text;
+  if (byId("search").value !== text) byId("search").value = text;
   change({ search: text.trim().toLowerCase() });
+  if (view.search) scrollMapTo(view.nodes.find((node) => node.matches));
 }
 
 function choose(node) {
@@ -44,16 +46,22 @@ const ACTIONS = {
   },
 };
 
-function showTip(event) {
+// Also called when the map changes or scrolls under a pointer that stands still.
+function drawTip() {
   const tip = byId("tip");
-  const pointed = pointedAt(event);
+  const pointed = pointer && pointedAt(pointer);
   tip.hidden = !pointed;
   if (!pointed) return;
   replace(tip, tipFor(pointed));
   const beside = (at, size, room) => `${Math.max(at + 14 + size < room ? at + 14 : at - 14 - size, 0)}px`;
   tip.style.left = tip.style.top = 0; // measure the tip where the window's edge cannot wrap it
-  tip.style.left = beside(event.clientX, tip.offsetWidth, innerWidth);
-  tip.style.top = beside(event.clientY, tip.offsetHeight, innerHeight);
+  tip.style.left = beside(pointer.clientX, tip.offsetWidth, innerWidth);
+  tip.style.top = beside(pointer.clientY, tip.offsetHeight, innerHeight);
+}
+
+function point(event) {
+  pointer = event;
+  drawTip();
 }
 
 function onKey(event) {
@@ -75,48 +83,67 @@ function listen() {
     if (button) ACTIONS[button.dataset.action](button.dataset.value);
   });
   document.addEventListener("keydown", onKey);
-  byId("search").addEventListener("input", ({ target }) => change({ search: target.value.trim().toLowerCase() }));
-  byId("zoom").addEventListener("change", ({ target }) => change({ zoom: target.value }));
-  byId("resource").addEventListener("change", ({ target }) => change({ resource: target.value }));
+  byId("search").addEventListener("input", ({ target }) => searchFor(target.value));
+  for (const id of ["zoom", "resource", "ahead"]) byId(id).addEventListener("change", ({ target }) => change({ [id]: target.value }));
   map.area.addEventListener("click", (event) => choose(pointedAt(event)?.node));
-  map.area.addEventListener("mousemove", showTip);
-  map.area.addEventListener("mouseleave", () => (byId("tip").hidden = true));
+  map.area.addEventListener("mousemove", point);
+  map.area.addEventListener("mouseleave", () => point(null));
+  addEventListener("scroll", drawTip, { capture: true });
   addEventListener("resize", draw); // zooming changes the density of pixels
 }
 
-function showError(failure) {
+function showStatus(failure) {
   const shown = view.cluster && `What you see is from ${timeText(view.cluster.now, "full")}.`;
   const banner = byId("banner");
+  const heading = failure ? "Not live" : view.cluster ? "Live" : "Connecting";
+  replace(byId("heading"), heading);
+  document.title = `Moorage · ${heading}`;
   banner.hidden = Boolean(view.cluster && !failure);
   banner.className = failure ? "banner" : "banner calm";
   byId("cluster").classList.toggle("stale", Boolean(failure));
-  replace(banner, failure ? [element("strong", failure), " ", shown] : `Reading ${state.source} …`);
+  replace(banner, failure ? [element("strong", failure), " ", shown] : `Reading the cluster at ${state.source} …`);
+}
+
+function readingFailure() {
+  if (state.error) return `The cluster cannot be read: ${state.error}.`;
+  return state.overdue && `Waiting for a new reading of the cluster at ${state.source}.`;
 }
 
 async function refresh() {
-  let failure;
+  const silent = () => showStatus("moorage ui does not answer. Is it still running?");
+  const slow = setTimeout(silent, SLOW_MILLISECONDS);
+  let fresh;
   try {
     const answer = await fetch(`state?after=${state.serial}`, { signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS) });
-    if (!answer.ok) throw new Error(answer.statusText);
-    if (answer.status === 200) {
-      state = await answer.json();
-      if (state.cluster) loadCluster(state.cluster);
-      draw();
-    }
-    failure = state.error && `The cluster cannot be read: ${state.error}.`;
-  } catch (error) {
-    failure = `moorage ui does not answer (${error.message}).`;
+    if (!answer.ok) return silent();
+    fresh = answer.status === 200 && (await answer.json());
+  } catch {
+    return silent();
+  } finally {
+    clearTimeout(slow);
   }
-  showError(failure);
+  if (fresh) {
+    state = fresh;
+    if (state.cluster) loadCluster(state.cluster);
+    draw();
+  }
+  showStatus(readingFailure());
 }
 
 // A hidden tab sends no requests, so the server stops reading the cluster.
 async function poll() {
-  if (!document.hidden) await refresh();
+  try {
+    if (!document.hidden) await refresh();
+  } catch (error) {
+    showStatus(`The page cannot be drawn: ${error.message} (a bug).`);
+  }
   setTimeout(poll, POLL_MILLISECONDS);
 }
 
 if (state.cluster) loadCluster(state.cluster);
 listen();
 followTheme(draw);
-if ("serial" in state) poll();
+if ("serial" in state) {
+  showStatus(readingFailure());
+  poll();
+}

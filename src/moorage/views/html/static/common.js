@@ -10,8 +10,8 @@ const printable = (text) =>
 // element("li.lane", {title: "..."}, children...). Children that are false, null or "" are left out.
 function element(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const made = document.createElement(tag);
-  if (classes.length) made.className = classes.join(" ");
+  const made = ["svg", "path"].includes(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  if (classes.length) made.classList.add(...classes);
   for (const child of children.flat()) {
     if (child instanceof Node) made.append(child);
     else if (child && typeof child === "object") {

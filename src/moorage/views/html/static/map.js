@@ -78,28 +78,29 @@ function paintColumn(column) {
   const sum = (field) => column.nodes.reduce((total, node) => total + node[field], 0);
   const taken = sum("gpus") ? `${number(sum("gpus") - sum("free"))}/${sum("gpus")}` : "";
   column.canvas.parentNode.querySelector(".number").textContent = taken;
-  const chosen = column.nodes.findIndex((node) => node.name === view.node);
-  if (chosen >= 0) {
-    const height = (linesOf(column.nodes[chosen]) - 1) * zoom.pitch + zoom.height;
-    context.strokeStyle = themeColour("ink");
-    context.lineWidth = 1.5;
-    context.strokeRect(0.75, column.tops[chosen] - 1.25, column.width - 1.5, height + 2.5);
-  }
+  context.lineWidth = 1.5;
+  column.nodes.forEach((node, index) => {
+    // A pod with no GPU has no card to stand out on, so its node is outlined too.
+    const outline = node.name === view.node ? "ink" : node.pods.some((pod) => pod.found && pod.matches) && "accent";
+    if (!outline) return;
+    context.strokeStyle = themeColour(outline);
+    context.strokeRect(0.75, column.tops[index] - 1.25, column.width - 1.5, (linesOf(node) - 1) * zoom.pitch + zoom.height + 2.5);
+  });
 }
 
 function paintNode(context, node, top, width, zoom) {
   const left = MARGIN + zoom.label;
   const length = width - MARGIN - left;
   if (zoom.label) paintName(context, node, top + zoom.height / 2, zoom.label - 6);
-  if (!node.gpus) paintCpuBar(context, node, left, top + zoom.height / 4, length, zoom.height / 2);
+  if (!cardCount(node)) paintCpuBar(context, node, left, top + zoom.height / 4, length, zoom.height / 2);
   cardsOf(node).forEach((card, index) => {
     const x = left + (index % CARDS_ACROSS) * (zoom.width + zoom.gap);
     paintCard(context, card, x, top + Math.floor(index / CARDS_ACROSS) * zoom.pitch, zoom);
   });
-  if (node.unavailable) {
-    context.fillStyle = themeColour("alarm");
-    context.fillRect(left, top + zoom.height / 2 - 0.75, length, 1.5);
-  }
+  context.fillStyle = themeColour("alarm");
+  const strike = (from, size) => context.fillRect(left + from, top + zoom.height / 2 - 0.75, size, 1.5);
+  if (node.unavailable) strike(0, length);
+  else if (node.maintenance) for (let from = 0; from < length - 2; from += 6) strike(from, 2);
 }
 
 // Long names differ at their end, so the start is cut.
@@ -116,9 +117,11 @@ function paintName(context, node, middle, room) {
 }
 
 // The node under the pointer, with the card if there is one.
-function pointedAt({ target, offsetX, offsetY }) {
-  const column = map.columnOf.get(target);
+function pointedAt({ clientX, clientY }) {
+  const column = map.columnOf.get(document.elementFromPoint(clientX, clientY));
   if (!column) return null;
+  const box = column.canvas.getBoundingClientRect();
+  const [offsetX, offsetY] = [clientX - box.left, clientY - box.top];
   const zoom = ZOOMS[view.zoom];
   const index = Math.max(column.tops.findLastIndex((top) => top <= offsetY), 0);
   const across = Math.min(Math.floor((offsetX - MARGIN - zoom.label) / (zoom.width + zoom.gap)), CARDS_ACROSS - 1);
@@ -141,6 +144,11 @@ function neighbour(key) {
   return next[Math.min(filled[own].indexOf(matches[at]), next.length - 1)];
 }
 
-function reveal(node) {
-  map.columns.find((column) => column.nodes.includes(node))?.canvas.parentNode.scrollIntoView({ block: "nearest" });
+const rackOf = (node) => map.columns.find((column) => column.nodes.includes(node))?.canvas.parentNode;
+const reveal = (node) => rackOf(node)?.scrollIntoView({ block: "nearest" });
+
+// Scrolls only the map, so that the list that the reader has clicked in stays where it is.
+function scrollMapTo(node) {
+  const [rack, { scrollTop, clientHeight }] = [rackOf(node), map.area];
+  if (rack && (rack.offsetTop < scrollTop || rack.offsetTop + rack.offsetHeight > scrollTop + clientHeight)) map.area.scrollTop = rack.offsetTop;
 }

@@ -1,7 +1,7 @@
 // The cluster data from document.py, and the user's search, selection and zoom, which survive a refresh.
 
 const COLOURS = 10;
-const view = { cluster: null, nodes: [], search: "", queue: null, node: null, zoom: null, resource: "gpu", limits: {} };
+const view = { cluster: null, nodes: [], search: "", queue: null, node: null, zoom: null, resource: "gpu", ahead: "soonest", limits: {} };
 const queueStyles = new Map(); // a queue keeps its colour and tag for as long as the page is open
 
 function loadCluster(cluster) {
@@ -12,7 +12,10 @@ function loadCluster(cluster) {
       { name, queue, status, gpus, cards, group, end, cpu, memory, devices }
     ));
     node.holds = node.holds.map(([owner, queue, gpus, start]) => ({ owner, queue, gpus, start }));
+    node.devices = node.devices.map(([name, total, taken, free, note, drawn, byPod]) => ({ name, total, taken, free, note, drawn, byPod }));
   }
+  cluster.devices = deviceTotals();
+  if (cluster.live) sampleQueues(cluster);
   const used = (queue) => queue.resources.gpu?.used?.[0] ?? 0;
   const leaves = cluster.queues.filter((queue) => queue.leaf);
   // The queues that use the most GPUs get the colours that differ most.
@@ -20,6 +23,22 @@ function loadCluster(cluster) {
     if (!queueStyles.has(queue.name)) queueStyles.set(queue.name, { colour: `c${queueStyles.size % COLOURS}`, tag: uniqueTag(queue.name) });
   }
   view.zoom ??= view.nodes.length <= 80 ? "large" : view.nodes.length <= 640 ? "medium" : "small";
+}
+
+function deviceTotals() {
+  const rows = new Map();
+  for (const node of view.nodes) {
+    for (const { name, total, taken, free, note } of node.devices) {
+      if (!rows.has(name)) rows.set(name, { name, total: 0, taken: 0, free: 0, nodes: [], flawed: [] });
+      const row = rows.get(name);
+      row.total += total;
+      row.taken += taken;
+      if (!node.unavailable) row.free += free;
+      row.nodes.push(node.name);
+      if (note) row.flawed.push(node.name);
+    }
+  }
+  return [...rows.values()].sort((a, b) => a.name.localeCompare(b.name));
 }
 
 const takenTags = new Set();
@@ -52,35 +71,49 @@ function textColourOn(colour) {
 const filtering = () => view.search !== "" || view.queue !== null;
 const mentions = (...texts) => texts.some((text) => text?.toLowerCase().includes(view.search));
 
-// The chosen queue and those below it.
-function chosenQueues() {
-  const queues = view.cluster.queues;
-  const top = queues.findIndex((queue) => queue.name === view.queue);
-  if (top < 0) return null;
-  const end = queues.findIndex((queue, index) => index > top && queue.depth <= queues[top].depth);
-  return new Set(queues.slice(top, end < 0 ? undefined : end).map((queue) => queue.name));
+// The names of the queues that pass the test, and of all below them. Queues come parents first.
+function subtrees(test) {
+  const names = new Set();
+  let top = Infinity;
+  for (const queue of view.cluster.queues) {
+    if (queue.depth <= top) top = test(queue) ? queue.depth : Infinity;
+    if (top < Infinity) names.add(queue.name);
+  }
+  return names;
 }
 
-// Sets `matches` on the nodes, pods and holds that pass the search and the chosen queue.
+const inChosenQueue = (...queues) => view.queue === null || queues.some((queue) => view.chosen.has(queue));
+const mentionsQueue = (...queues) => queues.some((queue) => view.named.has(queue) || mentions(queue));
+
+// Sets `matches` on the nodes, pods and holds that pass the search and the chosen queue, and `found` on the
+// pods that the search names.
 function applyFilters() {
-  const chosen = (view.chosen = chosenQueues());
-  if (!chosen) view.queue = null;
+  view.chosen = subtrees((queue) => queue.name === view.queue);
+  view.named = subtrees((queue) => mentions(queue.name));
+  if (!view.chosen.size) view.queue = null;
   const owners = new Set(view.cluster.calendar.filter((row) => mentions(row.name)).map((row) => row.owner));
+  const evictedFor = new Map(view.cluster.plan.filter((row) => row.forQueue).flatMap((row) => row.pods.map((pod) => [pod, row.forQueue])));
   for (const rack of view.cluster.racks) {
     for (const node of rack.nodes) {
-      const whole = !view.search || mentions(node.name, node.product, node.unavailable, ...rack.path);
-      const passes = (queue, named) => (!chosen || chosen.has(queue)) && (whole || named || mentions(queue));
-      for (const pod of node.pods) pod.matches = passes(pod.queue, !whole && mentions(pod.name, pod.group));
-      for (const hold of node.holds) hold.matches = passes(hold.queue, owners.has(hold.owner));
-      node.matches = (whole && !chosen) || node.pods.some((pod) => pod.matches) || node.holds.some((hold) => hold.matches);
+      const devices = node.devices.map(({ name }) => name);
+      const whole = !view.search || mentions(node.name, node.product, node.unavailable, node.maintenance && "maintenance", ...rack.path, ...devices);
+      const passes = (named, ...queues) => inChosenQueue(...queues) && (whole || named || mentionsQueue(...queues));
+      for (const pod of node.pods) {
+        pod.found = view.search !== "" && mentions(pod.name, pod.group);
+        pod.matches = passes(pod.found, pod.queue, evictedFor.get(pod.name));
+      }
+      for (const hold of node.holds) hold.matches = passes(owners.has(hold.owner), hold.queue);
+      node.matches = (whole && view.queue === null) || node.pods.some((pod) => pod.matches) || node.holds.some((hold) => hold.matches);
     }
   }
 }
 
+// An eviction belongs to the victim's queue, and to the queue that it is made for.
 function passesFilters(row) {
-  if (view.chosen && "queue" in row && !view.chosen.has(row.queue)) return false;
-  const among = (texts) => texts?.some((text) => mentions(text));
-  return mentions(row.name, row.queue, row.reason, row.message) || among(row.pods) || among(row.nodes);
+  if ("queue" in row && !inChosenQueue(row.queue, row.forQueue)) return false;
+  const lists = [row.pods, row.nodes, row.to];
+  return mentions(row.name, row.reason, row.message, row.kind, row.scheduler) || mentionsQueue(row.queue, row.forQueue)
+    || lists.some((texts) => texts?.some((text) => mentions(text)));
 }
 
 const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
@@ -100,6 +133,12 @@ function timeText(seconds, form) {
   const now = new Date(view.cluster.now * 1000);
   form ??= date.toDateString() === now.toDateString() ? "clock" : Math.abs(date - now) < 2e10 ? "near" : "far";
   return FORMS[form].format(date);
+}
+
+// Such as "14:00–16:00", or "until 16:00" once it has begun. An end of null is open.
+function periodText(start, end) {
+  const [from, until] = [start > view.cluster.now && timeText(start), end !== null && timeText(end)];
+  return from && until ? `${from}–${until}` : from ? `from ${from}` : until && `until ${until}`;
 }
 
 function bytesText(bytes) {
