@@ -60,6 +60,10 @@ def test_the_page_refreshes_and_keeps_the_selection_and_scroll_position(
     proxy.fault = lambda seen: None
     expect(page.get_by_role("alert")).to_be_hidden()
 
+    proxy.fault = lambda seen: "stall"
+    expect(page.get_by_role("alert")).to_contain_text("Waiting for a new reading")
+    expect(page.locator("h1")).to_have_text("Moorage Not live")
+
     ui.terminate()
     assert ui.wait(30) == 0
     notices = ui.stderr.read()

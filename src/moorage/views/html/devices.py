@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from moorage.model.dra import GPU_DRIVER
 from moorage.model.format import some_of
 from moorage.model.gpus import AMD_GPU, GPU
 from moorage.resources import NANO
@@ -32,6 +31,7 @@ class Devices(NamedTuple):
 def devices_of(view: NodeView) -> Iterator[Devices]:
     status = view.status
     present = [each.task for each, state in view.pods if state is not PodState.EVICTED]
+    drivers = {each.driver for each in status.drivers if not status.gpus and is_accelerator(each.driver)}
     counted_elsewhere = {GPU, AMD_GPU, *(f"{each.driver}/devices" for each in status.drivers)}
     for name, nanos in sorted(status.node.allocatable.nanos.items()):
         if (
@@ -43,12 +43,11 @@ def devices_of(view: NodeView) -> Iterator[Devices]:
             asked = ((task.key, task.requirements.request.nanos.get(name)) for task in present)
             by_pod = Counter({key: amount // NANO for key, amount in asked if amount})
             total, taken = nanos // NANO, min(by_pod.total(), nanos // NANO)
-            is_drawn = name.startswith(_MIG_PREFIX) or (not status.gpus and is_accelerator(name))
+            is_drawn = name.startswith(_MIG_PREFIX) or (is_accelerator(name) and not (status.gpus or drivers))
             yield Devices(name, total, taken, total - taken, "", is_drawn, by_pod)
     for each in status.drivers:
         note = each.flaw or (f"tainted: {some_of(each.tainted)}" if each.tainted else "")
-        is_drawn = not status.gpus and each.driver != GPU_DRIVER and is_accelerator(each.driver)
-        yield Devices(each.driver, each.total, each.taken, each.free, note, is_drawn, each.by_pod)
+        yield Devices(each.driver, each.total, each.taken, each.free, note, each.driver in drivers, each.by_pod)
 
 
 def hardware_name(view: NodeView) -> str:

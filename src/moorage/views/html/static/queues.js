@@ -90,7 +90,7 @@ function drawShares() {
   const charted = samples.length > 1;
   const scale = scaleOf(view.cluster.queues.map(hoursOf));
   const inBytes = /^(memory|ephemeral-storage|hugepages-.*)$/.test(view.resource);
-  const text = (hours) => (inBytes ? bytesText(Math.round(hours)) : number(Math.round(10 * hours) / 10));
+  const text = (hours) => (inBytes ? bytesText(Math.round(hours)) : number(hours < 100 ? Math.round(10 * hours) / 10 : Math.round(hours)));
   const record = (queue) => {
     const { used, share } = hoursOf(queue);
     const lead = text(Math.abs(used - share));
