@@ -287,6 +287,15 @@ def test_moves_are_told_from_evictions_and_counted(live):
     expect(page.locator("#moved li")).to_have_text([f"default/{SHOWN}to a at 08:50"])
 
 
+def test_the_room_of_a_move_under_way_is_reserved(live):
+    leaving = owned(pod("small", gpu=4, on="b", preemptible=True, terminating=True))
+    task = planner(leaving).tasks["default/small"]
+    record = moves_manifest("system/moves", [Move.of(task, "a", parse_time(NOW))])
+    page = live(node("a", gpu=8), node("b", gpu=8), leaving, record)
+    page.locator("#map").press("Home")
+    expect(page.locator("#details li")).to_contain_text("room for the replacement of default/smallreserved")
+
+
 def test_coming_maintenance_is_on_the_map_with_the_pods_in_its_way(live):
     page = live(
         [nodes("n", 2, gpu=2, annotations=window(60, 180)), node("other", gpu=2)],

@@ -6,6 +6,7 @@ from moorage.model.tasks import Task
 from moorage.model.value import Value
 
 MOVE_WINDOW = 3600.0  # seconds for which a move counts against `maxMovesPerHour`, and protects its job
+REPLACEMENT_SUFFIX = "#replacement"  # after a moved pod's key, names the placeholder that keeps its room
 
 
 class Move(Value, frozen=True):

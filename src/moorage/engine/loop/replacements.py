@@ -24,7 +24,7 @@ from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.records import BOUND, RESERVED, TERMINATING, Allocation, JobInfo, PodInfo
 from moorage.model.decisions import Evict
 from moorage.model.events import Event
-from moorage.model.moves import Move
+from moorage.model.moves import REPLACEMENT_SUFFIX, Move
 from moorage.model.reasons import EvictionReason, PendingStatus, Reason, Rule
 from moorage.model.tasks import Lifecycle, Task
 
@@ -209,7 +209,7 @@ class Replacements:
         pod, job = destination.pod, destination.pod.job
         task = replace(
             replacement_of(pod.task, self._cluster.now),
-            key=f"{pod.task.key}#replacement",
+            key=pod.task.key + REPLACEMENT_SUFFIX,
             priority=job.priority,
             queue=job.queue_name,
             group=None,

@@ -47,7 +47,9 @@ def devices_of(view: NodeView) -> Iterator[Devices]:
             yield Devices(name, total, taken, total - taken, "", is_drawn, by_pod)
     for each in status.drivers:
         note = each.flaw or (f"tainted: {some_of(each.tainted)}" if each.tainted else "")
-        yield Devices(each.driver, each.total, each.taken, each.free, note, each.driver in drivers, each.by_pod)
+        yield Devices(
+            each.driver, each.total, each.taken, each.free, note, each.driver in drivers, each.by_pod
+        )
 
 
 def hardware_name(view: NodeView) -> str:

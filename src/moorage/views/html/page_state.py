@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from msgspec.structs import replace
 
+from moorage.model.moves import REPLACEMENT_SUFFIX
 from moorage.model.nodes import Node
 from moorage.model.plan import PlanPreview
 from moorage.model.reservations import ReservationPhase
@@ -53,15 +54,16 @@ def planned_state(preview: PlanPreview) -> PageState:
 
 def current_state(preview: PlanPreview) -> PageState:
     """Return the state before the plan. The engine places placeholders only while planning, so they come from
-    the planned nodes, and count only where the Reservation's status records the same node.
+    the planned nodes, and count only where the Reservation's status, or a move, records the same node.
     """
     report = preview.plan.report
     reservations = tuple(map(_as_recorded, report.reservations))
     recorded = {key: node for each in reservations for key, node in each.nodes.items()}
+    recorded |= {move.pod + REPLACEMENT_SUFFIX: move.to for move in preview.recent_moves}
     views, reserved = [], list[tuple[NodePod, Node]]()
     for before, after in zip(preview.nodes_before, preview.nodes_after, strict=True):
         kept = [o for o in after.pods if o.placeholder and recorded.get(o.task.key) == after.node.key]
-        pods = [(each, _present_state(each)) for each in before.pods]
+        pods = [(o, PodState.PLACED if o.task.deleted is None else PodState.TERMINATING) for o in before.pods]
         pods += ((each, PodState.RESERVED) for each in kept)
         free = before.free_gpus
         if kept:
@@ -72,12 +74,6 @@ def current_state(preview: PlanPreview) -> PageState:
     holds = tuple(each for each in report.holds if not each.is_reservation or each.owner in allocated)
     queues = _with_reserved(preview.queues_before, reserved)
     return PageState(tuple(views), queues, reservations, holds)
-
-
-def _present_state(pod: NodePod) -> PodState:
-    if pod.placeholder:
-        return PodState.RESERVED
-    return PodState.PLACED if pod.task.deleted is None else PodState.TERMINATING
 
 
 def _as_recorded(status: ReservationStatus) -> ReservationStatus:
