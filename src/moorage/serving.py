@@ -30,7 +30,6 @@ async def listening(
         try:
             await web.TCPSite(runner, host, port, ssl_context=tls).start()
         except OSError as error:
-            # asyncio's own text repeats the address. A failed look-up of the host has a negative number.
             raise Failure(f"cannot listen on {host}:{port}: {cause_of(error)}") from error
         yield runner.addresses[0][1]
     finally:
