@@ -78,6 +78,7 @@ class Task(Value, frozen=True):
     follows: str = ""  # names the set of followers that the pod would belong to
     is_placeholder: bool = False  # stands for a follower or a replacement that does not exist yet
     controller: str = ""  # names the controller that would replace it, if there is one
+    retries: int | None = None  # how many evicted pods that controller would still replace; None: any number
 
     lifecycle: Lifecycle = Lifecycle()
     mounts: tuple[Mount, ...] = ()

@@ -146,6 +146,7 @@ JOBSET_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 JOBSET_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 JOBSET_JOB_KEY = "jobset.sigs.k8s.io/job-key"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 SPARK_ROLE = "spark-role"
 SPARK_APP_ID = "spark-app-selector"
 SPARK_APP_NAME = "sparkoperator.k8s.io/app-name"
@@ -182,7 +183,7 @@ READ_ANNOTATIONS = frozenset(
         *(PREEMPTABLE, REVOCABLE_ZONE, JDB_MIN_AVAILABLE, JDB_MAX_UNAVAILABLE, COOLDOWN_TIME),
         *(EXECUTOR_REQUESTS, BIND_MARK, BOUND_AS, WHY, CARD_MEMORY, NOT_LISTED),
         EXTENDED_RESOURCE_CLAIM,
-        *(GPU_MODELS, MAINTENANCE),
+        *(GPU_MODELS, MAINTENANCE, INDEX_FAILURES),
         *(KEPT_BY, SCALE_DOWN_DISABLED, DO_NOT_DISRUPT),
         *(NUMA_POLICY, TOPOLOGY_DECISION, NETWORK_MODE, NETWORK_HIGHEST_TIER, GPU_INDEX, UNHEALTHY_GPUS),
         *(VGPU_REGISTER, VGPU_MODE, VGPU_NODE, VGPU_IDS, VGPU_TO_ALLOCATE, VGPU_TIME, *VGPU_SELECTORS),

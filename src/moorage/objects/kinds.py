@@ -147,6 +147,7 @@ JOB_SET = _owner("jobset.x-k8s.io/v1alpha2", "JobSet", workloads.JobSet)
 LEADER_WORKER_SET = _owner("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", workloads.LeaderWorkerSet)
 KUBEFLOW_JOBS = ("PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MXJob", "MPIJob")
 
+BATCH_JOB = _owner("batch/v1", "Job", workloads.Job)
 TRAIN_JOB = _owner("trainer.kubeflow.org/v1alpha1", "TrainJob")
 RAY_CLUSTER = _owner("ray.io/v1", "RayCluster", workloads.RayCluster)
 SPARK_APPLICATION = _owner("sparkoperator.k8s.io/v1beta2", "SparkApplication", spark.Application)
@@ -164,7 +165,7 @@ OWNER_KINDS = (
     _owner("ray.io/v1", "RayJob"),
     _owner("ray.io/v1", "RayService"),
     RAY_CLUSTER,
-    _owner("batch/v1", "Job"),
+    BATCH_JOB,
     _owner("apps/v1", "ReplicaSet"),
     _owner("apps/v1", "StatefulSet"),
 )

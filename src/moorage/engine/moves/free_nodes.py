@@ -14,6 +14,7 @@ from moorage.engine.eviction.candidates import loss_of
 from moorage.engine.eviction.elastic import survives
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.moves.destinations import find_destinations
+from moorage.engine.moves.history import have_retries
 from moorage.engine.placement.gangs import Gangs
 from moorage.engine.state.fit import ROUND_UP
 from moorage.engine.state.node_table import GPU_COLUMN, Floats
@@ -119,6 +120,8 @@ class NodeEmptier:
             pdbs = Counter(self.protections.evictions.pdbs.covering(alloc.pod.task) for alloc in victims)
             if any(pdb and pdb.left(cluster.now) < pods for pdb, pods in pdbs.items()):
                 return "a PodDisruptionBudget allows too few evictions"
+            if not have_retries((alloc.pod.task for alloc in victims), {}):
+                return "a Job would fail for the loss of its pods"
             self._placements += len(victims)
             elsewhere = ~cluster.node_table.mask_of(rows)
             destinations = find_destinations(self.gangs, (alloc.pod for alloc in victims), elsewhere)

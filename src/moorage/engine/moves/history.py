@@ -1,7 +1,8 @@
 """The moves of the last hour: how many more are allowed, and which jobs must not be moved again."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 
 from moorage.engine.cache.cluster import Cluster
 from moorage.engine.state.changes import Changes
@@ -16,6 +17,17 @@ def may_replace(task: Task, move: Move) -> bool:
     """True if the moved pod's controller has made this pod since the move."""
     is_new = task.created >= move.at - _CLOCK_SKEW and not task.from_manifest
     return is_new and task.controller == move.controller and task.uid != move.uid
+
+
+def have_retries(tasks: Iterable[Task], spent: Mapping[str, int]) -> bool:
+    """True if no Job would fail for losing these pods, beyond those that `spent` has by controller."""
+    lost = Counter[str]()
+    for task in tasks:
+        if task.retries is not None:
+            lost[task.controller] += 1
+            if lost[task.controller] + spent.get(task.controller, 0) > task.retries:
+                return False
+    return True
 
 
 class MoveHistory(Ledger):
@@ -52,6 +64,10 @@ class MoveHistory(Ledger):
     def left(self) -> int:
         """Return how many pods may be moved now."""
         return max(self._cluster.settings.max_moves_per_hour - self.count(), 0)
+
+    def by_controller(self) -> Counter[str]:
+        """Count the hour's moves. A Job's status may not show them among its failures yet."""
+        return Counter(move.controller for move in self._recent())
 
     def next_expiry(self) -> float:
         return min((move.at + MOVE_WINDOW for move in self._recent()), default=math.inf)

@@ -80,7 +80,7 @@ class MovePlanner:
         )
 
     def _policy(self, preemptor: Preemptor) -> EvictionPolicy:
-        return MovePods(preemptor, self._most, self.history.moved_lately())
+        return MovePods(preemptor, self._most, self.history)
 
     def _is_enough_free(self, pods: Sequence[PodInfo]) -> bool:
         """Moves only gather room, so the cluster as a whole must have enough. A busy one mostly does not."""

@@ -3,7 +3,7 @@
 A pod that was started in this step only has its Start withdrawn. That needs no controller, and is no move.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,20 +11,20 @@ from moorage.engine.cache.allocation_table import AllocationTable
 from moorage.engine.eviction.policies.base import EvictionPolicy, Preemptor
 from moorage.engine.eviction.removed_pods import RemovedPods
 from moorage.engine.moves.destinations import find_destinations, names_a_claim
+from moorage.engine.moves.history import MoveHistory, have_retries
 from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import BOUND, RESERVED, Allocation
 from moorage.engine.state.shapes import Shape
 from moorage.model.reasons import EvictionReason
-from moorage.model.tasks import Task
 
 
 class MovePods(EvictionPolicy):
     reason = EvictionReason.MOVED
 
-    def __init__(self, preemptor: Preemptor, most: int, moved_lately: Callable[[Task], bool]) -> None:
+    def __init__(self, preemptor: Preemptor, most: int, history: MoveHistory) -> None:
         super().__init__(preemptor)
         self.most_victims = most
-        self._moved_lately = moved_lately
+        self._moved_lately, self._spent = history.moved_lately(), history.by_controller()
         self._with_room: dict[Shape, list[int]] = {}
 
     def candidates(self, table: AllocationTable) -> Mask | None:
@@ -38,7 +38,8 @@ class MovePods(EvictionPolicy):
         return found if found.any() else None
 
     def may_accept(self, victims: Sequence[Allocation]) -> bool:
-        return sum(alloc.status is BOUND for alloc in victims) <= self.most_victims
+        moved = [alloc.pod.task for alloc in victims if alloc.status is BOUND]
+        return len(moved) <= self.most_victims and have_retries(moved, self._spent)
 
     def accepts(self, victims: Sequence[Allocation], removed: RemovedPods) -> bool:
         return self.may_accept(removed.victims())
@@ -59,7 +60,8 @@ class MovePods(EvictionPolicy):
         """
         assert alloc
         pod = alloc.pod
-        if (alloc.status is BOUND and not pod.task.controller) or self._moved_lately(pod.task):
+        is_replaced = pod.task.controller and have_retries([pod.task], self._spent)
+        if (alloc.status is BOUND and not is_replaced) or self._moved_lately(pod.task):
             return False
         if pod.job.is_gang or alloc.cards or alloc.zones or alloc.devices:
             return not names_a_claim(pod)

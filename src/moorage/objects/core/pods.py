@@ -22,7 +22,7 @@ from moorage.objects.lifecycle import inherit, read_lifecycle
 from moorage.objects.native.members import with_native_group
 from moorage.objects.owners.inheritance import NO_INHERITANCE, Inheritance, inheritance
 from moorage.objects.owners.queue import owners_queue
-from moorage.objects.owners.replacing import replacing_controller
+from moorage.objects.owners.replacing import replacing_controller, retries_left
 from moorage.objects.scalars import parse_bool, parse_int, parse_time, quoted
 from moorage.objects.topology.numa import parse_decision
 from moorage.objects.volcano.shares import parse_card_indices
@@ -95,6 +95,7 @@ def read_pod(pod: Pod, context: ParseContext) -> tuple[Task] | tuple[Group, Task
         sub_gang=inherited.sub_gang or labels.get(keys.KAI_SUBGROUP, ""),
         rank=_rank(metadata, priority + inherited.is_leader, context),
         controller=replacing_controller(metadata) if is_replaced else "",
+        retries=retries_left(metadata, context) if is_replaced else None,
         lifecycle=_lifecycle(pod, preempts, inherited, context),
         mounts=mounts,
         claims=claims,

@@ -2,8 +2,10 @@
 
 from msgspec import field
 
-from moorage.objects.wire.meta import Metadata, Object, ResourceList, Wire
+from moorage.objects.wire.meta import Condition, Metadata, Object, ResourceList, Wire
 from moorage.objects.wire.pod import PodTemplate
+
+MOST_RETRIES = 32  # a Job that has more left counts as having this many
 
 
 class Workload(Object):
@@ -72,6 +74,49 @@ class JobSpec(Wire):
     parallelism: int = 1
     completions: int | None = None
     template: PodTemplate = field(default_factory=PodTemplate)
+
+
+class ExitCodes(Wire):
+    operator: str = ""
+    values: tuple[int, ...] = ()
+
+
+class FailureRule(Wire):
+    action: str = ""
+    on_exit_codes: ExitCodes | None = None
+    on_pod_conditions: tuple[Condition, ...] | None = None
+
+
+class FailurePolicy(Wire):
+    rules: tuple[FailureRule, ...] = ()
+
+
+class RetrySpec(Wire):
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy | None = None
+
+
+class JobStatus(Wire):
+    failed: int = 0
+
+
+class Job(Object):
+    spec: RetrySpec = field(default_factory=RetrySpec)
+    status: JobStatus = field(default_factory=JobStatus)
+
+    def __post_init__(self) -> None:
+        """Drop a count that changes nothing, since each change has all of the Job's pods read again."""
+        if self.retries == MOST_RETRIES:
+            self.status.failed = 0
+
+    @property
+    def retries(self) -> int:
+        """How many more failed pods `backoffLimit` allows."""
+        limit = self.spec.backoff_limit
+        if limit is None:
+            limit = 6 if self.spec.backoff_limit_per_index is None else 2**31 - 1
+        return min(max(limit - self.status.failed, 0), MOST_RETRIES)
 
 
 class JobTemplate(Wire):
