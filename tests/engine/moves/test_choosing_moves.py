@@ -11,6 +11,7 @@ from moorage.offline.inventory import Inventory
 from moorage.offline.targets import TargetName, find_target
 from tests.support import usage
 from tests.support.claims import CLASSES, allocated, ask, claim_template, host, running, using
+from tests.support.gpu_models import of
 from tests.support.manifests import gang, group, minutes, node, nodes, obj, plan, planner, pod, queue
 from tests.support.moves import MOVES, TWO, movable, moves_of, owned
 from tests.support.numa import cpus, zones
@@ -247,6 +248,32 @@ def test_volcanos_rescheduling_turns_moves_on_only_with_shuffle():
 def test_with_past_usage_a_job_waits_in_proportion_to_what_its_moves_lose(age, moved):
     pods = movable("old", "a", gpu=4, ran=120), pod("fixed", on="b", gpu=4), pod("big", gpu=8, age=age)
     assert moves_of(plan(TWO, pods, usage.record(default=(1, 1)), settings=MOVES)) == moved
+
+
+@pytest.mark.parametrize("runtime, moved", [("125m", {}), ("10h", {"old": "b"}), ("1h", {"old": "b"})])
+def test_with_past_usage_a_pod_that_is_about_to_end_is_left_to_finish(runtime, moved):
+    old = movable("old", "a", gpu=4, ran=120, runtime=runtime)
+    pods = old, pod("fixed", on="b", gpu=4), pod("big", gpu=8, age=90)
+    assert moves_of(plan(TWO, pods, usage.record(default=(1, 1)), settings=MOVES)) == moved
+
+
+@pytest.mark.parametrize(
+    "quotas, moved",
+    [
+        ("H100: {quota: 8}", {}),
+        ("{H100: {quota: 8}, A100: {quota: 4}}", {"x": "a"}),
+        ("H100: {quota: 2}", {"x": "a"}),
+    ],
+    ids=["to a borrowed model", "to its other quota", "already borrowing"],
+)
+def test_a_move_takes_no_pod_out_of_its_quota_by_model(quotas, moved):
+    cluster = node("a", gpu=8, labels=of("A100")), node("b", gpu=8, labels=of("H100"))
+    queues = [
+        queue(name, annotations={"moorage.dev/gpu-models": text})
+        for name, text in (("q", quotas), ("r", "A100: {quota: 4}"))
+    ]
+    running = pod("fixed", on="a", gpu=4, queue="r"), movable("x", "b", gpu=4, queue="q")
+    assert moves_of(plan(cluster, queues, running, BIG, settings=MOVES)) == moved
 
 
 def test_a_job_that_would_otherwise_preempt_moves_pods_at_once():

@@ -25,15 +25,23 @@ def find_destinations(
     by_job: dict[JobInfo, list[PodInfo]] = {}
     for pod in ordered:
         by_job.setdefault(pod.job, []).append(pod)
+    rows = {job: _rows_for(gangs, some, within) for job, some in by_job.items()}
     any_model = dict.fromkeys(filter(gangs.placer.models.has_choice, ordered), OTHER_MODELS)
     with _as_replacements(ordered, cluster.now), gangs.placer.models.choosing(any_model), cluster.trial():
         for job, some in by_job.items():
-            fits = not gangs.place(job, some, within) if job.is_gang else gangs.placer.place(some[0], within)
+            mask = rows[job]
+            fits = not gangs.place(job, some, mask) if job.is_gang else gangs.placer.place(some[0], mask)
             if not fits or cluster.queues.unavailability(job):
                 return None
             if violation(cluster.queues, job, some, later=True):
                 return None
         return allocations_of(ordered)
+
+
+def _rows_for(gangs: Gangs, pods: Sequence[PodInfo], within: Mask | None) -> Mask | None:
+    """Pods within their queue's quota of a GPU model stay within a quota, or they could be reclaimed next."""
+    own = gangs.placer.models.rows_within_quota(pods)
+    return within if own is None else own if within is None else own & within
 
 
 def names_a_claim(pod: PodInfo) -> bool:

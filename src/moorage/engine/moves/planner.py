@@ -73,11 +73,11 @@ class MovePlanner:
         idle_rate = sum(gpu_parts(pod.demand) for pod in pods)
         if not (cluster.queues.has_past and idle_rate):
             return -math.inf
-        return (
-            job.waiting_since()
-            - cluster.settings.hold_after
-            + _LOSS_WEIGHT * plan.loss(cluster.now) / idle_rate
-        )
+        wait = _LOSS_WEIGHT * plan.loss(cluster.now) / idle_rate
+        worth_at = job.waiting_since() - cluster.settings.hold_after + wait
+        ends = [alloc.pod.end_time(cluster.now) for alloc, _ in plan.victims]
+        end_soon = ends and all(cluster.now < end <= cluster.now + wait for end in ends)
+        return max(worth_at, *ends) if end_soon else worth_at
 
     def _policy(self, preemptor: Preemptor) -> EvictionPolicy:
         return MovePods(preemptor, self._most, self.history)

@@ -7,6 +7,8 @@ that has a choice asks for none, unless a choice is made for it: for one try, or
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -149,6 +151,24 @@ class ModelFilter(Filter):
                 rank = _rank(queue, model, self.gpus(pod, model))
                 by_rank[rank] = rows | by_rank[rank] if rank in by_rank else rows
         return by_rank[min(by_rank)] if by_rank else candidates
+
+    def rows_within_quota(self, pods: Sequence[PodInfo]) -> Mask | None:
+        """Return the rows of the models whose quota has room for these deallocated pods of one job.
+
+        Return None unless the model on which they ran is among those.
+        """
+        queue, table = pods[0].job.queue, self._node_table
+        pods = [pod for pod in pods if self.has_choice(pod)]
+        if not (queue and pods):
+            return None
+        rows = (table.rows.get(pod.task.node or "") for pod in pods)
+        ran_on = {model_on(table, row) for row in rows if row is not None}
+        asked = {model: sum(self.gpus(pod, model) for pod in pods) for model in table.named_models}
+        own = {model for model, gpus in asked.items() if _rank(queue, model, gpus) < len(queue.path) - 1}
+        if own.isdisjoint(ran_on):
+            return None
+        no_gpus = (table.capacity[:, GPU_COLUMN] == 0) & self.rows_of(OTHER_MODELS)  # for a gang's launcher
+        return reduce(or_, map(self.rows_of, own), no_gpus)
 
     def applies_to(self, shape: Shape) -> bool:
         return self.active and bool(GPU in shape.request or shape.share or shape.requirements.claims)
