@@ -2,6 +2,10 @@
 
 import pytest
 
+from moorage.engine.status import publisher
+from moorage.model.events import Gone
+from moorage.model.statuses import PendingPod
+from moorage.model.tasks import Task
 from tests.support.manifests import (
     GPU,
     VOLCANO,
@@ -42,6 +46,23 @@ def asking(*objects):
 )
 def test_pods_ask_for_nodes_only_up_to_their_queues_limit(objects, expected):
     assert asking(LIMITED, objects) == expected
+
+
+def test_a_backlog_is_reviewed_in_slices_while_pods_come_and_go(monkeypatch):
+    monkeypatch.setattr(publisher, "_JOBS_PER_GATE_SLICE", 3)
+    waiting = [pod(f"p-{index}", gpu=1 + index % 2, queue="q", age=99 - index) for index in range(40)]
+    ready = planner(node("n"), queue("q", capability={GPU: 30}), waiting)
+    engine, asks = ready.engine, {}
+    engine.step([], ready.now)
+    for turn in range(200):
+        for each in engine.changes(5):
+            if isinstance(each, PendingPod):
+                asks[each.task.name] = each.pending_status.more_nodes_help
+        gone = [Gone(Task, f"default/p-{turn}")] if turn < 10 else []
+        engine.step(gone, ready.now + turn)
+    assert {name for name in asks if asks[name] and f"default/{name}" in engine.jobs.pods} == {
+        f"p-{index}" for index in range(10, 30)
+    }
 
 
 def reservation(**annotations):

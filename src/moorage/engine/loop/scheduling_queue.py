@@ -99,6 +99,12 @@ class EquivalenceClass(Struct, eq=False):
                 heappush(frontier, (self._heap[child], child))
         return found
 
+    def in_order(self) -> Iterator[JobInfo]:
+        """Return the jobs that the class has now, sorted only as far as they are read."""
+        entries, heap = self._entries.copy(), self._heap.copy()
+        popped = (heappop(heap) for _ in range(len(heap)))
+        return (entry.job for entry in popped if entries.get(entry.job) is entry)
+
     def add(self, entry: QueuedJob) -> None:
         self._entries[entry.job] = entry
         heappush(self._heap, entry)

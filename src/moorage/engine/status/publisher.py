@@ -28,6 +28,7 @@ S = TypeVar("S", bound=Status)
 _DIAGNOSIS_COST = 20  # towards the limit, where one status costs 1
 _REPUBLISH_AFTER = 60.0  # seconds between updates to a large class, if only its messages change
 _SMALL_CLASS = 20
+_JOBS_PER_GATE_SLICE = 250
 _EXPENSIVE_PERIOD = 5.0  # seconds between surveys of estimates and warnings
 _PERIOD_PER_QUEUE = 0.005  # between queue surveys, so that hundreds are not surveyed after every pod
 
@@ -133,6 +134,7 @@ class StatusPublisher:
         for eq_class in list(self.waiting.eq_classes()):
             self._set_statuses(eq_class, self.pending.diagnose(eq_class))
         self._estimate()
+        self._review_gates(None)
         pending: list[PendingPod] = []
         groups: list[GroupStatus] = []
         for job in self.jobs.jobs():
@@ -182,10 +184,10 @@ class StatusPublisher:
             queues.stale = False
             queues.not_before = cluster.now + _PERIOD_PER_QUEUE * len(cluster.queues.queues)
             self._surveys[self._queue_changes] = None
-        if expensive.is_due(cluster.now):
+        if expensive.is_due(cluster.now) and self._review_gates not in self._surveys:
             # A change that is still to be looked at may bring more classes that need an estimate.
             expensive.stale, expensive.not_before = self._changed, cluster.now + _EXPENSIVE_PERIOD
-            self._surveys.update(dict.fromkeys((self._estimate, self._new_warnings)))
+            self._surveys.update(dict.fromkeys((self._estimate, self._review_gates, self._new_warnings)))
 
     def _survey(self) -> list[Status]:
         """Run the next survey. Each gets a whole slice, since it can delay binds by milliseconds."""
@@ -194,10 +196,17 @@ class StatusPublisher:
         return list(survey())
 
     def _estimate(self) -> list[Status]:
-        """Update the estimates and gates. Returns nothing, as both are published with a job's statuses."""
-        changed = *self.pending.estimate(), *self.gates.review(self.pending.guard)
-        self.unpublished.update((job, None) for job in changed if job.exists)
+        """Update the estimates. Returns nothing, as they are published with a job's statuses."""
+        self.unpublished.update((job, None) for job in self.pending.estimate() if job.exists)
         self._first_estimate = self.pending.first_estimate()
+        return []
+
+    def _review_gates(self, most_jobs: int | None = _JOBS_PER_GATE_SLICE) -> list[Status]:
+        """Like `_estimate`, for the gates. With a backlog, this survey takes several slices."""
+        if (changed := self.gates.review(self.pending.guard, most_jobs)) is None:
+            self._surveys[self._review_gates] = None
+        else:
+            self.unpublished.update((job, None) for job in changed if job.exists)
         return []
 
     def _new_warnings(self) -> list[ObjectWarning]:

@@ -6,7 +6,9 @@ a driver lifts it from any pod that it binds.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count, islice
 
 from msgspec.structs import replace
 
@@ -24,6 +26,15 @@ _OTHERS_FIRST = "the room that is left in its queue is for pods that wait for no
 
 
 @dataclass(eq=False)
+class _Claims:
+    """The outcome of one review."""
+
+    reviewed: set[JobInfo] = field(default_factory=set)
+    open: set[PodInfo] = field(default_factory=set)  # the waiting pods that bounded queues have room for
+    claimed: dict[Bound, Amount] = field(default_factory=dict)  # by those pods
+
+
+@dataclass(eq=False)
 class QueueGates:
     gangs: Gangs
     jobs: JobCache
@@ -31,9 +42,8 @@ class QueueGates:
 
     def __post_init__(self) -> None:
         self._queues = self.gangs.cluster.queues
-        self._open: set[PodInfo] = set()  # the waiting pods that bounded queues have room for
-        self._claimed: dict[Bound, Amount] = {}  # by those pods
-        self._reviewed: set[JobInfo] = set()
+        self._claims = _Claims()
+        self._review: tuple[_Claims, Iterator[JobInfo]] | None = None  # the one under way
 
     def status_of(self, pod: PodInfo, status: PendingStatus) -> PendingStatus:
         """Return `status`, which is why the pod waits, or what to show instead if its queue has no room."""
@@ -47,46 +57,74 @@ class QueueGates:
             Reason.GATED, f"its queue allocation gate stays until its queue can take it: {cause}"
         )
 
-    def review(self, guard: JobGuard) -> set[JobInfo]:
-        """Give the room in each queue to waiting pods in turn. Return the jobs for which that has changed."""
-        before, self._open, self._claimed = self._open, set(), {}
-        gated = {pod.job for pod in self.jobs.queue_gated if is_bounded(self._queues, pod.job)}
-        class_of = self.waiting.class_of
-        classes = self.waiting.eq_classes() if gated else self.waiting.asleep
-        self._reviewed = {
-            job for each in classes if is_bounded(self._queues, each.head.job) for job in each.jobs()
-        }
-        refused: set[EquivalenceClass] = set()
+    def review(self, guard: JobGuard, most_jobs: int | None = None) -> set[JobInfo] | None:
+        """Give the room in each queue to waiting pods in turn. Return the jobs for which that has changed.
+
+        After `most_jobs`, return None. The next such call goes on from there, and the last review counts
+        meanwhile.
+        """
+        if self._review is None or most_jobs is None:
+            fresh = _Claims()
+            self._review = fresh, self._take_turns(fresh, guard)
+        claims, turns = self._review
+        if sum(1 for _ in islice(turns, most_jobs)) == most_jobs:
+            return None
+        before, self._claims, self._review = self._claims, claims, None
+        return {pod.job for pod in before.open ^ claims.open}
+
+    def _take_turns(self, claims: _Claims, guard: JobGuard) -> Iterator[JobInfo]:
+        """Fill in `claims`, and yield each job that was looked at. A class is left at its first refusal."""
+        queues, is_strict = self._queues, self.gangs.cluster.settings.strict_order
+        gated = {pod.job for pod in self.jobs.queue_gated}
+        has_gates = any(is_bounded(queues, job) for job in gated)
+        turns: list[tuple[bool, tuple[int, float, str], int, JobInfo, EquivalenceClass]] = []
+        rests: dict[EquivalenceClass, Iterator[JobInfo]] = {}  # of the classes that have not been refused
         lone_asks: dict[EquivalenceClass, list[Margin]] = {}
-        # Jobs with no gate go first, as autoscalers act on them already.
-        for job in sorted(self._reviewed, key=lambda job: (job in gated, job.order)):
-            if (eq_class := class_of[job]) not in refused:
+        serials = count()
+
+        def add_next(eq_class: EquivalenceClass) -> None:
+            if job := next(rests[eq_class], None):
+                heappush(turns, (False, job.order, next(serials), job, eq_class))
+
+        for eq_class in list(self.waiting.eq_classes() if has_gates else self.waiting.asleep):
+            if is_bounded(queues, eq_class.head.job):
+                claims.reviewed.update(eq_class.jobs())
+                rests[eq_class] = eq_class.in_order()
+                add_next(eq_class)
+                yield eq_class.head.job
+        while turns:
+            is_late, order, serial, job, eq_class = heappop(turns)
+            if job in gated and not is_late:  # jobs with no gate go first, as autoscalers act on them already
+                heappush(turns, (True, order, serial, job, eq_class))
+            elif eq_class in rests and job in self.waiting.class_of and is_bounded(queues, job):
                 with guard(job):
-                    is_typical = not (job.is_gang or self.gangs.cluster.settings.strict_order)  # of its class
+                    is_typical = not (job.is_gang or is_strict)  # of its class
                     if is_typical and eq_class not in lone_asks:
                         lone_asks[eq_class] = self._asks(job, list(job.pending.values()))
-                    if not self._claim(job, lone_asks.get(eq_class)):
-                        refused.add(eq_class)
-        return {pod.job for pod in before ^ self._open}
+                    if not self._claim(claims, job, lone_asks.get(eq_class)):
+                        del rests[eq_class]
+            if eq_class in rests:
+                add_next(eq_class)
+            yield job
 
     def _has_room(self, pod: PodInfo) -> bool:
-        job = pod.job
+        job, claims = pod.job, self._claims
         if pod.allocation is not None or not is_bounded(self._queues, job):
             return True
-        if job not in self._reviewed and not pod.task.queue_gated:  # it came after the last review
-            self._reviewed.add(job)
-            self._claim(job)
-        return pod in self._open
+        if job not in claims.reviewed and not pod.task.queue_gated:  # it came after the last review
+            claims.reviewed.add(job)
+            self._claim(claims, job)
+        return pod in claims.open
 
-    def _claim(self, job: JobInfo, known_asks: list[Margin] | None = None) -> bool:
+    def _claim(self, claims: _Claims, job: JobInfo, known_asks: list[Margin] | None = None) -> bool:
         """Count the job's pods against its queue's bounds while they fit. Return False if some do not."""
-        claimed = self._claimed
+        claimed = claims.claimed
         for pods in self._steps(job):
             asks = self._asks(job, pods) if known_asks is None else known_asks
             if any(claimed.get(bound, 0) + asked > left for bound, asked, left in asks):
                 return False
             claimed.update((bound, claimed.get(bound, 0) + asked) for bound, asked, _ in asks)
-            self._open.update(pods)
+            claims.open.update(pods)
         return True
 
     def _asks(self, job: JobInfo, pods: Sequence[PodInfo]) -> list[Margin]:
