@@ -105,6 +105,19 @@ def test_a_tenant_gets_the_whole_answer_and_no_name_of_another(moorage, plane, a
         eventually(lambda: len(bound(api, "team")) == 2 and WHY not in annotations(api, "pods", "train-0"))
 
 
+def test_a_booking_does_not_tell_where_others_pods_run_or_until_when(plane, api, alice):
+    theirs = pod("hush", 4, namespace="secret", nodeName="a")
+    api.create_all([node("a"), theirs, pod("own", 4, namespace="team", nodeName="a")])
+    tasks = [{"name": "w", "replicas": 1, "template": {"spec": pod("", 8)["spec"]}}]
+    later = {"moorage.dev/start-time": "2099-01-01T00:00:00Z"}
+    spec = {"owners": [{"labelSelector": {}}], "tasks": tasks}
+    api.create(obj(VOLCANO, "Reservation", "team/booked", annotations=later, spec=spec))
+    with leading(plane.kubeconfig):
+        stated = eventually(lambda: "team/own" in (text := readable_in_team(api)) and text)
+    assert "evicted: a job of another namespace, team/own (on a with no known end)" in stated
+    assert "hush" not in stated
+
+
 def test_a_victim_is_not_told_whom_it_made_room_for(plane, api, alice):
     in_gang = {"scheduling.k8s.io/group-name": "g", "volcano.sh/preemptable": "true"}
     api.create_all([node("a"), HIGH, obj(VOLCANO, "PodGroup", "team/g", spec={"minMember": 2})])

@@ -11,7 +11,8 @@ from moorage.model.statuses import GroupStatus, PendingPod, ReservationStatus, S
 
 OTHER_JOB = "a job of another namespace"
 _OTHER_JOBS = "jobs of other namespaces"
-_KEY = re.compile(r"(?<![\w./-])([a-z0-9][a-z0-9-]*)/\w(?:[\w.#-]*\w)?")
+# A booking's status says after each name where that pod runs, and until when.
+_KEY = re.compile(r"(?<![\w./-])(([a-z0-9][a-z0-9-]*)/\w(?:[\w.#:-]*\w)?)(?: \(on [^()]*\))?")
 _SEVERAL = re.compile(rf"{OTHER_JOB}(?:(?:,| and) {OTHER_JOB})+")
 
 
@@ -28,7 +29,7 @@ class NameHider:
 
         def hide(found: re.Match[str]) -> str:
             # A resource's name, such as rdma/hca, can look like a key.
-            is_foreign = found[1] != own and found[1] in self._namespaces and found[0] not in self._resources
+            is_foreign = found[2] != own and found[2] in self._namespaces and found[1] not in self._resources
             return OTHER_JOB if is_foreign else found[0]
 
         hidden, count = _KEY.subn(hide, message)
