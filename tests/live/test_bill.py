@@ -12,6 +12,7 @@ from moorage.kube.client import Client
 from moorage.kube.config import load_config
 from moorage.live.bill import keeper
 from moorage.live.bill.records import BillRecords
+from moorage.live.ring import Ring, Shard
 from moorage.model.bill import DAY, Account, Bill
 from moorage.model.format import format_time
 from moorage.objects.bill import bill_manifest, month_key, month_manifest, month_of, parse_bill
@@ -107,6 +108,22 @@ def test_two_leaders_and_lost_answers_count_nothing_twice(api, plane, proxy, usa
         eventually(lambda: parse_bill(api.get("configmaps", "moorage-bill")).ended)
         time.sleep(0.5)
     assert seconds(usage) == (3 * lived, {})
+
+
+def test_the_first_shard_bills_what_another_runs_and_evicts(api, plane, usage, quick):
+    there, victim, urgent, *_ = (name for i in range(99) if Ring("s", 2).owner(name := f"x{i}") == 1)
+    api.create_all([HIGH, node(there, 4, labels=H100)])
+    api.create(pod(victim, 4, annotations={"volcano.sh/preemptable": "true"}))
+    first = leading(plane.kubeconfig, shard=Shard("s", 0, 2, ""), bill_record=BILL)
+    with first, leading(plane.kubeconfig, shard=Shard("s", 1, 2, "")):
+        eventually(lambda: bound(api) and time.time() > bound_at(api, victim) + 1)
+        api.create(pod(urgent, 4, priorityClassName="high"))
+        eventually(lambda: terminating(api))
+        lost = 4 * finish(api, victim)
+        api.delete("pods", urgent, grace=0)
+        eventually(lambda: seconds(usage)[1] == {"Preempted": lost})
+    rows = json.loads(usage("-ojson", "--by=model").out)["usage"]
+    assert [row["model"] for row in rows] == ["H100"] and seconds(usage)[0] >= lost > 0
 
 
 def test_closed_days_move_to_their_month_and_replace_the_year_before(api, plane, usage, quick):

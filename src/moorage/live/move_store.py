@@ -11,10 +11,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.errors import KubeError
 from moorage.kube.listing import Change
-from moorage.kube.resource import CONFIG_MAPS
-from moorage.kube.watch import Watcher
+from moorage.live.records import is_outdated, record_watcher, version_of, write_record
 from moorage.model.decisions import Evict
 from moorage.model.events import EventSink
 from moorage.model.moves import MOVE_WINDOW, Move, RecentMoves
@@ -24,7 +23,6 @@ from moorage.objects.writes.patches import Json
 log = logging.getLogger(__name__)
 
 TIMEOUT = 5.0
-_NOT_FOUND, _CONFLICT = 404, 409
 
 
 class MoveStore:
@@ -32,12 +30,7 @@ class MoveStore:
 
     def __init__(self, client: Client, key: str, send_to_engine: EventSink) -> None:
         self._client, self._key, self._send_to_engine = client, key, send_to_engine
-        self._namespace, _, self._name = key.partition("/")
-        only_ours = {"fieldSelector": f"metadata.name={self._name}"}
-        self._watcher: Watcher[Json] = Watcher(
-            client, CONFIG_MAPS, dict, self._on_changes, namespace=self._namespace, selectors=only_ours,
-            optional=True
-        )  # fmt: skip
+        self._watcher = record_watcher(client, key, self._on_changes)
         self._watcher.report_error = self._warn_once
         self._version: str | None = None  # None: there is no ConfigMap
         self._record = RecentMoves()
@@ -94,18 +87,14 @@ class MoveStore:
         """Return False if another write came first."""
         manifest, version = moves_manifest(self._key, moves), self._version
         try:
-            if version is None:
-                stored = await self._client.create(CONFIG_MAPS.path(self._namespace), manifest)
-            else:
-                manifest["metadata"]["resourceVersion"] = version
-                stored = await self._client.patch(CONFIG_MAPS.path(self._namespace, self._name), manifest)
-        except ApiError as error:
-            watch_lags = error.status == _CONFLICT or (error.status == _NOT_FOUND and version is not None)
-            if watch_lags and self._watcher.served:
+            written = await write_record(self._client, manifest, version)
+        except KubeError as error:
+            if is_outdated(error, version) and self._watcher.served:
                 return False
             raise
         self._has_warned = False
-        self._load(stored)
+        manifest["metadata"]["resourceVersion"] = written
+        self._load(manifest)
         return True
 
     def _on_changes(self, changes: list[Change[Json]]) -> None:
@@ -113,7 +102,7 @@ class MoveStore:
             self._load(change.value)
 
     def _load(self, stored: Json | None) -> None:
-        self._version, self._record = stored["metadata"]["resourceVersion"] if stored else None, RecentMoves()
+        self._version, self._record = version_of(stored), RecentMoves()
         try:
             self._record = parse_moves(stored) if stored else self._record
         except ValueError as error:

@@ -1,11 +1,17 @@
 """Reads and writes the ConfigMaps in which the scheduler keeps its own records."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from moorage.kube.client import MERGE_PATCH, METADATA_ONLY, Client
-from moorage.kube.listing import identify
+from moorage.kube.errors import ApiError
+from moorage.kube.listing import Change, identify
 from moorage.kube.resource import CONFIG_MAPS
+from moorage.kube.watch import Watcher
 from moorage.objects.writes.patches import Json
+
+_NOT_FOUND, _CONFLICT = 404, 409
 
 
 async def read_record(client: Client, key: str) -> Json | None:
@@ -13,6 +19,18 @@ async def read_record(client: Client, key: str) -> Json | None:
     namespace, _, name = key.partition("/")
     found = await client.get(CONFIG_MAPS.path(namespace), {"fieldSelector": f"metadata.name={name}"})
     return next(iter(found.get("items") or ()), None)
+
+
+def record_watcher(client: Client, key: str, deliver: Callable[[list[Change[Json]]], None]) -> Watcher[Json]:
+    namespace, _, name = key.partition("/")
+    by_name = {"fieldSelector": f"metadata.name={name}"}
+    return Watcher(client, CONFIG_MAPS, dict, deliver, namespace=namespace, selectors=by_name, optional=True)
+
+
+def is_outdated(error: Exception, version: str | None) -> bool:
+    """True if `write_record` failed only because that version is no longer the stored one."""
+    statuses = (_CONFLICT,) if version is None else (_CONFLICT, _NOT_FOUND)
+    return isinstance(error, ApiError) and error.status in statuses
 
 
 def version_of(config_map: Json | None) -> str | None:

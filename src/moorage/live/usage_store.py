@@ -8,13 +8,11 @@ from contextlib import suppress
 
 from moorage.engine.engine import Engine
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.errors import KubeError
 from moorage.kube.listing import Change
 from moorage.kube.rate_limit import Backoff
-from moorage.kube.resource import CONFIG_MAPS
-from moorage.kube.watch import Watcher
 from moorage.live.observer import Observer
-from moorage.live.records import version_of, write_record
+from moorage.live.records import is_outdated, record_watcher, version_of, write_record
 from moorage.model.decisions import Decision
 from moorage.model.events import Event, Gone
 from moorage.model.usage import PastUsage
@@ -25,7 +23,6 @@ log = logging.getLogger(__name__)
 
 FIRST_WRITE, WRITE_PERIOD = 2.0, 60.0
 READ_TIMEOUT, LAST_WRITE_TIMEOUT = 5.0, 2.0
-_NOT_FOUND, _CONFLICT = 404, 409
 
 
 class UsageStore(Observer):
@@ -45,12 +42,7 @@ class UsageStore(Observer):
     ) -> None:
         self._client, self._key, self._scheduler_names = client, key, scheduler_names
         self._engine, self._restore = engine, restore
-        self._namespace, _, self._name = key.partition("/")
-        only_ours = {"fieldSelector": f"metadata.name={self._name}"}
-        self._watcher: Watcher[Json] = Watcher(
-            client, CONFIG_MAPS, dict, self._on_changes, namespace=self._namespace, selectors=only_ours,
-            optional=True
-        )  # fmt: skip
+        self._watcher = record_watcher(client, key, self._on_changes)
         self._watcher.report_error = lambda error: self._warn_once("read", error)
         self._stored: Json | None = None
         self._is_usable = True  # False: the stored record cannot be parsed, and must not be overwritten
@@ -123,8 +115,7 @@ class UsageStore(Observer):
         try:
             await write_record(self._client, manifest, version_of(stored))
         except KubeError as error:
-            watch_lags = (_CONFLICT, _NOT_FOUND) if stored else (_CONFLICT,)
-            if not (isinstance(error, ApiError) and error.status in watch_lags):
+            if not is_outdated(error, version_of(stored)):
                 self._warn_once("write", error)
             return False
         self._warned.clear()

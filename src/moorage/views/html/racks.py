@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from moorage.model.gpus import MODEL_LABEL
 from moorage.model.statuses import NodeStatus
 from moorage.views.html.devices import hardware_name
 from moorage.views.html.page_state import NodeView
@@ -25,7 +26,7 @@ _LEVELS = (
         "nvidia.com/gpu.clique",
     ),
 )
-_PRODUCT_LABELS = ("nvidia.com/gpu.product", "amd.com/gpu.product-name", "cloud.google.com/gke-accelerator")
+_PRODUCT_LABELS = (MODEL_LABEL, "amd.com/gpu.product-name", "cloud.google.com/gke-accelerator")
 _DIGITS = re.compile(r"\d+", re.ASCII)
 
 
