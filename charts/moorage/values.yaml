@@ -51,6 +51,9 @@ sharing:
   runtimeClass: auto
   # Whether cards go by their Container Device Interface names. `auto` follows the GPU Operator.
   cdi: auto
+  # Whether a waiting share gets a stand-in pod, for which an autoscaler adds a node. `auto` is true where Helm finds
+  # Karpenter, or cluster-autoscaler's status in kube-system.
+  standIns: auto
   webhook:
     replicas: 2
     # A kubernetes.io/tls Secret of yours. By default Helm makes a certificate and keeps it across upgrades.

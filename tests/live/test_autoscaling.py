@@ -10,6 +10,7 @@ from moorage.live.autoscaling import controller, provisioning
 from moorage.model.settings import Settings
 from moorage.objects import keys
 from tests.support import manifests
+from tests.support.chart import Shell, shell_blocks
 from tests.support.cluster import GPU, bound, namespace, node, pod
 from tests.support.in_process import leading
 from tests.support.live import VOLCANO, condition, gang, gang_pod, manifest
@@ -113,6 +114,13 @@ def test_pods_ask_for_themselves_while_no_autoscaler_answers(plane, api, with_re
         eventually(lambda: reasons(api, "g-0", "g-1") == ["InsufficientResources"] * 2)
 
 
+def test_pods_ask_for_themselves_if_their_request_is_refused(api, proxy, with_requests):
+    proxy.fault = lambda seen: 403 if seen.method == "POST" and "podtemplates" in seen.path else None
+    api.create_all([node("a"), *gang("g", 2, gpus=8)])
+    with leading(proxy.kubeconfig):
+        eventually(lambda: reasons(api, "g-0", "g-1") == ["Unschedulable"] * 2)
+
+
 def test_the_marks_on_reserved_nodes_come_off_again(plane, api):
     own = {keys.SCALE_DOWN_DISABLED: "true", keys.DO_NOT_DISRUPT: "false"}
     of_others = MARKS | {keys.KEPT_BY: '{"by": "another/0"}'}
@@ -137,3 +145,10 @@ def test_the_marks_on_reserved_nodes_come_off_again(plane, api):
     api.delete("reservations.scheduling.volcano.sh", "r")
     with leading(plane.kubeconfig):
         eventually(lambda: annotations() == [{}, own, of_others, {}])
+
+
+def test_the_manuals_command_frees_the_nodes_after_an_uninstall(plane, api, tmp_path):
+    kept = MARKS | {keys.KEPT_BY: '{"by": "moorage/0"}'}
+    api.create_all([node("a", annotations=kept), node("b", annotations=kept), node("c", annotations=MARKS)])
+    Shell(plane, tmp_path, 4).run(shell_blocks("autoscaling.md", "Held and reserved nodes")[-1])
+    assert [each["metadata"].get("annotations", {}) for each in api.items("nodes")] == [{}, {}, MARKS]

@@ -119,6 +119,19 @@ def test_pods_ask_for_fixed_ids_except_on_openshift(flag, fixed):
     assert [pod["securityContext"].keys() for pod in pods] == [{"runAsNonRoot", "seccompProfile"} | ids] * 2
 
 
+@pytest.mark.parametrize(
+    "flags, wanted",
+    [
+        ([], False),
+        (["--api-versions=karpenter.sh/v1"], True),
+        (["--api-versions=karpenter.sh/v1", "--set=sharing.standIns=false"], False),
+        (["--set=sharing.standIns=true"], True),
+    ],
+)
+def test_stand_in_pods_get_their_namespace_only_beside_an_autoscaler(flags, wanted):
+    assert ("moorage-stand-ins" in [one["metadata"]["name"] for one in rendered(flags=flags)]) == wanted
+
+
 def test_a_holder_takes_its_user_from_the_image():
     holder = str(holder_pod("node", "card", HolderSpec("moorage")))
     assert "runAsUser" not in holder

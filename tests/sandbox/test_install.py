@@ -60,6 +60,7 @@ def cluster():
     with ControlPlane(crds=False, service_accounts=True) as plane:
         plane.api.create(namespace(NAMESPACE, {"pod-security.kubernetes.io/enforce": "restricted"}))
         plane.api.create(service_account("default"))
+        plane.kubectl("create", "configmap", "cluster-autoscaler-status", "-n", "kube-system")
         helm(plane, "install")
         # Nothing routes to a Service's own address here.
         local = {"type": "ExternalName", "externalName": "localhost", "clusterIP": "", "clusterIPs": None}

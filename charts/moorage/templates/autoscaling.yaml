@@ -19,7 +19,14 @@ rules:
     verbs: [list, watch, create, delete]
 ---
 {{ include "moorage.binding" (dict "root" . "role" (printf "%s-autoscale" $name)) }}
-{{- if include "moorage.shares" . }}
+{{- /* Without an autoscaler, stand-in pods would only stay pending. The scheduler makes none without their namespace. */}}
+{{- $standIns := dig "sharing" "standIns" "auto" .Values.AsMap }}
+{{- if eq (toString $standIns) "auto" }}
+{{- $apis := .Capabilities.APIVersions }}
+{{- $karpenter := or ($apis.Has "karpenter.sh/v1") ($apis.Has "karpenter.sh/v1beta1") }}
+{{- $standIns = or $karpenter (lookup "v1" "ConfigMap" "kube-system" "cluster-autoscaler-status") }}
+{{- end }}
+{{- if and $standIns (include "moorage.shares" .) }}
 {{- $namespace := printf "%s-stand-ins" $name }}
 ---
 apiVersion: v1

@@ -40,6 +40,7 @@ class Autoscaling(Observer):
         self._requests = ProvisioningRequests(context)
         self._jobs: dict[JobInfo, None] = {}  # the gangs and sharers that may lack nodes
         self._covered: set[JobInfo] = set()
+        self._uncovered: set[JobInfo] = set()  # gangs that would have a request, if requests worked
         self._had_stand_ins = False
 
     def asks_for(self, task: Task) -> bool:
@@ -81,8 +82,11 @@ class Autoscaling(Observer):
         lacking = {job: tasks for job in self._jobs if is_possible and (tasks := needs.lacking_nodes(job))}
         await self._requests.reconcile(lacking)
         covered, has_stand_ins = set(filter(self._requests.covers, lacking)), self._stand_ins.is_possible
-        if (covered, has_stand_ins) != (self._covered, self._had_stand_ins):
-            self._covered, self._had_stand_ins = covered, has_stand_ins
+        # A gang's conditions are written before its request is tried, so a first refusal is a change too.
+        uncovered = set(filter(needs.needs_all_at_once, lacking if self._requests.watcher.served else ()))
+        uncovered -= covered
+        if (covered, uncovered, has_stand_ins) != (self._covered, self._uncovered, self._had_stand_ins):
+            self._covered, self._uncovered, self._had_stand_ins = covered, uncovered, has_stand_ins
             self._conditions_changed()
         others = (task for job, tasks in lacking.items() if job not in covered for task in tasks)
         await self._stand_ins.reconcile(filter(_is_sharer, others))
