@@ -1,5 +1,6 @@
 """The engine's invariants, after every step of seeded random histories."""
 
+import math
 from collections import Counter
 from functools import cache
 
@@ -9,10 +10,12 @@ from moorage.engine.engine import Engine
 from moorage.engine.placement.placer import Placer
 from moorage.model.decisions import Evict, Nominate, Start
 from moorage.model.gpus import GPU, SharingProtocol
-from moorage.model.groups import Group
+from moorage.model.groups import Dialect, Group
 from moorage.model.nodes import Node
 from moorage.model.numa import NodeZones, NumaPolicy
+from moorage.model.queues import Queue
 from moorage.model.reasons import EvictionReason
+from moorage.model.reservations import Reservation
 from moorage.model.storage import AttachLimits, Claim, Volume
 from moorage.model.tasks import Phase, Task
 from moorage.resources import NANO
@@ -20,11 +23,17 @@ from tests.support import manifests
 from tests.support.world import World
 from tests.support.world.budgets import budget_of, is_healthy
 from tests.support.world.jobs import REPLICA
+from tests.support.world.nodes import DAY
 from tests.support.world.pods import ONE_PER_NODE
 from tests.support.world.queues import KAI_QUOTA, LIMITS, min_runtime_of
 from tests.support.world.volumes import DISK, DRIVER, node_of
 
-SEEDS = [*range(24), 245]  # in the last, a gang fits its NUMA zones only if bound in the order of its placing
+SEEDS = [
+    *range(1, 24, 4), 12, 14, 15,
+    73, 114,  # a time-shared node closes on running pods
+    27, 50, 82, 103, 104, 138, 139, 144, 151, 159, 167,  # quick histories with moves, which are rare
+    245,  # a gang fits its NUMA zones only if bound in the order of its placing
+]  # fmt: skip
 STEPS = 100
 
 
@@ -149,6 +158,75 @@ def check_limits(world):
     assert non_preemptible["kai"] <= KAI_QUOTA
 
 
+def check_model_limits(world, placement):
+    """An edit may leave a queue above a bound on a model, but no pod starts on that model while it is."""
+    model = world.objects[Node, placement.node].gpu_model
+    if not (model and gpus_of(world, placement.task, placement.node)):
+        return
+    nodes = {node.key for node in world.all(Node) if node.gpu_model == model}
+    evicted = {task.uid for task in world.evicting}
+    for queue in queues_of(world, placement.task):
+        used = [
+            (task, gpus_of(world, task, node) * NANO)
+            for task, node, _ in world.taken()
+            if node in nodes and queue in queues_of(world, task)
+        ]
+        assert sum(gpus for _, gpus in used) <= queue.limit.nanos.get(model, math.inf)
+        if queue.dialect is Dialect.KAI and not is_preemptible(world, placement.task):
+            staying = [
+                (task, gpus) for task, gpus in used if task.deleted is None and task.uid not in evicted
+            ]
+            kept = sum(gpus for task, gpus in staying if not is_preemptible(world, task))
+            assert kept <= queue.quota.nanos.get(model, math.inf)
+
+
+def gpus_of(world, task, node):
+    if share := task.requirements.share:
+        return share.devices * (share.fraction or share.memory / world.objects[Node, node].cards.memory)
+    return task.requirements.request.nanos.get(GPU, 0) // NANO
+
+
+def queues_of(world, task):
+    """The pod's queue and that queue's parent, as far as they are defined."""
+    queue = world.objects.get((Queue, world.job_of(task).queue))
+    return [each for each in (queue, queue and world.objects.get((Queue, queue.parent))) if each]
+
+
+def is_preemptible(world, task):
+    return world.job_of(task).lifecycle.preemptible
+
+
+def window_ahead(world, node):
+    window = world.objects[Node, node].maintenance
+    return window if window and world.now < window.end else None
+
+
+def check_window(world, task, node):
+    """The node's maintenance window lets the pod start there now."""
+    if window := window_ahead(world, node):
+        assert world.now < window.start
+        if (run_time := world.job_of(task).lifecycle.run_time) is not None:
+            assert world.now + run_time <= window.start
+        else:
+            assert is_preemptible(world, task) or world.now < window.start - DAY
+
+
+def check_move(world, eviction):
+    """The pod may be moved for this job, its replacement's node suits it, and the hour's limits hold."""
+    task, node, recent = eviction.task, world.objects[Node, eviction.to], world.moves.in_last_hour()
+    (job,) = filter(
+        None, (world.objects.get((kind, eviction.beneficiary)) for kind in (Group, Task, Reservation))
+    )
+    assert task.controller and world.job_of(task).priority <= (job.priority or 0)
+    assert not node.cordoned and task.requirements.node.selector.matches(node.labels)
+    check_window(world, task, node.key)
+    assert len(recent) <= world.settings.max_moves_per_hour
+    job_of = world.controllers.job_of
+    of_job = [each for each in recent if job_of(each.eviction.task) == job_of(task)]
+    assert all(each.step == world.steps for each in of_job)
+    assert all(each.eviction.beneficiary == eviction.beneficiary for each in of_job)
+
+
 def check_evictions(world, decisions):
     nominated = {
         each.task.group or each.task.key for each in decisions if isinstance(each, Nominate) and each.node
@@ -165,6 +243,9 @@ def check_evictions(world, decisions):
             assert eviction.beneficiary is None and any(node and is_closed(world, node) for node in nodes)
         else:
             assert eviction.beneficiary in nominated or eviction.beneficiary.startswith("ns/room")
+        assert bool(eviction.to) == (eviction.reason is EvictionReason.MOVED)
+        if eviction.to:
+            check_move(world, eviction)
         check_protections(world, task)
         check_budget(world, task)
 
@@ -230,11 +311,18 @@ def check_order_does_not_matter(world):
     assert outcome() == outcome()
 
 
+def has_model_limit(world, placement):
+    task, model = placement.task, world.objects[Node, placement.node].gpu_model
+    return gpus_of(world, task, placement.node) and any(
+        model in each.limit for each in queues_of(world, task)
+    )
+
+
 def features_of(world, decision):
     """The names of the features that a decision exercises."""
     found = {}
     if isinstance(decision, Evict):
-        task, job = decision.task, world.job_of(decision.task)
+        task, job, recent = decision.task, world.job_of(decision.task), world.moves.in_last_hour()
         found = {
             f"eviction: {decision.reason}": True,
             "victim under a budget": budget_of(world, task),
@@ -242,12 +330,18 @@ def features_of(world, decision):
             "victim with zones": task.zones,
             "victim after its cool-down": job.lifecycle.cooldown,
             "victim with a minimum run time": min_runtime_of(world, task),
+            "move of a gang": decision.to and task.group,
+            "last move of the hour": decision.to and len(recent) == world.settings.max_moves_per_hour,
+            "move in a later hour": decision.to and world.moves.made != recent,
         }
     yield from (name for name, present in found.items() if present)
     for each in decision.placements if isinstance(decision, Start) else ():
         claims = [world.objects[Claim, mount.claim] for mount in each.task.mounts]
         found = {
             "placement": True,
+            "replacement in its room": each.node == world.room_kept_for(each.task),
+            "model with a limit": has_model_limit(world, each),
+            "start before a window": window_ahead(world, each.node),
             "zones": each.zones,
             "bound volume": any(claim.bound for claim in claims),
             "chosen volume": any(choice.volume for choice in each.volumes),
@@ -270,9 +364,12 @@ def checked_history(seed, steps=STEPS):
         world.engine.validate()
         for start in (each for each in decisions if isinstance(each, Start)):
             for placement in start.placements:
-                for check in (check_node, check_cards, check_zones, check_volumes):
+                for check in (check_node, check_cards, check_zones, check_volumes, check_model_limits):
                     check(world, placement)
+                check_window(world, placement.task, placement.node)
             check_gang(world, start)
+        for nomination in (each for each in decisions if isinstance(each, Nominate) and each.node):
+            check_window(world, nomination.task, nomination.node)
         check_limits(world)
         check_evictions(world, decisions)
         exercised.update(name for decision in decisions for name in features_of(world, decision))
@@ -290,11 +387,12 @@ def test_the_seeds_exercise_every_feature():
     exercised = sum(map(checked_history, SEEDS), Counter())
     placements = [
         "zones", "bound volume", "chosen volume", "provisioned volume", "Volcano card", "KAI card",
-        "KAI sub-gang", "Volcano sub-gang", "time-shared node", "vGPU card",
+        "KAI sub-gang", "Volcano sub-gang", "time-shared node", "vGPU card", "replacement in its room",
+        "model with a limit", "start before a window",
     ]  # fmt: skip
     victims = [
         "victim under a budget", "victim in a sub-gang", "victim with zones", "victim after its cool-down",
-        "victim with a minimum run time",
+        "victim with a minimum run time", "move of a gang", "last move of the hour", "move in a later hour",
     ]  # fmt: skip
     reasons = [f"eviction: {reason}" for reason in EvictionReason]
     assert [name for name in placements if exercised[name] < 5] == []

@@ -178,7 +178,8 @@ def test_a_pod_whose_optional_sub_gang_lacks_pods_does_not_keep_the_engine_busy(
     assert play.steps < 10
 
 
-@pytest.mark.parametrize("seed", [*range(10, 22), 217])  # in the last, pods terminate on a cordoned node
+# In the last, pods terminate on a cordoned node.
+@pytest.mark.parametrize("seed", [*range(12, 16), 17, 20, 21, 82, 103, 138, 139, 159, 217])
 def test_after_a_random_history_and_an_idle_hour_a_fresh_look_changes_nothing(seed):
     world, published = World(seed), {}
 

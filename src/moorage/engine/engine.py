@@ -172,8 +172,8 @@ class Engine:
             self._usage.pause()
         else:
             self._usage.advance(now)
-        if self._replacements.kept:
-            self._replacements.note_arrivals(events)
+        if self._replacements.kept or cluster.settings.max_moves_per_hour:
+            self._replacements.note_events(events)
         self._handlers.apply(events)
         self._events_seen += len(events)
         if self._events_seen * cluster.node_table.size > _WORTH_COMPILING:

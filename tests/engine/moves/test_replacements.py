@@ -6,11 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.engine.engine import Engine
+from moorage.engine.eviction.terminating import STUCK_AFTER
 from moorage.engine.loop.replacements import KEPT_FOR
 from moorage.model.decisions import Evict, Start
 from moorage.model.events import EvictionRefused, Gone
 from moorage.model.groups import Dialect, Group
 from moorage.model.moves import Move, RecentMoves
+from moorage.model.nodes import MaintenanceWindow
 from moorage.model.queues import Queue
 from moorage.model.settings import Settings
 from moorage.model.tasks import Lifecycle, Phase, Task
@@ -126,6 +128,61 @@ def test_a_replacement_that_came_while_no_scheduler_ran_goes_first():
     cluster.objects["ns/y-2"] = pod("y-2", 4, controller="rs", created=cluster.now + 1)
     cluster.restart()
     assert (cluster.node_of("y-2"), cluster.node_of("rival")) == ("a", None)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(("names", "chosen"), [("pq", "p"), ("qp", "p"), ("py", "y"), ("yp", "y")])
+def test_of_new_pods_seen_together_the_namesake_or_the_first_gets_the_room(names, chosen, restarts):
+    cluster = after_a_move()
+    cluster.gone("y")
+    new = [pod(name, 4, controller="rs", uid=f"new-{name}", created=cluster.now) for name in names]
+    if restarts:
+        cluster.objects |= {each.key: each for each in new}
+        cluster.restart()
+    else:
+        cluster.put(*new)
+    assert {name: cluster.node_of(name) for name in names} == dict.fromkeys(names) | {chosen: "a"}
+
+
+def test_after_a_restart_an_earlier_replacement_does_not_use_up_a_later_moves_room():
+    cluster = after_a_move()
+    cluster.terminate()
+    cluster.moves.insert(0, Move("ns/w", "w", "rs", None, "c", cluster.now - 100))
+    cluster.put(replace(cluster.objects["ns/big"], nominated_node="b"), pod("rival", 4))
+    cluster.objects["c"] = TraceNode("c", 10**6, 10**6, 4).as_node()
+    cluster.objects["ns/w-2"] = pod("w-2", 4, "c", "rs", created=cluster.now - 90)
+    cluster.restart()
+    cluster.put(pod("y-2", 4, controller="rs"))
+    assert (cluster.node_of("y-2"), cluster.node_of("rival")) == ("a", None)
+
+
+def test_the_room_is_given_up_if_the_moved_pod_never_goes():
+    cluster = after_a_move()
+    cluster.terminate()
+    cluster.put(pod("rival", 6), pod("z", 4, "b"))
+    cluster.gone("big", "x")
+    assert cluster.node_of("rival") is None
+    cluster.wait(30 + STUCK_AFTER + KEPT_FOR)
+    assert cluster.node_of("rival") == "a"
+
+
+def test_a_refused_move_does_not_count_even_if_its_room_was_used_meanwhile():
+    cluster = after_a_move(most=1)
+    cluster.put(pod("y-2", 4, controller="rs"))
+    cluster.put(EvictionRefused("ns/y", "y", at_fault=False))
+    cluster.gone("y-2")
+    cluster.wait(2)
+    assert cluster.moved == [("y", "a"), ("y", "a")]
+
+
+@pytest.mark.parametrize(("nodes", "moved"), [("ab", []), ("abc", [("y", "c")])])
+def test_no_room_is_kept_on_a_node_that_would_refuse_the_replacement_a_minute_later(nodes, moved):
+    timed = replace(pod("y", 4, "b", "rs"), lifecycle=Lifecycle(preemptible=True, run_time=HOUR))
+    cluster = Cluster(pod("x", 4, "a"), timed, *[pod("z", 1, "c")] * ("c" in nodes), nodes=nodes)
+    start = cluster.now + HOUR + 10
+    cluster.put(replace(cluster.objects["a"], maintenance=MaintenanceWindow(start, start + HOUR)))
+    cluster.put(pod("big", 8))
+    assert cluster.moved == moved
 
 
 def test_the_room_is_kept_for_a_while_after_the_pod_has_gone():

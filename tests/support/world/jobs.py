@@ -7,6 +7,7 @@ from moorage.model.reservations import Reservation
 from moorage.model.selectors import Selector
 from moorage.model.tasks import Lifecycle
 from tests.support.world.budgets import random_budget_labels
+from tests.support.world.moves import random_controller
 from tests.support.world.pods import new_pod, random_needs
 from tests.support.world.queues import LEAVES
 from tests.support.world.volumes import random_mounts
@@ -16,10 +17,11 @@ REPLICA = "replica"  # the label whose value names a pod's Volcano sub-gang
 
 def add_job(store):
     pick, key, requirements = store.chance.choice, store.name("ns/job"), random_needs(store)
-    labels = random_budget_labels(store)
+    labels, controller = random_budget_labels(store), random_controller(store, key)
     terms = {"queue": pick(LEAVES), "priority": pick([0, 0, 1, 2]), "lifecycle": _random_lifecycle(store)}
     if store.chance.random() < 0.5:
-        store.put(new_pod(store, key, requirements, labels, mounts=random_mounts(store), **terms))
+        mounts = random_mounts(store)
+        store.put(new_pod(store, key, requirements, labels, mounts=mounts, controller=controller, **terms))
         return
     size, claimed = pick([2, 3, 4]), pick([None, None, *(each.key for each in store.all(Reservation))])
     group = Group(
@@ -43,6 +45,7 @@ def add_job(store):
             pick([requirements, requirements, random_needs(store)]),
             labels,
             group=key,
+            controller=controller,
             mounts=random_mounts(store),
         )
         for i in range(pick([4, 5]) if split else size)

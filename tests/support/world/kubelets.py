@@ -65,7 +65,7 @@ class Kubelets:
         for kubelet in self.by_node.values():
             for key in list(kubelet.pods):
                 task = self._store.objects.get((Task, key))
-                if task is None or task.finished:
+                if task is None or task.finished or task.node is None:  # a replacement may have the name
                     kubelet.release(key)
 
     def _export(self, name):

@@ -5,13 +5,15 @@ from fractions import Fraction
 from msgspec.structs import replace
 
 from moorage.model.gpus import GPU, VGPU_CARDS, VGPU_CORES, VGPU_MEMORY, VGPU_NUMBER, CardSet, SharingProtocol
-from moorage.model.nodes import HOSTNAME, Node
+from moorage.model.nodes import HOSTNAME, MaintenanceWindow, Node
 from moorage.objects import keys
 from moorage.resources import Resources
+from tests.support.world.gpu_models import random_model_label
 from tests.support.world.queues import TIME_SHARED
 
 CARD_MEMORY = 16_000  # MiB of each Volcano card
 SLOTS = 3
+DAY = 86_400
 
 
 def random_node(store):
@@ -25,10 +27,19 @@ def random_node(store):
     return Node(
         name,
         Resources({"cpu": cpus} | devices),
-        {HOSTNAME: name, "pool": pick("ab")},
+        {HOSTNAME: name, "pool": pick("ab")}
+        | (random_model_label(store) if store.uses("gpu models", 0.9) else {}),
         cards=cards,
         revocable_zone=TIME_SHARED if store.uses("time-sharing", 0.3) else None,
     )
+
+
+def announce_maintenance(store):
+    """Gives a node a window that is under way, near, or a little over a day ahead, or cancels its window."""
+    if node := store.one_of(store.all(Node)):
+        start = store.now + store.chance.choice([-10, 20, 100, 120, 400, 500, DAY + 20])
+        window = MaintenanceWindow(start, start + store.chance.choice([21, 130, 300]))
+        store.put(replace(node, maintenance=window if store.chance.random() < 0.85 else None))
 
 
 def _volcano_cards(count, unhealthy):

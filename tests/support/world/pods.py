@@ -10,6 +10,7 @@ from moorage.model.selectors import Selector
 from moorage.model.tasks import Task
 from moorage.objects.volcano.vgpu import vgpu_request
 from moorage.resources import Resources
+from tests.support.world.gpu_models import random_model_label
 
 ONE_PER_NODE = Selector.of({"app": "one-per-node"})
 
@@ -38,10 +39,11 @@ def random_needs(store):
     request = Resources({"cpu": cpus, "pods": 1, GPU: gpus}).nonzero()
     if share in _VGPU_SHARES:
         request = vgpu_request(request + Resources({VGPU_NUMBER: share.devices}), share)
+    model = random_model_label(store) if (gpus or share) and store.uses("gpu models", 0.2) else {}
     return PodRequirements(
         request,
         share,
-        NodeRequirements(Selector.of(pick([{}, {}, {}, {"pool": "a"}]))),
+        NodeRequirements(Selector.of(pick([{}, {}, {}, {"pool": "a"}]) | model)),
         pick([None] * 7 + [_ANTI_AFFINITY]),
         _numa_needs(store, cpus, gpus) if "numa" in store.features else None,
         NumaPolicy.SINGLE_NUMA_NODE if store.uses("numa", 0.05) else None,

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from moorage.model.gpus import GPU
 from moorage.model.groups import Dialect
 from moorage.model.queues import Queue
-from moorage.model.settings import Settings, Window
+from moorage.model.settings import Policy, Settings, Window
 from moorage.objects import keys
 from moorage.resources import Resources
+from tests.support.world.gpu_models import with_random_models
 
 LIMITS = {"team": 12, "left": 8}
 KAI_QUOTA = 3  # GPUs for the pods of the queue `kai` that are not preemptible
@@ -32,6 +33,7 @@ def add_queues(store):
     for queue in _QUEUES:
         protected = queue.parent is None and store.uses("protections", 0.5)
         runtime = MIN_RUNTIME if protected else None
+        queue = with_random_models(store, queue)
         store.put(replace(queue, preempt_min_runtime=runtime, reclaim_min_runtime=runtime))
 
 
@@ -45,4 +47,13 @@ def random_settings(store):
     """A history starts at 00:16, so the time-shared nodes close early in it. One window opens again."""
     pick = store.chance.choice
     window = pick([Window(0, 19), Window(23, 18)])
-    return Settings(hold_after=120, max_held=pick([0.1, 1]), revocable_zones={TIME_SHARED: window})
+    settings = Settings(hold_after=120, max_held=pick([0.1, 1]), revocable_zones={TIME_SHARED: window})
+    if "moves" not in store.features:
+        return settings
+    # Spreading scatters the free room, and with no past usage a job does not wait before it moves others.
+    return replace(
+        settings,
+        max_moves_per_hour=pick([1, 2, 6]),
+        policy=pick([settings.policy, Policy.SPREAD, Policy.SPREAD]),
+        usage_half_life=pick([0, settings.usage_half_life]),
+    )

@@ -7,6 +7,7 @@ from moorage.model.groups import Group
 from moorage.model.tasks import Task
 
 FEATURES = ("numa", "volumes", "sub-gangs", "budgets", "volcano cards", "time-sharing", "protections")
+_FURTHER_FEATURES = ("moves", "gpu models", "maintenance")
 
 
 class Store:
@@ -18,6 +19,8 @@ class Store:
     def __init__(self, seed):
         self.chance = random.Random(seed)
         self.features = [feature for feature in FEATURES if self.chance.random() < 0.6]
+        if seed % 4 != 1:  # the others keep the histories in which they once found bugs
+            self.features += [feature for feature in _FURTHER_FEATURES if self.chance.random() < 0.65]
         self.has_vgpu = seed % 2 == 1  # Volcano's cards are then those of its vGPU plugin
         self.now, self.serial = 1000.0, 0
         self.objects, self.events = {}, []

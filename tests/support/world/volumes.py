@@ -45,7 +45,7 @@ def bind_claims(store, placement):
 
 def delete_unused_claim(store):
     """A local volume becomes available again, and a disk is deleted with its claim."""
-    used = {mount.claim for task in store.all(Task) for mount in task.mounts}
+    used = {mount.claim for task in (*store.all(Task), *store.controllers.owed) for mount in task.mounts}
     if claim := store.one_of([claim for claim in store.all(Claim) if claim.key not in used]):
         store.remove(claim)
         volume = store.objects.get((Volume, claim.volume))

@@ -8,9 +8,9 @@ from moorage.model.events import BindFailed, EvictionRefused
 from moorage.model.nodes import Node
 from moorage.model.statuses import ReservationStatus
 from moorage.model.tasks import Phase, Task
-from tests.support.world import budgets, jobs, volumes
+from tests.support.world import budgets, gpu_models, jobs, moves, volumes
 from tests.support.world.kubelets import Kubelets
-from tests.support.world.nodes import random_node
+from tests.support.world.nodes import announce_maintenance, random_node
 from tests.support.world.queues import add_queues, random_settings
 from tests.support.world.store import Store
 
@@ -27,7 +27,9 @@ class World(Store):
         self.evicting = []  # victims whose eviction is not answered yet
         self.statuses = []  # those that the last step published
         self.engine = Engine(self.settings)
+        self.steps = 0
         self.kubelets = Kubelets(self)
+        self.controllers, self.moves = moves.Controllers(self), moves.MoveRecord(self)
         add_queues(self)
         volumes.add_storage_classes(self)
         for _ in range(self.chance.choice([3, 4])):
@@ -42,11 +44,16 @@ class World(Store):
 
     def act(self):
         weights = {
-            self.add_job: 6, self.finish: 4, self.delete: 3, self.answer_bind: 10, self.answer_eviction: 4,
+            self.add_job: 3 if "moves" in self.features else 6,
+            self.finish: 4, self.delete: 3, self.answer_bind: 10, self.answer_eviction: 4,
             self.reap: 4, self.wait: 3, self.add_node: 0.5, self.change_node: 0.7, self.reserve: 0.7,
             self.restart: 0.5, self.delete_claim: "volumes" in self.features,
             self.kubelets.export: 4 * ("numa" in self.features),
             self.give_up: 3 * max(len(self._pending()) - _LONG_BACKLOG, 0),
+            self.controllers.replace_one: 3 * len(self.controllers.ready()),
+            self.crowd: 6 * ("moves" in self.features), self.wait_long: 1 * bool(self.moves.in_last_hour()),
+            self.change_models: 0.5 * ("gpu models" in self.features),
+            self.announce_maintenance: 2 * ("maintenance" in self.features),
         }  # fmt: skip
         self.chance.choices(list(weights), list(weights.values()))[0]()
 
@@ -54,12 +61,15 @@ class World(Store):
         budgets.update_budgets(self)
         events, self.events = self.events, []
         decisions = self.engine.step(events, self.now, limit)
+        self.steps += 1
         for decision in decisions:
             match decision:
                 case Start():
                     self.binding.append(decision)
                 case Evict():
                     self.evicting.append(decision.task)
+                    if decision.to:
+                        self.moves.add(decision, self.steps)
                 case Nominate():
                     self.put(replace(self.stored(decision.task), nominated_node=decision.node))
         self.statuses = self.engine.changes()
@@ -81,11 +91,26 @@ class World(Store):
             taken[each.task.key] = self.stored(each.task), each.node, each.cards
         return list(taken.values())
 
+    def room_kept_for(self, task):
+        """The node to which the pod's predecessor was moved, if it was."""
+        before = self.controllers.predecessors.get(task.uid)
+        moved = (each.eviction for each in self.moves.made)
+        return next((each.to for each in moved if before and each.task.uid == before.uid), None)
+
     def add_job(self):
         jobs.add_job(self)
 
     def reserve(self):
         jobs.add_reservation(self)
+
+    def crowd(self):
+        moves.crowd(self)
+
+    def change_models(self):
+        gpu_models.change_models(self)
+
+    def announce_maintenance(self):
+        announce_maintenance(self)
 
     def delete_claim(self):
         volumes.delete_unused_claim(self)
@@ -127,6 +152,11 @@ class World(Store):
     def wait(self):
         self.now += self.chance.choice([1, 20, 130])
 
+    def wait_long(self):
+        """Goes on to just before, or to, the time when the oldest move stops counting."""
+        expiry = self.moves.in_last_hour()[0].at + moves.HOUR
+        self.now = max(self.now, expiry - self.chance.choice([0, 1, 200]))
+
     def answer_bind(self):
         """Claims are bound before their pods, so they stay bound when the pods' binds fail."""
         if not self.binding:
@@ -144,11 +174,15 @@ class World(Store):
         if self.evicting and (task := self.stored(self.evicting.pop(0))):
             if self.chance.random() < 0.1 or not budgets.charge_eviction(self, task):
                 self.events.append(EvictionRefused(task.key, task.uid))
+                self.moves.note_refusal(task)
             else:
+                self.controllers.note_eviction(task)
                 self._terminate(task)
 
     def restart(self):
         """What was decided but not done is lost."""
+        for task in self.evicting:
+            self.moves.note_lost(task)
         self.engine, self.binding, self.evicting = Engine(self.settings), [], []
         self.events = self.shuffled()
 

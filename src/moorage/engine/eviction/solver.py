@@ -28,8 +28,6 @@ from moorage.engine.state.node_table import Mask
 from moorage.engine.state.records import BOUND, Allocation, JobInfo, PodInfo, QueueInfo
 from moorage.model.reasons import EvictionReason
 
-_TIME_TO_STOP = 60.0  # seconds; nobody is evicted from a node that would refuse the job that much later
-
 
 class EvictionPlan(NamedTuple):
     allocations: list[Allocation]  # for the job's pods; not yet applied to the cluster
@@ -182,7 +180,7 @@ def harm_of(plan: EvictionPlan, now: float) -> tuple[float, int, int]:
 
 def _search(scenario: Scenario, stuck: list[PodInfo], within: Mask | None) -> EvictionPlan | None:
     cluster, policy_of = scenario.cluster, scenario.candidates.policy_of
-    with cluster.trial(), cluster.maintenance.starting_at(cluster.now, cluster.now + _TIME_TO_STOP):
+    with cluster.trial(), cluster.maintenance.after_evictions():
         for alloc in allocations_of(stuck):  # stuck terminating pods count under queue limits again
             cluster.deallocate(alloc)
             cluster.allocate(replace(alloc, status=BOUND))

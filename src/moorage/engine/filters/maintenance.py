@@ -5,7 +5,7 @@ Nobody is evicted for a window. The node empties because it stops taking pods th
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from moorage.model.nodes import MaintenanceWindow
 from moorage.model.reasons import Rule
 
 _NOTICE = 86400.0  # seconds before a window from which a pod with no known end must be preemptible
+_TIME_TO_STOP = 60.0  # seconds that evicted pods are given to go
 
 
 class Maintenance(Ledger, Filter):
@@ -82,6 +83,10 @@ class Maintenance(Ledger, Filter):
             yield
         finally:
             self._times = before
+
+    def after_evictions(self) -> AbstractContextManager[None]:
+        """Meanwhile, allow only the nodes that would take a pod both now and once victims have stopped."""
+        return self.starting_at(self._now(), self._now() + _TIME_TO_STOP)
 
     def applies_to(self, shape: Shape) -> bool:
         return bool(self.windows)

@@ -23,7 +23,7 @@ from moorage.engine.queues.limits import violation
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.records import BOUND, RESERVED, TERMINATING, Allocation, JobInfo, PodInfo
 from moorage.model.decisions import Evict
-from moorage.model.events import Event
+from moorage.model.events import Event, EvictionRefused
 from moorage.model.moves import REPLACEMENT_SUFFIX, Move
 from moorage.model.reasons import EvictionReason, PendingStatus, Reason, Rule
 from moorage.model.tasks import Lifecycle, Task
@@ -35,7 +35,7 @@ _NEVER_TRIED = PendingStatus(Reason.GATED, "it only keeps room")
 @dataclass(eq=False)
 class _KeptRoom:
     move: Move
-    until: float  # infinity while the moved pod is there
+    until: float  # `KEPT_FOR` after the moved pod has gone or counts as stuck; infinity until reviewed
     placeholder: PodInfo | None = None  # None if the moved pod was gone before this engine knew of the move
     replacement: Task | None = None
 
@@ -76,11 +76,14 @@ class Replacements:
         self.keep(destinations)
         return [each for each in self.committer.decisions if isinstance(each, Evict)]
 
-    def note_arrivals(self, events: Iterable[Event]) -> None:
-        """Find the replacements among events that have not been applied yet."""
-        for task in events:
-            if isinstance(task, Task) and task.controller in self.kept and not self._pod(task.key, task.uid):
-                self._match(task)
+    def note_events(self, events: Sequence[Event]) -> None:
+        """Find the refused moves and the replacements among events that have not been applied yet."""
+        for event in events:
+            if isinstance(event, EvictionRefused):  # its room may be gone already
+                self.history.take_back(event.key, event.uid)
+        tasks = (each for each in events if isinstance(each, Task) and each.controller in self.kept)
+        for task in self._in_order(task for task in tasks if not self._pod(task.key, task.uid)):
+            self._match(task, self.kept[task.controller])
 
     def review(self) -> list[JobInfo]:
         """Start the replacements that have come. Return the jobs of those that must look for other room."""
@@ -104,11 +107,13 @@ class Replacements:
         now = self._cluster.now
         for room in self._rooms():
             moved, pod = self._moved(room.move), self._replacement(room)
-            if room.until == math.inf and (moved is None or self.evictions.stuck_at(moved.pod) <= now):
-                room.until = now + KEPT_FOR
+            if moved is None:
+                room.until = min(room.until, now + KEPT_FOR)
+            else:
+                room.until = self.evictions.stuck_at(moved.pod) + KEPT_FOR
             has_stayed = moved is not None and moved.status is BOUND
             if has_stayed:
-                self.history.take_back(room.move)
+                self.history.take_back(room.move.pod, room.move.uid)
             is_taken = room.placeholder is not None and room.placeholder.allocation is None
             if has_stayed or is_taken or room.until <= now or (pod and pod.allocation):
                 self._release(room)
@@ -185,16 +190,19 @@ class Replacements:
                         cluster.deallocate(moved)
                         found = find_destinations(self.gangs, [moved.pod], cluster.node_table.mask_of([row]))
                     rooms.append(_KeptRoom(move, math.inf, self._placeholder(found[0]) if found else None))
-        by_controller = {room.move.controller: room.move for room in reversed(rooms)}
         for room in rooms:
             self.kept.setdefault(room.move.controller, []).append(room)
-        for pod in self.jobs.pods.values() if rooms else ():
-            if (first := by_controller.get(pod.task.controller)) and may_replace(pod.task, first):
-                self._match(pod.task)
+        tasks = (pod.task for pod in self.jobs.pods.values() if pod.task.controller in self.kept)
+        for task in self._in_order(tasks) if rooms else ():
+            self._match(task, [room for room in self.kept[task.controller] if may_replace(task, room.move)])
 
-    def _match(self, task: Task) -> None:
-        """Give the pod a free room of its controller: that of its own name, or else of its size, or any."""
-        rooms = self.kept[task.controller]
+    def _in_order(self, tasks: Iterable[Task]) -> list[Task]:
+        """Return first the pods that have a moved pod's name, since its room is theirs, then the oldest."""
+        names = {room.move.pod for room in self._rooms()}
+        return sorted(tasks, key=lambda task: (task.key not in names, task.created, task.key))
+
+    def _match(self, task: Task, rooms: Sequence[_KeptRoom]) -> None:
+        """Give the pod one of these rooms that is free: that of its own name, or else of its size, or any."""
 
         def likeness(room: _KeptRoom) -> tuple[bool, bool]:
             kept_for = room.placeholder.task.requirements if room.placeholder else None

@@ -27,7 +27,12 @@ def find_destinations(
         by_job.setdefault(pod.job, []).append(pod)
     rows = {job: _rows_for(gangs, some, within) for job, some in by_job.items()}
     any_model = dict.fromkeys(filter(gangs.placer.models.has_choice, ordered), OTHER_MODELS)
-    with _as_replacements(ordered, cluster.now), gangs.placer.models.choosing(any_model), cluster.trial():
+    with (
+        _as_replacements(ordered, cluster.now),
+        gangs.placer.models.choosing(any_model),
+        cluster.maintenance.after_evictions(),
+        cluster.trial(),
+    ):
         for job, some in by_job.items():
             mask = rows[job]
             fits = not gangs.place(job, some, mask) if job.is_gang else gangs.placer.place(some[0], mask)

@@ -54,9 +54,9 @@ class MoveHistory(Ledger):
         self._own = {key: each for key, each in self._own.items() if each.at > since}
         self._own[move.pod, move.uid] = move
 
-    def take_back(self, move: Move) -> None:
+    def take_back(self, pod: str, uid: str) -> None:
         """Forget a move whose pod has stayed."""
-        self._own.pop((move.pod, move.uid), None)
+        self._own.pop((pod, uid), None)
 
     def count(self) -> int:
         return len(self._recent())
