@@ -1,5 +1,7 @@
 """Fixtures for live tests. The tests of one process share a real control plane, wiped after each."""
 
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -57,22 +59,25 @@ def kubelets(plane):
         yield kubelets
 
 
+@pytest.fixture(scope="session")
+def user_namespaces():
+    """Skips the test, and says why, on a machine where no real kubelet can run."""
+    from tests.support.real_kubelet import launcher
+
+    tried = subprocess.run([sys.executable, "-I", "-S", launcher.__file__], capture_output=True, text=True)
+    if tried.returncode:
+        pytest.skip(tried.stderr.strip())
+
+
 @pytest.fixture
-def start_real_kubelet(plane):
+def start_real_kubelet(plane, user_namespaces):
     """Starts a RealNode with these arguments and waits until it is ready. Not for use with `kubelets`."""
-    from moorage.sandbox.errors import SandboxError
-    from tests.support.real_kubelet.launcher import NO_NAMESPACES
     from tests.support.real_kubelet.node import RealNode
 
     def start(*arguments, **options):
         node = nodes.enter_context(RealNode(plane, *arguments, **options))
         nodes.callback(lambda: print(f"--- kubelet of {node.name}\n{node.kubelet.log()[-6000:]}"))
-        try:
-            node.wait_until_ready()
-        except SandboxError:
-            if NO_NAMESPACES in node.kubelet.log():
-                pytest.skip(node.kubelet.log().strip())
-            raise
+        node.wait_until_ready()
         return node
 
     with ExitStack() as nodes:

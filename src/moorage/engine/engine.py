@@ -332,6 +332,16 @@ class Engine:
         pod = self.jobs.pods.get(key)
         return bool(pod and pod.allocation and self.cluster.any_risky([pod.allocation]))
 
+    def needs_holder(self, key: str) -> bool:
+        """True if this placed sharer's holder, which is yet to be seen, will take a GPU from a NUMA zone."""
+        pod = self.jobs.pods.get(key)
+        return bool(pod and pod.allocation and self.cluster.numa.needs_holder(pod.allocation))
+
+    def is_misaligned(self, key: str) -> bool:
+        """True if the kubelet would now reject this placed pod, as what came before it took other zones."""
+        pod = self.jobs.pods.get(key)
+        return bool(pod and pod.allocation and not self.cluster.numa.admits(pod.allocation))
+
     def validate(self) -> None:
         """Raise any error that a guard caught, or AssertionError if the state differs from a recount."""
         for error in (*self._guard.faults.values(), *self._pending.guard.faults.values()):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
@@ -18,6 +18,7 @@ from moorage.live.prebind import PreBind, PreBindError
 from moorage.model.decisions import Placement, Start
 from moorage.model.events import BindFailed, Event, EventSink
 from moorage.model.nodes import Node
+from moorage.model.tasks import Task
 from moorage.objects.keys import BIND_MARK
 from moorage.objects.kinds import POD
 from moorage.objects.writes.pods import binding, forged_annotations
@@ -92,18 +93,23 @@ class Binder:
         self._gangs.add(gang)
         if start.job in self._suspended:
             gang.failure, gang.prebinds = "its gang is being released", []
-        ahead = _to_follow(start, self._preparing) if self._preparing else []
+        ahead = self._to_follow(start.placements, self._preparing) if self._preparing else []
         if gang.prebinds or ahead:
+            # A holder reaches its kubelet in PreBind, which must not be before the pods placed earlier do.
+            holders = [each for each in start.placements if self._needs_holder(each)]
+            first = self._to_follow(holders, self._gangs - {gang}) if holders else []
             self._preparing.append(gang)
-            gang.preparing = asyncio.create_task(self._prepare(gang, ahead))
+            gang.preparing = asyncio.create_task(self._prepare(gang, first, ahead))
             self._tasks.create_task(self._enqueue_once_prepared(gang, gang.preparing))
         else:
             self._enqueue(gang)
 
     def events_applied(self, events: list[Event]) -> None:
-        """Cancel PreBind on nodes that are no longer ours, which only the engine's events show."""
+        """Cancel PreBind on nodes that are no longer ours, and let gangs that waited for a holder go on."""
         if self._preparing and any(isinstance(event, Node) for event in events):
             self._cancel_stale_prebinds(events)
+        if self._preparing and any(isinstance(event, Task) and event.holds_card for event in events):
+            self._notify_progress()
 
     @contextmanager
     def in_backlog(self, pods: int) -> Iterator[None]:
@@ -146,13 +152,30 @@ class Binder:
         if gang.preparing:
             gang.preparing.cancel()
 
-    async def _prepare(self, gang: _GangBind, ahead: list[_GangBind]) -> None:
+    async def _prepare(self, gang: _GangBind, first: list[_GangBind], ahead: list[_GangBind]) -> None:
+        """Run PreBind once the gangs in `first` are bound, then wait until those `ahead` are prepared."""
+        placements = gang.start.placements
+        while self._to_follow(placements, self._gangs.intersection(first)):
+            await self._progress.wait()
         with _failing(gang):
             for prebind in gang.prebinds:
                 await prebind.prepare(gang.start)
-        while not gang.failure and any(other.preparing for other in ahead):
+        while not gang.failure and self._to_follow(placements, (each for each in ahead if each.preparing)):
             await self._progress.wait()
-        gang.failure = gang.failure or next(filter(None, (other.failure for other in ahead)), None)
+        failures = (other.failure for other in self._to_follow(placements, ahead))
+        gang.failure = gang.failure or next(filter(None, failures), None)
+
+    def _to_follow(self, placements: Iterable[Placement], earlier: Iterable[_GangBind]) -> list[_GangBind]:
+        """The gangs that must bind before these pods, whose predicted NUMA zones assume that order."""
+        if not (nodes := self._nodes_with_zones(placements)):
+            return []
+        return [gang for gang in earlier if nodes & self._nodes_with_zones(gang.start.placements)]
+
+    def _nodes_with_zones(self, placements: Iterable[Placement]) -> set[str]:
+        return {each.node for each in placements if each.zones or self._needs_holder(each)}
+
+    def _needs_holder(self, placement: Placement) -> bool:
+        return bool(placement.cards) and self._engine.needs_holder(placement.task.key)
 
     async def _enqueue_once_prepared(self, gang: _GangBind, preparing: asyncio.Task[None]) -> None:
         try:
@@ -184,6 +207,8 @@ class Binder:
         for placement in placements:
             if self._engine.overcommits(placement.task.key):
                 return f"the room of {placement.task.key} on {placement.node} was taken while it waited"
+            if placement.zones and self._engine.is_misaligned(placement.task.key):
+                return f"the zones of {placement.task.key} on {placement.node} were taken while it waited"
         return None
 
     def _zone_risk(self, placements: Collection[Placement]) -> str | None:
@@ -252,7 +277,8 @@ class Binder:
             gang.failure = gang.failure or self._overcommit_cause(placements)
         if not (gang.begun or gang.failure):
             gang.failure = self._zone_risk(placements)
-            gang.retry_now = gang.failure is not None
+            # Trying again at once would create and delete its holders without end.
+            gang.retry_now = gang.failure is not None and not any(each.cards for each in placements)
         if gang.failure:
             return False
         gang.begun = True
@@ -338,13 +364,3 @@ def _failing(gang: _GangBind) -> Iterator[None]:
     except Exception as error:
         log.exception("cannot prepare %s", gang.start.job)
         gang.failure = gang.failure or repr(error)
-
-
-def _to_follow(start: Start, earlier: list[_GangBind]) -> list[_GangBind]:
-    """The gangs that must bind before `start`: its predicted NUMA zones assume that order on a node."""
-    nodes = {placement.node for placement in start.placements if placement.ordered and placement.zones}
-    if not nodes:
-        return []
-    return [
-        gang for gang in earlier if any(each.node in nodes and each.zones for each in gang.start.placements)
-    ]

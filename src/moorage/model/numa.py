@@ -47,6 +47,7 @@ class NodeZones(Value, frozen=True):
     policy: NumaPolicy = NumaPolicy.NONE
     pod_scope: bool = False
     static_cpu_manager: bool = True
+    lists_devices: bool = True  # False: this kind of export has only CPUs
     max_zones: int = 8
     fingerprint: str | None = None
     fingerprints_exclusive_pods: bool = False  # False: the fingerprint covers all pods

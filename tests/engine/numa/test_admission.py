@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.manifests import GPU, VOLCANO, gang, node, obj, plan, pod, pods, template
+from tests.support.manifests import GPU, VOLCANO, gang, group, node, obj, plan, pod, pods, template
 from tests.support.numa import SINGLE, container, cpus, zones
 
 MISALIGNED = "NumaMisaligned"
@@ -272,3 +272,63 @@ def test_what_no_zone_gives_as_allocatable_is_not_aligned(resource):
     for zone in export["zones"]:
         zone["resources"][1]["capacity"] = 32
     assert outcome(plan(node("a", gpu=4), export, pinned(4, gpu=1))) == [1]
+
+
+def test_a_container_wider_than_a_zone_takes_a_whole_unused_zone_first():
+    export = zones("a", "restricted", *cpus(7, 8), size=EIGHT)
+    result = plan(node("a"), export, pinned(9, "wide", age=9), pinned(6))
+    assert (outcome(result, "wide"), outcome(result)) == ([0, 1], [0])
+
+
+def test_best_effort_refuses_memory_from_a_zone_that_serves_another_set():
+    export, wide = zones("a", "best-effort", with_memory(8, 32), with_memory(8, 32)), pinned(1, memory="36Gi")
+    assert outcome(plan(node("a"), export, wide)) == [0, 1]
+    assert outcome(plan(node("a"), export, wide, pinned(1, "first", age=9))) == MISALIGNED
+
+
+def test_pod_scope_picks_a_zone_without_regard_to_hugepages_that_only_an_init_container_asks_for():
+    init = container("i", 1)
+    init["resources"] = {"limits": {"cpu": 1, "memory": "1Gi", "hugepages-1Gi": "1Gi"}}
+    host, waiting = node("a", other={"hugepages-1Gi": "8Gi"}), pinned(1, initContainers=[init])
+    for sizes, expected in ((("0", "4Gi"), MISALIGNED), (("4Gi", "0"), [0])):
+        export = zones(
+            "a", SINGLE, *(with_memory(8, 8, **{"hugepages-1Gi": size}) for size in sizes), scope="pod"
+        )
+        assert outcome(plan(host, export, waiting)) == expected
+
+
+def gpu_zones(name, *free):
+    labels = {"nvidia.com/gpu.memory": "81920"}
+    return node(name, gpu=sum(free), labels=labels), zones(
+        name, SINGLE, *({GPU: n} for n in free), size={GPU: 2}
+    )
+
+
+def sharer(name, fraction="0.5", **options):
+    return pod(name, annotations={"gpu-fraction": fraction}, **options)
+
+
+@pytest.mark.parametrize(("free", "expected"), [((2, 1), MISALIGNED), ((1, 2), [1]), ((2, 2), [1])])
+def test_a_gangs_holder_takes_its_zone_before_the_other_members(free, expected):
+    members = group("g", 2), sharer("s", group="g"), pod("p", gpu=2, group="g")
+    assert outcome(plan(gpu_zones("a", *free), members)) == expected
+
+
+def test_a_card_is_charged_to_a_zone_once_however_many_share_it():
+    result = plan(
+        gpu_zones("a", 2, 2), sharer("s", age=9), sharer("t", age=8), pod("p", gpu=2, age=7), pod("q", gpu=1)
+    )
+    assert (outcome(result), outcome(result, "q")) == ([1], [0])
+
+
+@pytest.mark.parametrize(
+    ("export", "warns"),
+    [
+        (zones("a", SINGLE, *cpus(8, 8)), True),
+        (zones("a", SINGLE, both(8, 2), both(8, 2)), False),
+        (zones("a", "best-effort", *cpus(8, 8)), False),
+        (numatopology("static", "0-7"), False),
+    ],
+)
+def test_an_export_that_lacks_the_nodes_gpus_raises_a_warning(export, warns):
+    assert ("no zone lists the node's nvidia.com/gpu" in plan(node("a", gpu=4), export).warnings) == warns

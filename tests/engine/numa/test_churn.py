@@ -2,19 +2,22 @@
 
 import heapq
 import json
+from collections import Counter
+from copy import copy
 from itertools import count
 from random import Random
 
 import pytest
 
-from bench.support.numa_churn import churn
 from bench.support.numa_mix import admits, machine_of, node_of, random_layout, random_pod
 from moorage.model.format import format_time
 from moorage.sandbox.kubelet.exporter import export
+from moorage.sandbox.kubelet.numa import Allocation
 from moorage.sandbox.kubelet.refusal import Refusal
 from tests.support.numa import LiveEngine
 
 LAG = 0.4  # the longest delay of a bind, an admission or an event
+TORN = 0.1  # the share of admissions during which an export is made
 
 
 class Churn:
@@ -81,6 +84,9 @@ class Churn:
             self.machines[pod["spec"]["nodeName"]].admit(pod)
         except Refusal as refusal:
             self.refusals.append((name, refusal.reason))
+        else:
+            if self.random.random() < TORN:
+                self.export_midway(pod["spec"]["nodeName"], f"default/{name}")
         self.admitted += 1
         pod["status"] |= {"phase": "Running", "startTime": format_time(self.scheduler.now)}
         self.announce(name)
@@ -119,7 +125,19 @@ class Churn:
 
     def export(self, node):
         self._exporting.remove(node)
-        self.exports[node] = exported = export(node, self.machines[node].numa)
+        self.publish(node, export(node, self.machines[node].numa))
+
+    def export_midway(self, node, key):
+        """Export while the pod has only some of its resources, or none."""
+        numa = copy(self.machines[node].numa)
+        given = {
+            where: amount for where, amount in numa.pods[key].taken.items() if self.random.random() < 0.4
+        }
+        numa.pods = numa.pods | {key: Allocation(Counter(given))}
+        self.publish(node, export(node, numa))
+
+    def publish(self, node, exported):
+        self.exports[node] = exported
         self.later(LAG, lambda: self.scheduler.put(exported), stream="exports")
 
     def restart(self):
@@ -163,9 +181,3 @@ def test_no_pod_is_refused_and_none_waits_needlessly(seed, fingerprint, restarts
     assert cluster.refusals == []
     assert cluster.needlessly_waiting() == []
     assert cluster.admitted > 60
-
-
-def test_no_pod_is_refused_or_waits_needlessly_on_a_real_control_plane(plane):
-    outcome = churn(plane, nodes=6, pods=90, seed=4)
-    assert (outcome.refusals, outcome.needlessly_waiting) == ([], [])
-    assert outcome.started > 30

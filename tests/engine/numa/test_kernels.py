@@ -16,8 +16,10 @@ from moorage.engine.devices.numa.zone_scores import ZoneScores
 from moorage.engine.state.kernels import compile_kernels
 from moorage.objects import kinds
 from moorage.objects.catalog import Catalog
+from moorage.resources import NANO
 from moorage.sandbox.kubelet.exporter import export
 from moorage.sandbox.kubelet.numa import NumaNode
+from moorage.sandbox.kubelet.refusal import Refusal
 from tests.support.numa import container
 
 
@@ -26,15 +28,20 @@ def modelled(kind, manifest):
     return model
 
 
+def free_on(kubelet, layout):
+    free = kubelet.available()
+    locks = [0] * topology_manager.FIRST_RESOURCE
+    return np.array([locks + [free[name, zone] // NANO for name in layout.names] for zone in layout.ids])
+
+
 def admissions(seed, policies, new_pod=random_pod, **settings):
     """Fill a kubelet with random pods, yielding the kubelet and each pod just before its admission."""
     random = Random(seed)
     kubelet = NumaNode(random_layout(random, policies, **settings))
     for index in range(10):
         pod = new_pod(random, f"p{index}")
-        exported = modelled(kinds.RESOURCE_TOPOLOGY, export("n", kubelet))
-        layout = Layout(exported, frozenset())
-        yield kubelet, pod, layout, layout.available(exported), modelled(kinds.POD, pod).requirements.numa
+        layout = Layout(modelled(kinds.RESOURCE_TOPOLOGY, export("n", kubelet)), frozenset())
+        yield kubelet, pod, layout, free_on(kubelet, layout), modelled(kinds.POD, pod).requirements.numa
         if kubelet.would_admit(pod):
             kubelet.admit(f"default/p{index}", pod)
 
@@ -55,7 +62,7 @@ def test_strict_policies_admit_and_take_exactly_as_the_kubelet_does(policy):
         locks = 0
         for kubelet, pod, layout, free, requirements in admissions(seed, (policy,)):
             free[:, : topology_manager.FIRST_RESOURCE] = locks
-            score, zones, taken = admit(topology_manager.admit.source, layout, free, requirements)
+            score, zones, _, taken = admit(topology_manager.admit.source, layout, free, requirements)
             results.append(kubelet.would_admit(pod))
             assert (score != topology_manager.REFUSED) == results[-1], (seed, pod)
             if results[-1]:
@@ -99,7 +106,7 @@ def test_certain_admission_and_predicted_free_amounts_hold_whichever_pods_leave(
             free[:, : topology_manager.FIRST_RESOURCE] = locks
             locks = (
                 locks
-                - admit(topology_manager.admit.run, layout, free, requirements)[2][
+                - admit(topology_manager.admit.run, layout, free, requirements)[3][
                     :, : topology_manager.FIRST_RESOURCE
                 ]
             )
@@ -111,23 +118,32 @@ def test_certain_admission_and_predicted_free_amounts_hold_whichever_pods_leave(
                     misled += 1
                     continue
                 later.admit("default/next", pod)
-                left = layout.available(modelled(kinds.RESOURCE_TOPOLOGY, export("n", later)))
+                left = free_on(later, layout)
                 assert any((rest <= left)[amounts].all() for rest in rests), (seed, pod)
     assert misled > 0
     assert np.mean(results) > 0.8
 
 
-def test_best_effort_takes_cpus_and_devices_where_the_kubelet_does():
-    spread = 0
-    for seed in range(50):
-        for kubelet, pod, layout, free, requirements in admissions(seed, ("best-effort",), lock_memory=False):
-            score, zones, taken = admit(topology_manager.admit.source, layout, free, requirements)
-            assert score != topology_manager.REFUSED
-            if "memory" not in layout.names and kubelet.would_admit(pod):
-                record = layout.record(zones, taken)
-                assert amounts_of(record) == kubelet.allocation_for(pod).taken, (seed, pod)
-                spread += len(record) > 1
-    assert spread > 15
+def test_best_effort_takes_what_the_kubelet_does_and_refuses_the_memory_that_it_refuses():
+    spread = refused = 0
+    for seed in range(60):
+        locks = 0
+        for kubelet, pod, layout, free, requirements in admissions(seed, ("best-effort",)):
+            free[:, : topology_manager.FIRST_RESOURCE] = locks
+            score, zones, _, taken = admit(topology_manager.admit.source, layout, free, requirements)
+            try:
+                expected = kubelet.allocation_for(pod)
+            except Refusal as refusal:
+                is_for_memory = "memory" in str(refusal)
+                assert score == topology_manager.REFUSED or not is_for_memory, (seed, pod)
+                refused += is_for_memory
+                continue
+            assert score != topology_manager.REFUSED, (seed, pod)
+            record = layout.record(zones, taken)
+            assert amounts_of(record) == expected.taken, (seed, pod)
+            locks = locks - taken[:, : topology_manager.FIRST_RESOURCE]
+            spread += len(record) > 1
+    assert spread > 15 and refused > 15
 
 
 @pytest.mark.parametrize("scoring", range(4))

@@ -288,3 +288,81 @@ def test_room_that_was_kept_until_calm_is_offered_once_its_pod_starts_elsewhere(
     cluster.put(node("b", cpu=5), pinned("busy", 5, on="b"))
     assert cluster.put(zone_sensitive("p", priority=1), only_here).placed() == {}
     assert cluster.delete("busy").placed() == {"p": [], "q": [1]}
+
+
+@pytest.mark.parametrize(("free", "showing"), [(8, ["x"]), (6, ["x"]), (6, None)])
+def test_an_export_that_was_made_during_an_admission_hides_none_of_the_pod(free, showing):
+    two = {"containers": [container("first", 2), container("second", 4)]}
+    cluster = LiveEngine(node("a"), export(8, showing=[]), pod("x", **two))
+    assert cluster.placed() == {"x": [0]}
+    cluster.put(running("x", 6, 0, **two), export(free, showing=showing)).step()
+    assert cluster.put(pinned("p", 3)).placed() == {}
+    assert cluster.put(export(2, showing=showing), pinned("q", 2)).placed() == {"q": [0]}
+
+
+@pytest.mark.parametrize("showing", [["x"], None], ids=["fingerprint", "none"])
+@pytest.mark.parametrize("free", [7, 2], ids=["left out", "counted"])
+def test_cpus_that_a_finished_init_container_holds_stay_taken_until_its_pod_ends(free, showing):
+    record = {"volcano.sh/topology-decision": json.dumps({"numa": {"0": {"cpu": "6"}}})}
+    x = pinned("x", 1, on="a", ran=30, annotations=record, initContainers=[container("prepare", 6)])
+    cluster = LiveEngine(node("a"), export(free, showing=showing), x, pinned("p", 6), pinned("q", 2))
+    assert cluster.placed() == {"q": [0]}
+    cluster.put(running("q", 2, 0)).step()
+    assert cluster.delete("x").placed() == {"p": [0]}
+
+
+def test_what_an_init_container_holds_is_traced_to_its_zone_where_its_pod_has_no_record():
+    theirs = pinned("x", 1, on="a", ran=30, initContainers=[container("prepare", 6)])
+    cluster = LiveEngine(node("a"), export(7, 8, showing=["x"]), theirs, pinned("p", 8), pinned("q", 3))
+    assert cluster.placed() == {"p": [1]}
+
+
+def test_an_init_containers_memory_is_free_once_its_pod_runs():
+    def exported(gibibytes, showing):
+        marked = {"nodeTopologyPodsFingerprint": fingerprint(f"default/{name}" for name in showing)}
+        free = {"cpu": 8, "memory": f"{gibibytes}Gi"}
+        return zones("a", SINGLE, free, size={"cpu": 8, "memory": "32Gi"}, **marked)
+
+    x = {"cpu": "500m", "memory": "1Gi", "initContainers": [container("prepare", "500m", "20Gi")]}
+    cluster = LiveEngine(node("a"), exported(32, []), pod("x", **x))
+    assert cluster.placed() == {"x": [0]}
+    initializing = pod("x", on="a", **x) | {"status": {"phase": "Pending"}}
+    cluster.put(initializing, exported(31, ["x"]), pod("p", cpu="500m", memory="30Gi"))
+    assert cluster.placed() == {}
+    assert cluster.put(pod("x", on="a", **x)).placed() == {"p": [0]}
+
+
+def test_any_devices_of_its_zones_may_go_to_a_wide_pod_until_an_export_says_which():
+    def exported(*gpus, showing):
+        marked = {"nodeTopologyPodsFingerprint": fingerprint(f"default/{name}" for name in showing)}
+        return zones("a", "restricted", *({GPU: free} for free in gpus), size={GPU: 4}, **marked)
+
+    cluster = LiveEngine(node("a", gpu=8), exported(4, 4, showing=[]), pod("wide", gpu=5))
+    assert cluster.placed() == {"wide": [0, 1]}
+    assert cluster.put(pod("p", gpu=3)).placed() == {}
+    assert cluster.put(pod("wide", gpu=5, on="a"), exported(3, 0, showing=["wide"])).placed() == {"p": [0]}
+
+
+def refused(manifest):
+    return manifest | {"status": {"phase": "Failed", "reason": "TopologyAffinityError"}}
+
+
+@pytest.mark.parametrize("reopened_by", ["time", "new amounts"])
+def test_the_first_refusal_stops_further_binds_to_the_node(reopened_by):
+    cluster = LiveEngine(node("a"), export(8, 8, showing=[]), pinned("p", 6), pinned("unsent", 1))
+    assert cluster.placed().keys() == {"p", "unsent"}
+    assert cluster.put(refused(running("p", 6, 0)), pinned("q", 6), pod("shared")).placed() == {"shared": []}
+    assert cluster.engine.risks_refusal("default/unsent")
+    assert cluster.delete("unsent").put(export(8, 8, showing=["shared"])).placed() == {}
+    if reopened_by == "time":
+        assert cluster.engine.wake_at <= cluster.now + EXPORT_LAG
+        cluster.now += EXPORT_LAG
+    else:
+        cluster.put(export(2, 8))
+    assert cluster.placed().keys() == {"q"}
+
+
+def test_the_refusal_of_a_pod_that_was_placed_by_hand_stops_nothing():
+    cluster = LiveEngine(node("a"), export(8, 8, showing=[]), running("theirs", 10, 0))
+    cluster.step()
+    assert cluster.put(refused(running("theirs", 10, 0)), pinned("p", 6)).placed() == {"p": [0]}

@@ -1,6 +1,7 @@
 """A script that enters new user, mount and network namespaces, and there becomes the kubelet.
 
 Usage, in the node's folder: launcher.py API_PORT KUBELET FLAG...
+With no arguments, it only tries the namespaces, and fails if this machine has none.
 
 Root first becomes `nobody`, because a kubelet writes kernel settings as it starts. The script makes the
 system calls itself, since `nobody` may be able to read neither this Python nor the kubelet.
@@ -17,7 +18,6 @@ import sys
 NOBODY = 65534
 NODE_IP = "192.0.2.1"
 RELAY_SOCKET = "relay.sock"
-NO_NAMESPACES = "this machine does not allow user namespaces, which a real kubelet needs"
 MOUNTS = {
     "lib": "/var/lib",
     "log": "/var/log",
@@ -40,11 +40,23 @@ def check(status):
 
 
 def enter_namespaces():
+    if os.getuid() == 0:
+        os.setgroups([])
+        os.setgid(NOBODY)
+        os.setuid(NOBODY)
+        check(LIBC.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0))  # or /proc/self would still belong to root
     user, group = os.getuid(), os.getgid()
-    check(LIBC.unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET))
-    for name, text in (("setgroups", "deny"), ("uid_map", f"0 {user} 1"), ("gid_map", f"0 {group} 1")):
-        with open(f"/proc/self/{name}", "w") as file:
-            file.write(text)
+    try:
+        check(LIBC.unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET))
+        for name, text in (("setgroups", "deny"), ("uid_map", f"0 {user} 1"), ("gid_map", f"0 {group} 1")):
+            with open(f"/proc/self/{name}", "w") as file:
+                file.write(text)
+        set_up_network()
+    except OSError as error:
+        sys.exit(f"this machine does not allow user namespaces, which a real kubelet needs: {error}")
+
+
+def mount_hardware():
     for source, target in MOUNTS.items():
         if os.path.exists(target):
             check(LIBC.mount(source.encode(), target.encode(), None, ctypes.c_ulong(MS_BIND | MS_REC), None))
@@ -62,16 +74,8 @@ def main(port, kubelet, *flags):
     program = os.open(kubelet, os.O_RDONLY)
     relay = socket.socket(socket.AF_UNIX)
     relay.connect(RELAY_SOCKET)
-    if os.getuid() == 0:
-        os.setgroups([])
-        os.setgid(NOBODY)
-        os.setuid(NOBODY)
-        check(LIBC.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0))  # or /proc/self would still belong to root
-    try:
-        enter_namespaces()
-    except OSError as error:
-        sys.exit(f"{NO_NAMESPACES}: {error}")
-    set_up_network()
+    enter_namespaces()
+    mount_hardware()
     listener = socket.create_server((b"127.0.0.1", int(port)))
     socket.send_fds(relay, [b"."], [listener.fileno()])
     os.chdir("scratch")  # A kubelet can delete the files of its working directory.
@@ -79,4 +83,7 @@ def main(port, kubelet, *flags):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1:]:
+        main(*sys.argv[1:])
+    else:
+        enter_namespaces()

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from typing import Self
 
 from moorage.sandbox.api import Refused
@@ -26,7 +27,9 @@ UNALIGNED = Layout(TWO_ZONES, "none")
 UNPRIVILEGED = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
-    "featureGates": {"KubeletInUserNamespace": True},
+    # A kubelet that finds a pod to resize crashes if the pod has no cgroup.
+    "featureGates": {"KubeletInUserNamespace": True, "InPlacePodVerticalScaling": False},
+    "containerLogMonitorInterval": "1h",  # there are no logs
     "enableServer": False,
     "healthzPort": 0,
     "readOnlyPort": 0,
@@ -71,6 +74,9 @@ class RealNode:
         self.plugins = plugins_for(name, layout) if plugins is None else plugins
         self.hardware = Hardware(layout, threads_per_core)
         self.runtime = Runtime(self._container_started, on_stop)
+        self.torn_exports = 0  # how many of those from `make_next_export` were published
+        self._next_export: dict | None = None
+        self._exporting = Lock()
         self._labels, self._settings, self._on_start = labels or {}, settings or {}, on_start
 
     def __enter__(self) -> Self:
@@ -128,14 +134,37 @@ class RealNode:
         stopped = Event()
 
         def run() -> None:
-            while (export := self.export()) and not stopped.wait(self.layout.export_delay):
-                self.publish(export)
+            last = first
+            while True:
+                with self._exporting:
+                    early, self._next_export = self._next_export, None
+                    export = early or self.export()
+                if stopped.wait(self.layout.export_delay):
+                    return
+                if export != last:
+                    self.publish(last := export)
+                    self.torn_exports += early is not None
 
-        self.publish(self.export())
+        self.publish(first := self.export())
         thread = Thread(target=run, daemon=True)
         thread.start()
         self._cleanup.callback(thread.join)
         self._cleanup.callback(stopped.set)
+
+    def make_next_export(self) -> None:
+        """Makes now what `keep_exporting` takes next. In a plugin's `allocate`, it has part of a pod."""
+        with self._exporting:
+            self._next_export = self.export()
+
+    def refusals(self) -> list[tuple[str, str]]:
+        """Returns the name of each pod that the kubelet has refused, and the reason."""
+        return re.findall(r'"Pod admission denied".* pod="[^/]*/(.*?)" reason="(.*?)"', self.kubelet.log())
+
+    def admitted(self) -> set[str]:
+        """Returns the names of the pods that the kubelet has admitted, deleted ones included."""
+        added = re.findall(r'"SyncLoop ADD".* pods=(\[.*\])', self.kubelet.log())
+        names = {key.partition("/")[2] for keys in added for key in json.loads(keys)}
+        return names - dict(self.refusals()).keys()
 
     def _write_files(self) -> None:
         for name in ("lib", "log", "scratch"):

@@ -71,9 +71,7 @@ class Committer:
             self._note_turn(job, allocs)
         manager.release(job)
         if len(allocs) > 1 and self.cluster.numa.active:
-            # The kubelet picks the predicted zones only if it admits the pods in the order of their placing.
-            order = {alloc: position for position, alloc in enumerate(job.allocations.values())}
-            allocs = sorted(allocs, key=order.__getitem__)
+            allocs = _in_order_of_placing(job, allocs)
         status = ASSUMED if job.reservation is None else RESERVED
         for alloc in allocs:
             self.jobs.commit(alloc, RESERVED if alloc.pod.task.is_placeholder else status)
@@ -92,6 +90,8 @@ class Committer:
     def _nominate(self, job: JobInfo, allocs: Sequence[Allocation], awaited: Sequence[PodInfo]) -> None:
         names = self.cluster.node_table.names
         self._note_turn(job, allocs)
+        if len(allocs) > 1 and self.cluster.numa.active:
+            allocs = _in_order_of_placing(job, allocs)
         self.nominations.add(job, allocs, awaited)
         self.changes.unpublished[job] = None
         self.manager.release(job)
@@ -238,6 +238,12 @@ class Committer:
             self.tracker.update_queue(job)
         else:
             self.waiting.remove(job)
+
+
+def _in_order_of_placing(job: JobInfo, allocs: Sequence[Allocation]) -> list[Allocation]:
+    """The kubelet picks the predicted zones only if it admits the pods in this order."""
+    order = {alloc: position for position, alloc in enumerate(job.allocations.values())}
+    return sorted(allocs, key=order.__getitem__)
 
 
 def _of_pods(allocs: Sequence[Allocation]) -> list[Allocation]:

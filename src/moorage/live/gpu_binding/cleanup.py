@@ -37,6 +37,7 @@ class HolderCleanup:
         self._evictor = evictor
         self._write_queue = WriteQueue("the clean-up of shared cards", 16, self.synced, max_wait=0.0)
         self._running = False
+        self._evicted: dict[str, Task] = {}  # by UID, until the watch shows that the pod is being deleted
 
     async def run(self) -> None:
         self._running = True
@@ -74,17 +75,37 @@ class HolderCleanup:
         # One holder at a time, as the card may be claimed during any await. Its deletion triggers the next.
         if holder := next((pod for pod in card.holders.values() if self._can_remove(key, card, pod)), None):
             await self._holders.remove(card, holder)
+        self._evicted = {uid: task for uid, task in self._evicted.items() if self._looks_alive(task)}
         handled: set[str] = set()  # the UIDs of pods that go, or stay, with an earlier sharer
         for sharer in self._holders.orphaned_sharers(card):
-            if sharer.foreign or sharer.deleted is not None or sharer.uid in handled:
+            if (
+                sharer.foreign
+                or sharer.uid in handled
+                or sharer.uid in self._evicted
+                or not self._looks_alive(sharer)
+            ):
                 continue
             if not self._holders.is_ours(sharer):
                 log.warning("no holder is known for the card %s of %s, which was adopted", key[1], sharer.key)
                 continue
             peers = inseparable_peers(self._informers, sharer)
             handled.update(peer.uid for peer in peers)
-            if not await self._evictor.evict_to_repair(sharer, events.card_lost(sharer, key[1]), peers):
-                self._enqueue_card(key, RECHECK_DELAY)
+            # Noted before the await, in which the pod's other cards, or its peers', may be cleaned.
+            self._evicted.update((task.uid, task) for task in (sharer, *peers))
+            is_evicted = False
+            try:
+                is_evicted = await self._evictor.evict_to_repair(
+                    sharer, events.card_lost(sharer, key[1]), peers
+                )
+            finally:
+                if not is_evicted:
+                    for task in (sharer, *peers):
+                        self._evicted.pop(task.uid, None)
+                    self._enqueue_card(key, RECHECK_DELAY)
+
+    def _looks_alive(self, task: Task) -> bool:
+        latest = self._informers.current(task)
+        return latest is not None and latest.deleted is None
 
     def _can_remove(self, key: CardKey, card: Card, holder: Task) -> bool:
         if self.coexist and not is_our_holder(holder.labels):

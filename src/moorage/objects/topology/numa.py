@@ -91,7 +91,10 @@ def read_numatopology(export: volcano.Numatopology, context: ParseContext) -> tu
     )
     policy = context.value(spec.policies, "TopologyManagerPolicy", _parse_policy) or NumaPolicy.NONE
     static = spec.policies.get("CPUManagerPolicy") == "static"
-    return (NodeZones(export.metadata.name, zones, policy, static_cpu_manager=static, lags=context.live),)
+    name = export.metadata.name
+    return (
+        NodeZones(name, zones, policy, static_cpu_manager=static, lists_devices=False, lags=context.live),
+    )
 
 
 def _parse_policy(text: str) -> NumaPolicy:

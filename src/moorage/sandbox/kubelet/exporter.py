@@ -16,7 +16,7 @@ ZoneAmounts = dict[tuple[str, int], Sequence[object]]  # the COLUMNS, by resourc
 
 
 def export(name: str, node: NumaNode) -> Json:
-    free = node.available()
+    free = node.listed_as_available()
     amounts: ZoneAmounts = {}
     for zone in node.layout.zones:
         available = Resources.from_nanos({resource: free[resource, zone.id] for resource in zone.capacity})

@@ -32,6 +32,9 @@ class Allocation:
     memory_sets: set[Zones] = field(default_factory=set)
     reusable: Amounts = field(default_factory=Counter)
     reusable_memory: Counter[tuple[str, Zones]] = field(default_factory=Counter)
+    idle_memory: Amounts = field(default_factory=Counter)
+    """The same memory, by zone. Unlike CPUs and devices, it is given back once the init containers end."""
+    init_memory_sets: set[Zones] = field(default_factory=set)
 
 
 class NumaNode:
@@ -64,11 +67,19 @@ class NumaNode:
     def available(self) -> Amounts:
         return self._allocatable - sum((alloc.taken for alloc in self.pods.values()), Amounts())
 
+    def listed_as_available(self) -> Amounts:
+        """Returns what an exporter sees as free, which includes what finished init containers still hold."""
+        return self.available() + sum((alloc.reusable for alloc in self.pods.values()), Amounts())
+
     def allocation_for(self, pod: Json) -> Allocation:
         """Returns what the pod would get now, without allocating it, or raises Refusal."""
         alloc = Allocation()
         containers = list(self._containers(pod["spec"]))
-        whole_pod = self._best_zones(_pod_request(containers), alloc) if self.layout.scope == "pod" else None
+        whole_pod = (
+            self._best_zones(_pod_request(containers, pod["spec"]), alloc)
+            if self.layout.scope == "pod"
+            else None
+        )
         for container in containers:
             zones = whole_pod or self._best_zones(container.request, alloc)
             alloc.zones.update(zones or ())
@@ -76,6 +87,7 @@ class NumaNode:
                 self._take_units(resource, amount, zones or self._ids, alloc, container.is_init)
             if memory := _memory(container.request):
                 self._take_memory(memory, zones or frozenset(), alloc, container.is_init)
+        alloc.taken -= alloc.idle_memory  # here, init containers end at once
         return alloc
 
     def _containers(self, spec: Json) -> Iterator[_Container]:
@@ -125,7 +137,9 @@ class NumaNode:
 
     def _memory_hints(self, request: Request, alloc: Allocation) -> list[Hint]:
         free = self.available() - alloc.taken
-        in_use = alloc.memory_sets.union(*(other.memory_sets for other in self.pods.values()))
+        in_use = alloc.memory_sets.union(
+            alloc.init_memory_sets, *(other.memory_sets for other in self.pods.values())
+        )
 
         def fits_now(zones: Zones) -> bool:
             if self.layout.lock_memory and any(other & zones and other != zones for other in in_use):
@@ -139,24 +153,47 @@ class NumaNode:
         return hints_for(self._sets, fits_when_empty, fits_now)
 
     def _take_units(self, resource: str, amount: int, zones: Zones, alloc: Allocation, is_init: bool) -> None:
-        order = [*sorted(zones), *sorted(self._ids - zones)]
-        reused = _take(alloc.reusable, resource, amount, order)
-        fresh = _take(self.available() - alloc.taken, resource, amount - reused.total(), order)
+        free = self.available() - alloc.taken
+        if resource == CPU:
+            cpus = self._pick_cpus(free + alloc.reusable, amount, zones)
+            cpus += self._pick_cpus(free + alloc.reusable, amount - cpus.total(), self._ids - zones)
+            reused, fresh = cpus & alloc.reusable, cpus - alloc.reusable
+        else:
+            order = [*sorted(zones), *sorted(self._ids - zones)]
+            reused = _take(alloc.reusable, resource, amount, order)
+            fresh = _take(free, resource, amount - reused.total(), order)
         if reused.total() + fresh.total() < amount:
             raise Refusal(ALLOCATION_FAILED, f"too little {resource} is free")
         alloc.taken += fresh
         alloc.reusable = alloc.reusable + fresh if is_init else alloc.reusable - reused
 
+    def _pick_cpus(self, usable: Amounts, amount: int, zones: Zones) -> Amounts:
+        """Takes whole unused zones while the request is that large, and the rest from the fullest zones."""
+        fullest_first = sorted(zones, key=lambda zone: (usable[CPU, zone], zone))
+        picked = Amounts()
+        for zone in fullest_first:
+            if usable[CPU, zone] == self._capacity[CPU, zone] <= amount - picked.total():
+                picked[CPU, zone] = usable[CPU, zone]
+        return picked + _take(usable - picked, CPU, amount - picked.total(), fullest_first)
+
     def _take_memory(self, request: Request, picked: Zones, alloc: Allocation, is_init: bool) -> None:
-        hints = self._memory_hints(request, alloc)
-        zones = next((hint.zones for hint in hints if picked <= hint.zones), None)
+        free = self.available() - alloc.taken
+        is_short = any(_sum_over(free, name, picked) < amount for name, amount in request.items())
+        may_widen = is_short and self.layout.policy in ("none", "best-effort")
+        hints = (hint.zones for hint in self._memory_hints(request, alloc))
+        zones = next((zones for zones in hints if zones == picked or (may_widen and zones > picked)), None)
         if zones is None:
             raise Refusal(ALLOCATION_FAILED, "no set of NUMA zones has its memory free")
-        alloc.memory_sets.add(zones)
+        (alloc.init_memory_sets if is_init else alloc.memory_sets).add(zones)
         for resource, amount in request.items():
             reused = min(amount, alloc.reusable_memory[resource, zones])
-            alloc.taken += _take(self.available() - alloc.taken, resource, amount - reused, sorted(zones))
+            fresh = _take(free, resource, amount - reused, sorted(zones))
+            alloc.taken += fresh
             alloc.reusable_memory[resource, zones] += amount - reused if is_init else -reused
+            if is_init:
+                alloc.idle_memory += fresh
+            else:
+                alloc.idle_memory -= _take(alloc.idle_memory, resource, reused, sorted(zones))
 
 
 def _is_guaranteed(container: Json) -> bool:
@@ -166,13 +203,15 @@ def _is_guaranteed(container: Json) -> bool:
     return all(limits.get(name) and effective[name] == limits[name] for name in (CPU, MEMORY))
 
 
-def _pod_request(containers: list[_Container]) -> Request:
+def _pod_request(containers: list[_Container], spec: Json) -> Request:
+    """Returns the pod's peak, less any kind of memory that no main container asks for."""
     running, peak = Request(), Request()
     for request, is_init in containers:
         peak |= running + request
         if not is_init:
             running += request
-    return peak
+    in_main = {name for request, _ in containers[-len(spec["containers"]) :] for name in request}
+    return Request({name: peak[name] for name in peak if name in in_main or name not in _memory(peak)})
 
 
 def _memory(request: Request) -> Request:

@@ -5,7 +5,7 @@ that replays the pods since its export. A node is calm once no pod has come or g
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from moorage.engine.devices.numa import topology_manager
 from moorage.engine.devices.numa.late_exports.history import History
+from moorage.engine.devices.numa.late_exports.matching import EXPORT_LAG
 from moorage.engine.devices.numa.late_exports.pods import TrackedPod
 from moorage.engine.devices.numa.layout import ZONE_LIMIT, Layout, zone_request
 from moorage.engine.devices.numa.reserved_zones import ReservedZonesTable
@@ -23,6 +24,7 @@ from moorage.engine.state.node_table import FilterResult, Mask, NodeTable
 from moorage.engine.state.protocols import Filter, Ledger, store
 from moorage.engine.state.records import BOUND, TERMINATING, Allocation, PodInfo
 from moorage.engine.state.shapes import Shape
+from moorage.model.gpus import AMD_GPU, GPU
 from moorage.model.numa import NodeZones, NumaPolicy
 from moorage.model.reasons import ObjectWarning, Rule
 from moorage.model.settings import NumaScoring, Settings
@@ -34,6 +36,7 @@ _SCORINGS = {
     NumaScoring.BALANCED_ALLOCATION: topology_manager.BALANCED,
 }
 _MOST_REMOVED = 4096
+_ZONE_REFUSALS = ("TopologyAffinityError", "UnexpectedAdmissionError")
 CALM_AFTER = 10.0  # seconds with no pod coming or going, after which a node counts as calm
 PATIENCE = 300.0  # seconds until a pod is bound anyway: a busy node, or a whole gang's, may never be calm
 
@@ -62,6 +65,7 @@ class NumaLedger(Ledger, Filter):
         self._calm_at = np.zeros(0)  # by row
         self._to_review: set[int] = set()
         self._review_at: dict[int, float] = {}
+        self._closed_until: dict[int, float] = {}  # by row, after its kubelet refused a pod
         self._policy_masks: dict[NumaPolicy, Mask] = {}
 
     def configure(self, settings: Settings) -> None:
@@ -84,6 +88,7 @@ class NumaLedger(Ledger, Filter):
         # A new fingerprint alone frees nothing here; `match_exports` reports what it reveals.
         if before is None or replace(before, fingerprint=obj.fingerprint) != obj:
             changes.freed_rows.add(row)
+            self._reopen(row)
 
     def node_changed(self, row: int) -> None:
         node = self._node_table.nodes[row]
@@ -115,6 +120,10 @@ class NumaLedger(Ledger, Filter):
         task = alloc.pod.task
         row = self._node_table.rows.get(task.node or "", -1)
         if history := self._histories.get(row):
+            if task.kubelet_refusal in _ZONE_REFUSALS and history.was_placed_here(alloc):
+                history.set_closed(True)
+                self._closed_until[row] = now + EXPORT_LAG
+                self._to_review.add(row)
             if history.forget(task):
                 self._delay_calm(row, history, now)
             self._stale.add(row)
@@ -125,25 +134,27 @@ class NumaLedger(Ledger, Filter):
         """Match late exports to pods, and return whether any zones changed. Call it outside trials."""
         if self.wake_at is not None and self.wake_at <= now:
             self._to_review.update(row for row, time in self._review_at.items() if time <= now)
+            for row in [row for row, time in self._closed_until.items() if time <= now]:
+                self._reopen(row)
         if not self._to_review:
             return False
         changed, table = False, self._zone_scores
         for row in self._to_review:
             self._review_at.pop(row, None)
             history = self._histories.get(row)
-            if not (history and history.in_doubt):
+            if history is None:
                 continue
-            if (again := history.review(now)) < math.inf:
+            if history.in_doubt and (again := history.review(now)) < math.inf:
                 self._review_at[row] = again
             self._stale.add(row)
             if not (table and row < table.rows and table.has_states(row, history.layout, history.outcomes())):
                 changed = True
         self._to_review.clear()
-        self.wake_at = min(self._review_at.values(), default=None)
+        self.wake_at = min((*self._review_at.values(), *self._closed_until.values()), default=None)
         return changed
 
     def applies_to(self, shape: Shape) -> bool:
-        return bool(shape.requirements.numa or shape.requirements.numa_policy)
+        return bool(shape.requirements.numa or shape.requirements.numa_policy or shape.share)
 
     def masks(self, pod: PodInfo) -> Sequence[FilterResult]:
         """A pod that names a policy other than `none` needs it on the node, with the static CPU manager."""
@@ -166,19 +177,35 @@ class NumaLedger(Ledger, Filter):
         scores = self._scores(shape, candidates)
         return candidates if scores is None else np.equal(scores, max(scores.max(), 0))
 
-    def assign(self, alloc: Allocation) -> Allocation:
+    def assign(self, alloc: Allocation) -> Allocation | None:
         history = self._histories.get(alloc.row)
         if history is None or history.layout.policy is NumaPolicy.NONE:
             return alloc
         layout = history.layout
+        # A gang's holders are created before any of its pods is bound, so they must be placed first too.
+        if alloc.cards and self.needs_holder(alloc) and history.has_gpus_for(alloc.pod.job):
+            return None
         ask = zone_request(alloc.pod.shape.requirements.numa, layout.names)
         if not ask.aligned:
             return alloc
-        return replace(alloc, zones=layout.record(*layout.take(history.outcomes()[0], ask)))
+        admission = layout.take(history.outcomes()[0], ask)
+        return replace(alloc, zones=layout.record(admission.zones, admission.lasting))
+
+    def needs_holder(self, alloc: Allocation) -> bool:
+        """True if binding this sharer creates a holder pod, whose zone may get another pod refused."""
+        history = self._histories.get(alloc.row)
+        return history is not None and history.layout.can_refuse and history.needs_holder(alloc)
+
+    def admits(self, alloc: Allocation) -> bool:
+        """True if the kubelet would still admit this pod, which was placed earlier."""
+        history = self._histories.get(alloc.row)
+        return history is None or not alloc.zones or history.admits(alloc)
 
     def is_risky(self, alloc: Allocation, now: float) -> bool:
         """True if the node is not calm, and another pod ending could make the kubelet reject this one."""
         pod = alloc.pod
+        if alloc.zones and alloc.row in self._closed_until:
+            return True
         if not alloc.zones or self._calm_times()[alloc.row] <= now or pod.job.reservation:
             return False
         patient = now < pod.calm_wait_since + PATIENCE
@@ -193,9 +220,9 @@ class NumaLedger(Ledger, Filter):
         return min((time for time in times if time > now), default=math.inf)
 
     def warnings(self) -> list[ObjectWarning]:
-        message = f"only its first {ZONE_LIMIT} zones with resources are used"
-        keys = sorted(history.export.key for history in self._histories.values() if history.layout.too_wide)
-        return [ObjectWarning.about("NodeResourceTopology", key, message) for key in keys]
+        found = ((history.export.key, self._faults(row, history)) for row, history in self._histories.items())
+        faults = sorted((key, fault) for key, some in found for fault in some)
+        return [ObjectWarning.about("NodeResourceTopology", key, fault) for key, fault in faults]
 
     def validate(self, allocs: Sequence[Allocation]) -> None:
         """Check the incrementally updated state against a replay from each export."""
@@ -204,6 +231,24 @@ class NumaLedger(Ledger, Filter):
             assert set(history.allocations()) == set(self._allocations_on(row)), history.export.key
             history.clear_caches()
             assert table.has_states(row, history.layout, history.outcomes()), history.export.key
+
+    def _faults(self, row: int, history: History) -> Iterator[str]:
+        layout, node = history.layout, self._node_table.nodes[row]
+        if layout.too_wide:
+            yield f"only its first {ZONE_LIMIT} zones with resources are used"
+        if node and layout.can_refuse and layout.ids and history.export.lists_devices:
+            for name in {GPU, AMD_GPU} - {*layout.names, *self._settings.ignored_resources}:
+                if not node.allocatable.is_zero(name):
+                    yield (
+                        f"no zone lists the node's {name}, so its kubelet may refuse pods that ask for some; "
+                        "restart the exporter if it started before the device plugin"
+                    )
+
+    def _reopen(self, row: int) -> None:
+        if self._closed_until.pop(row, None) is not None:
+            self._to_review.add(row)
+            if history := self._histories.get(row):
+                history.set_closed(False)
 
     def _attach(self, row: int, export: NodeZones) -> None:
         layout = Layout(export, self._settings.ignored_resources)
@@ -234,12 +279,13 @@ class NumaLedger(Ledger, Filter):
     def _pod_bound(self, alloc: Allocation, history: History) -> None:
         """Delay the node's calm, since a new pod is the likeliest to end or never start.
 
-        The delay runs from the pod's bind time, which survives a restart of the scheduler.
+        The delay runs from the pod's bind time, which survives a restart of the scheduler. A holder causes
+        none, or the gang that it was created for could never find its node calm.
         """
-        task = alloc.pod.task
-        if zone_request(alloc.pod.shape.requirements.numa, history.layout.names).aligned:
+        task, request = alloc.pod.task, zone_request(alloc.pod.shape.requirements.numa, history.layout.names)
+        if request.aligned and not task.holds_card:
             self._delay_calm(alloc.row, history, task.scheduled or task.created)
-        if history.in_doubt:
+        if history.in_doubt or not request.keeps.all():  # an init container may have freed memory
             self._to_review.add(alloc.row)
 
     def _delay_calm(self, row: int, history: History, time: float) -> None:

@@ -22,7 +22,7 @@ class ReservedZones(NamedTuple):
 
     def is_broken_by(self, requirements: NumaRequirements) -> bool:
         request = zone_request(requirements, self.layout.names)
-        usages = [self.layout.take(free, request)[1] for free in self.now]
+        usages = [self.layout.take(free, request).usage for free in self.now]
         admitted, clamp = self._count_admitted, self.layout.clamp
         return any(admitted(clamp(free - taken)) < admitted(free) for free in self.later for taken in usages)
 

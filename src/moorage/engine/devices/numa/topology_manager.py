@@ -15,8 +15,8 @@ Counts = NDArray[np.int8]
 StateIds = NDArray[np.uint32]
 
 MEM_USERS, MEM_SETS, FIRST_RESOURCE = range(3)  # a zone's memory allocations, and the sum of their masks
-ZONES, COLUMNS, MEMORY_END, POLICY, POD_SCOPE, MAX_ZONES, CONFIG_SIZE = range(7)  # indices into `config`
-LENIENT, RESTRICTED, SINGLE = range(3)
+ZONES, COLUMNS, MEMORY_END, POLICY, POD_SCOPE, MAX_ZONES, CPUS, CONFIG_SIZE = range(8)  # indices of `config`
+LENIENT, BEST_EFFORT, RESTRICTED, SINGLE = range(4)  # LENIENT is best-effort that never refuses memory
 LEAST_ZONES, LEAST_ALLOCATED, MOST_ALLOCATED, BALANCED = range(4)
 UNKNOWN, REFUSED = -2, -1
 USABLE, SPARE, TAKEN, PLANES = range(4)  # planes of `work`; SPARE is what init containers left for reuse
@@ -30,6 +30,14 @@ def _next_set(zones: int) -> int:
     lowest = zones & -zones
     carried = zones + lowest
     return carried | ((zones ^ carried) // lowest >> 2)
+
+
+@lean_subroutine
+def _size(zones: int) -> int:
+    size = 0
+    while zones:
+        size, zones = size + 1, zones & zones - 1
+    return size
 
 
 @lean_subroutine
@@ -56,6 +64,12 @@ def _needs_any(request: Ints, first: int, end: int) -> bool:
     for column in range(first, end):
         total += request[column]
     return total > 0
+
+
+@lean_subroutine
+def _locks_zones(config: Ints, request: Ints) -> bool:
+    """True if the zones that serve this request's memory then serve no other set of zones."""
+    return bool(config[POLICY] != LENIENT and _needs_any(request, FIRST_RESOURCE, config[MEMORY_END]))
 
 
 @lean_subroutine
@@ -107,7 +121,7 @@ def _preferred(usable: Ints, spare: Ints, sizes: Ints, config: Ints, request: In
             width = least
         first = end
     required = _required_zones(spare, config, FIRST_RESOURCE, columns, request)
-    locks = config[POLICY] != LENIENT and _needs_any(request, FIRST_RESOURCE, config[MEMORY_END])
+    locks = _locks_zones(config, request)
     zones = _next_set(after) if after else (1 << width) - 1
     for _ in range(_TRIES):
         if zones >> count:
@@ -119,17 +133,34 @@ def _preferred(usable: Ints, spare: Ints, sizes: Ints, config: Ints, request: In
     return 0
 
 
+@lean_subroutine
+def _memory_hint(usable: Ints, config: Ints, request: Ints, required: int, after: int) -> int:
+    """Return the next zone set, by size and then bitmask, that has `required` and can serve the memory."""
+    count, end = int(config[ZONES]), int(config[MEMORY_END])
+    zones = after
+    for _ in range(_TRIES):
+        zones = _next_set(zones) if zones else 1
+        if zones >> count:
+            zones = (2 << _size(zones)) - 1
+            if zones >> count:
+                break
+        is_candidate = zones & required == required and _memory_is_open(usable, count, zones)
+        if is_candidate and _covers(usable, request, FIRST_RESOURCE, end, zones):
+            return zones
+    return 0
+
+
 @subroutine
-def _is_merge(usable: Ints, count: int, request: Ints, providers: Ints, zones: int) -> bool:
-    """True if one hint per provider can intersect in exactly `zones`: some hint omits each other zone."""
+def _is_merge(usable: Ints, count: int, request: Ints, providers: Ints, zones: int, within: int) -> bool:
+    """True if `within` and one hint per provider can intersect in exactly `zones`."""
     hints = np.full(len(providers), (1 << count) - 1, np.int64)
-    choice = np.zeros(count + 1, np.int64)  # for each zone, the next provider to try
+    choice = np.zeros(count + 1, np.int64)  # for each zone, the next provider whose hint might omit it
     zone = 0
     for _ in range(_TRIES):
         if zone < 0 or zone == count:
             break
         tried = choice[zone]
-        if zones >> zone & 1:
+        if (zones | ~within) >> zone & 1:
             choice[zone] = 1 - tried
             zone += -1 if tried else 1
             continue
@@ -148,11 +179,33 @@ def _is_merge(usable: Ints, count: int, request: Ints, providers: Ints, zones: i
 
 
 @subroutine
+def _lowest_merge(usable: Ints, config: Ints, request: Ints, providers: Ints, width: int) -> int:
+    """Return the lowest merge of this width, or 0. `providers` leaves out memory where that locks zones."""
+    count, locks = int(config[ZONES]), _locks_zones(config, request)
+    zones = (1 << width) - 1
+    for _ in range(_TRIES):
+        if zones >> count:
+            break
+        within = _memory_hint(usable, config, request, zones, 0) if locks else (1 << count) - 1
+        while within:
+            if _is_merge(usable, count, request, providers, zones, within):
+                return zones
+            within = _memory_hint(usable, config, request, zones, within) if locks else 0
+        zones = _next_set(zones)
+    return 0
+
+
+@subroutine
 def _not_preferred(usable: Ints, spare: Ints, config: Ints, request: Ints) -> int:
-    """Return the lowest merged hint that is as wide as the widest of the providers' narrowest hints."""
+    """Return the lowest merged hint that is as wide as the widest of the providers' narrowest hints.
+
+    If there is none, a narrower one comes before a wider one.
+    """
     count = int(config[ZONES])
     providers = np.empty((config[COLUMNS], 3), np.int64)
     hinting, width, first = 0, 0, FIRST_RESOURCE
+    if _locks_zones(config, request):
+        width, first = _size(_memory_hint(usable, config, request, 0, 0)), int(config[MEMORY_END])
     while first < config[COLUMNS]:
         end = _provider_end(config, first)
         required = _required_zones(spare, config, first, end, request)
@@ -162,40 +215,97 @@ def _not_preferred(usable: Ints, spare: Ints, config: Ints, request: Ints) -> in
             providers[hinting, 0], providers[hinting, 1], providers[hinting, 2] = first, end, required
             hinting, width = hinting + 1, max(width, least)
         first = end
-    zones = (1 << width) - 1
-    for _ in range(_TRIES if hinting else 0):
-        if zones >> count:
-            break
-        if _is_merge(usable, count, request, providers[:hinting], zones):
+    for turn in range(count if width else 0):
+        size = width - turn if turn < width else turn + 1
+        zones = _lowest_merge(usable, config, request, providers[:hinting], size)
+        if zones:
             return zones
-        zones = _next_set(zones)
     return (1 << count) - 1
 
 
 @lean_subroutine
-def _allocate(work: Ints, config: Ints, request: Ints, hint: int, keeps: bool) -> int:
-    """Allocate from the hint's zones, then others, init containers' leftovers first. Return zones used."""
-    used = hint
-    for column in range(FIRST_RESOURCE, config[COLUMNS]):
-        need = request[column]
-        for source in range(4):  # spare in the hint, free in the hint, spare outside, free outside
-            for zone in range(config[ZONES] if need else 0):
-                if (hint >> zone & 1) == source // 2:
-                    continue
-                spare, fresh = work[SPARE, zone, column], source % 2
-                amount = min(need, work[USABLE, zone, column] - spare if fresh else spare)
-                work[TAKEN, zone, column] += amount * fresh
-                work[SPARE, zone, column] += -amount * (1 - fresh) if keeps else amount * fresh
-                work[USABLE, zone, column] -= amount if keeps else 0
-                used |= 1 << zone if amount else 0
-                need -= amount
-    if config[POLICY] != LENIENT and _needs_any(request, FIRST_RESOURCE, config[MEMORY_END]):
+def _memory_zones(usable: Ints, config: Ints, request: Ints, hint: int) -> int:
+    """Return the zones that serve the memory, or 0. Only `best-effort` widens a hint that is short of it."""
+    if not _locks_zones(config, request):
+        return hint
+    if _covers(usable, request, FIRST_RESOURCE, config[MEMORY_END], hint):
+        return hint if _memory_is_open(usable, config[ZONES], hint) else 0
+    return _memory_hint(usable, config, request, hint, 0) if config[POLICY] == BEST_EFFORT else 0
+
+
+@lean_subroutine
+def _next_cpu_zone(usable: Ints, sizes: Ints, config: Ints, zones: int, need: int) -> int:
+    """Return the zone that gives CPUs next: an unused one that `need` fills, else the fullest."""
+    best, best_is_whole, column = -1, False, config[CPUS]
+    for zone in range(config[ZONES]):
+        free = usable[zone, column]
+        is_whole = free == sizes[zone, column] and free <= need
+        if zones >> zone & 1 and (
+            best < 0
+            or is_whole > best_is_whole
+            or (is_whole == best_is_whole and free < usable[best, column])
+        ):
+            best, best_is_whole = zone, is_whole
+    return best
+
+
+@lean_subroutine
+def _take(work: Ints, zone: int, column: int, most: int, keeps: bool) -> int:
+    """Take up to `most` from a zone, init containers' leftovers first. Return the amount."""
+    amount = min(most, work[USABLE, zone, column])
+    reused = min(amount, work[SPARE, zone, column])
+    work[TAKEN, zone, column] += amount - reused
+    work[SPARE, zone, column] += -reused if keeps else amount - reused
+    work[USABLE, zone, column] -= amount if keeps else 0
+    return int(amount)
+
+
+@lean_subroutine
+def _take_from(work: Ints, sizes: Ints, config: Ints, column: int, need: int, zones: int, keeps: bool) -> int:
+    """Take up to `need` from `zones`, and return the zones that gave any."""
+    used, count = 0, int(config[ZONES])
+    if column == config[CPUS]:
+        while need and zones:
+            zone = _next_cpu_zone(work[USABLE], sizes, config, zones, need)
+            amount = _take(work, zone, column, need, keeps)
+            used, need, zones = used | (amount > 0) << zone, need - amount, zones ^ 1 << zone
+        return used
+    fresh = need
+    for zone in range(count):
+        fresh -= min(fresh, work[SPARE, zone, column] * (zones >> zone & 1))
+    reused = need - fresh
+    for zone in range(count):
+        if zones >> zone & 1:
+            old = min(reused, work[SPARE, zone, column])
+            amount = _take(work, zone, column, old + fresh, keeps)
+            used, reused, fresh = used | (amount > 0) << zone, reused - old, fresh - (amount - old)
+    return used
+
+
+@lean_subroutine
+def _allocate(work: Ints, sizes: Ints, config: Ints, request: Ints, hint: int, keeps: bool) -> int:
+    """Allocate from the hint's zones, then others. Return the zones used, or 0 if the memory is refused."""
+    memory = used = _memory_zones(work[USABLE], config, request, hint)
+    for column in range(FIRST_RESOURCE, config[COLUMNS] if memory else 0):
+        need, inside = request[column], memory if column < config[MEMORY_END] else hint
+        if need:
+            beyond = need
+            for zone in range(config[ZONES]):
+                beyond -= work[USABLE, zone, column] * (inside >> zone & 1)
+            _take_from(work, sizes, config, column, need, inside, keeps)
+            if beyond > 0:
+                used |= _take_from(
+                    work, sizes, config, column, beyond, (1 << config[ZONES]) - 1 ^ inside, keeps
+                )
+    if _locks_zones(config, request):
         for zone in range(config[ZONES]):
-            if hint >> zone & 1:
+            if memory >> zone & 1:
                 work[USABLE, zone, MEM_USERS] += 1
-                work[USABLE, zone, MEM_SETS] += hint
+                work[USABLE, zone, MEM_SETS] += memory
                 work[TAKEN, zone, MEM_USERS] -= 1
-                work[TAKEN, zone, MEM_SETS] -= hint
+                work[TAKEN, zone, MEM_SETS] -= memory
+                work[SPARE, zone, MEM_USERS] += not keeps
+                work[SPARE, zone, MEM_SETS] += 0 if keeps else memory
     return used
 
 
@@ -214,9 +324,7 @@ def _distance(costs: Ints, count: int, zones: int) -> int:
 @lean_subroutine
 def _width_score(costs: Ints, config: Ints, used: int) -> tuple[int, bool]:
     """Return the number of zones in `used`, and whether no set of that size has a smaller total distance."""
-    count, width = int(config[ZONES]), 0
-    for zone in range(count):
-        width += used >> zone & 1
+    count, width = int(config[ZONES]), _size(used)
     distance, zones = _distance(costs, count, used), (1 << width) - 1
     for _ in range(_TRIES):
         if zones >> count:
@@ -266,13 +374,18 @@ def _admit(
         if not _needs_any(request, FIRST_RESOURCE, config[COLUMNS]):
             continue
         hint = _preferred(usable, spare, sizes, config, request, 0)
-        if not hint and config[POLICY] != LENIENT:
+        if not hint and config[POLICY] >= RESTRICTED:
             return REFUSED, 0
         all_zones = (1 << config[ZONES]) - 1
         if not hint and not _covers(usable, request, FIRST_RESOURCE, config[COLUMNS], all_zones):
             short = True
         hint = hint or _not_preferred(usable, spare, config, request)
-        used = _allocate(work, config, request, hint, keeps[index])
+        used = 0
+        for each in range(0 if config[POD_SCOPE] else index, min(index + 1, containers)):
+            zones = _allocate(work, sizes, config, requests[each], hint, keeps[each])
+            if not zones:
+                return REFUSED, 0
+            used |= zones
         picked, merges = picked | used, merges + 1
         if scoring == LEAST_ZONES:
             width, close = _width_score(costs, config, used)
@@ -290,11 +403,21 @@ def _admit(
 @kernel
 def admit(
     free: Ints, sizes: Ints, costs: Ints, config: Ints, requests: Ints, keeps: Mask, scoring: int
-) -> tuple[int, int, Ints]:
-    """Admit a pod on one node. Return its score or `REFUSED`, its zones, and its usage of each zone."""
+) -> tuple[int, int, Ints, Ints]:
+    """Admit a pod on one node. Return its score or `REFUSED`, its zones, and its usage of each zone.
+
+    The first usage holds until its init containers have ended, and the second from then on. The kubelet then
+    takes back the memory that they leave, but not their CPUs and devices.
+    """
     work = np.empty((PLANES, config[ZONES], config[COLUMNS]), np.int64)
     score, zones = _admit(free, sizes, costs, config, requests, keeps, scoring, work)
-    return score, zones, work[TAKEN].copy()
+    lasting, is_less = work[TAKEN].copy(), False
+    for zone in range(config[ZONES]):
+        for column in range(config[MEMORY_END]):
+            spare = work[SPARE, zone, column]
+            lasting[zone, column] += spare if column < FIRST_RESOURCE else -spare
+            is_less = is_less or (column >= FIRST_RESOURCE and spare > 0)
+    return score, zones, work[TAKEN].copy() if is_less else lasting, lasting
 
 
 @lean_subroutine

@@ -3,8 +3,9 @@
 import math
 from itertools import count, takewhile
 
+from moorage.engine.devices.numa.late_exports import amounts
 from moorage.engine.devices.numa.late_exports.matching import match_export
-from moorage.engine.devices.numa.late_exports.pods import ExportMatch, TrackedPod, drop_contradicted_usages
+from moorage.engine.devices.numa.late_exports.pods import ExportMatch, TrackedPod, cards_with_holders
 from moorage.engine.devices.numa.late_exports.races import free_after
 from moorage.engine.devices.numa.late_exports.replay import PossibleState, Replay, Step, distinct, extremes
 from moorage.engine.devices.numa.layout import Layout, zone_request
@@ -12,7 +13,8 @@ from moorage.engine.devices.numa.reserved_zones import ReservedZones
 from moorage.engine.devices.numa.topology_manager import FIRST_RESOURCE
 from moorage.engine.devices.numa.zone_scores import MOST_OUTCOMES
 from moorage.engine.state.node_table import Ints
-from moorage.engine.state.records import Allocation, AllocationStatus
+from moorage.engine.state.records import Allocation, AllocationStatus, JobInfo
+from moorage.model.gpus import GPU
 from moorage.model.numa import NodeZones
 from moorage.model.tasks import Phase, Task
 
@@ -23,17 +25,18 @@ class History:
     def __init__(self, export: NodeZones, layout: Layout) -> None:
         self.export, self.layout, self._available = export, layout, layout.available(export)
         self.in_doubt = export.lags  # it is uncertain which pods the export includes
+        self.is_closed = False  # the kubelet has refused a pod, so no state here can be trusted
         self._ticks = count(1)
         self._received = next(self._ticks)
         self._pods: dict[tuple[str, str], TrackedPod] = {}
         self._departed: list[TrackedPod] = []
         self._placeholders: dict[str, TrackedPod] = {}
+        self._has_sharers = False
         self._matches = [ExportMatch()]
         self._replays: dict[tuple[ExportMatch, bool], Replay] = {}  # by match and `any_may_leave`
         self._outcomes: list[Ints] | None = None
         self._is_certain = False  # there is one outcome, and no known departure could add another
         self._is_matched = not export.lags
-        self._is_ordered = False
 
     def replace(self, export: NodeZones, layout: Layout) -> None:
         """Switch to a newer export that has the same zones and resources."""
@@ -49,14 +52,12 @@ class History:
 
     def review(self, now: float) -> float:
         """Match the export against the pods now known. Return the time at which to try again, or inf."""
-        if not self._is_ordered:
-            self._order_by_binding()
         result = match_export(self.export, self.layout, self._all(), self._received, now)
         self._matches, self._is_matched = result.matches, True
         self.clear_caches()
         if len(self._matches) == 1:
-            shown = [pod for pod in self._all() if self._matches[0].shows(pod)]
-            drop_contradicted_usages(shown, self.layout.empty - self._available)
+            shown = [pod for pod in self._all() if pod.request.aligned and self._matches[0].shows(pod)]
+            amounts.correct_usages(self.layout, shown, self.layout.empty - self._available)
         self.in_doubt = not result.proven or len(result.matches) > 1
         if not self.in_doubt:
             self._accept_common()
@@ -76,12 +77,18 @@ class History:
             pod = removed
         if pod is None:
             pod = TrackedPod(allocation, self.layout, next(self._ticks), assumed=assumed)
-            if assumed and before and self._is_certain:  # the common case needs no replay
-                self._outcomes = [before[0] - self.layout.take(before[0], pod.request)[1]]
+            if assumed and cards_with_holders(allocation, self.layout):
+                pod.plan_holders(self.layout)
+                self._has_sharers = True
+            elif assumed and before and self._is_certain:  # the common case needs no replay
+                if len(usages := self.layout.usages(before[0], pod.request)) == 1:
+                    self._outcomes = [before[0] - usages[0]]
             elif not assumed and not self.export.lags:
                 pod.arrived = None
                 self.clear_caches()
         self._pods[task.key, task.uid] = pod
+        if pod.task.phase is not task.phase and not pod.request.keeps.all():
+            self.clear_caches()  # its init containers have given their memory back
         pod.allocation, pod.task, pod.left = allocation, task, None
         if not assumed:
             self._see_bound(pod)
@@ -109,6 +116,24 @@ class History:
                 self.clear_caches()
         return pod is not None and pod.request.aligned
 
+    def was_placed_here(self, allocation: Allocation) -> bool:
+        """True if this scheduler predicted that the kubelet would admit the pod."""
+        pod = self._pods.get((allocation.pod.task.key, allocation.pod.task.uid))
+        return bool(allocation.zones) and (pod is None or pod.assumed > 0)
+
+    def set_closed(self, is_closed: bool) -> None:
+        self.is_closed, self._outcomes = is_closed, None
+
+    def needs_holder(self, sharer: Allocation) -> bool:
+        """True if one of the sharer's cards has no holder pod yet."""
+        cards = cards_with_holders(sharer, self.layout)
+        return bool(cards) and not self._held_cards().issuperset(cards)
+
+    def has_gpus_for(self, job: JobInfo) -> bool:
+        """True if a pod with whole GPUs has been placed here in the job's current attempt."""
+        column = FIRST_RESOURCE + self.layout.names.index(GPU)
+        return any(pod.task.key in job.pending and pod.request.peak[column] for pod in self._pods.values())
+
     def allocations(self) -> list[Allocation]:
         return [t.allocation for t in (*self._pods.values(), *self._placeholders.values()) if t.left is None]
 
@@ -117,6 +142,7 @@ class History:
         if self._outcomes is None:
             aligned = self._aligned()
             frees = distinct([w.free for match in self._matches for w in self._states(match, aligned)])
+            frees += [0 * self.layout.empty] * self.is_closed
             self._outcomes = frees if len(frees) <= MOST_OUTCOMES else extremes(frees)
             may_change = self._placeholders or any(t.terminating for t in aligned)
             self._is_certain = len(frees) == 1 and not may_change
@@ -131,16 +157,28 @@ class History:
         later = [state.free for match in self._matches for state in self._future_states(match, aligned, [])]
         return ReservedZones(self.layout, distinct(now), distinct(later), [pod.request for pod in held])
 
+    def admits(self, allocation: Allocation) -> bool:
+        """True if the kubelet admits this pod after those placed before it, provided that none leaves."""
+        request, aligned = (
+            zone_request(allocation.pod.shape.requirements.numa, self.layout.names),
+            self._aligned(),
+        )
+        return all(
+            self.layout.admit(state.free, request) is not None
+            for match in self._matches
+            for state in self._replay(match, aligned).play(self._steps_before(allocation, match, aligned))
+        )
+
     def is_admission_certain(self, allocation: Allocation) -> bool:
         """True if the kubelet admits this pod, placed yet or not, whichever others leave or never arrive."""
-        task = allocation.pod.task
-        request = zone_request(allocation.pod.shape.requirements.numa, self.layout.names)
-        itself = self._pods.get((task.key, task.uid))
-        aligned = self._aligned()
+        request, aligned = (
+            zone_request(allocation.pod.shape.requirements.numa, self.layout.names),
+            self._aligned(),
+        )
         for match in self._matches:
             steps = [
                 step._replace(any_may_leave=step.arrives and step.pod.started == math.inf)
-                for step in takewhile(lambda step: step.pod is not itself, _steps(match, aligned))
+                for step in self._steps_before(allocation, match, aligned)
             ]
             states = self._replay(match, aligned, any_may_leave=True).play(steps)
             if not all(free_after(self.layout, state.free, request)[1] for state in states):
@@ -151,6 +189,12 @@ class History:
         """Drop the cached replays and outcomes."""
         self._replays.clear()
         self._outcomes = None
+
+    def _steps_before(
+        self, allocation: Allocation, match: ExportMatch, aligned: list[TrackedPod]
+    ) -> list[Step]:
+        itself = self._pods.get((allocation.pod.task.key, allocation.pod.task.uid))
+        return list(takewhile(lambda step: step.pod is not itself, _steps(match, aligned)))
 
     def _states(self, match: ExportMatch, aligned: list[TrackedPod]) -> list[PossibleState]:
         """Return states both without and with the placeholders, since the kubelet does not know of them."""
@@ -170,7 +214,26 @@ class History:
         return self._replay(match, aligned).play(steps + [Step(pod, True) for pod in arriving])
 
     def _aligned(self) -> list[TrackedPod]:
-        return [pod for pod in self._all() if pod.request.aligned]
+        aligned = [pod for pod in self._all() if pod.request.aligned]
+        return aligned + self._planned_holders() if self._has_sharers else aligned
+
+    def _planned_holders(self) -> list[TrackedPod]:
+        """Return the holder pods that are yet to be created, each arriving just before its first sharer."""
+        held, planned = self._held_cards(), []
+        for sharer in sorted(
+            (pod for pod in self._pods.values() if not pod.bound), key=lambda t: t.arrived or 0
+        ):
+            for place, (card, holder) in enumerate(sharer.holders.items()):
+                if card not in held and sharer.arrived:
+                    held.add(card)
+                    holder.arrived = sharer.arrived - 1 / (place + 2)
+                    planned.append(holder)
+        return planned
+
+    def _held_cards(self) -> set[str]:
+        """Return the cards that a bound pod holds or shares."""
+        bound = (pod for pod in self._pods.values() if pod.bound and pod.left is None)
+        return {card for pod in bound for card in (*pod.allocation.cards, pod.task.holds_card) if card}
 
     def _aligned_placeholders(self) -> list[TrackedPod]:
         return [pod for _, pod in sorted(self._placeholders.items()) if pod.request.aligned]
@@ -193,24 +256,29 @@ class History:
         elif pod.terminating is None:
             pod.terminating, pod.evicted = next(self._ticks), task.deleted is None
 
-    def _order_by_binding(self) -> None:
-        """Reorder the bound pods' arrivals by bind time, since at startup they came in list order."""
-        found = [pod for pod in self._all() if pod.bound and pod.arrived]
-        ticks = sorted(pod.arrived or 0 for pod in found)
-        found.sort(key=lambda pod: (pod.task.scheduled or pod.task.created, pod.task.key))
-        for pod, tick in zip(found, ticks, strict=True):
-            pod.arrived = tick
-        self._is_ordered = True
-
     def _replay(self, match: ExportMatch, aligned: list[TrackedPod], any_may_leave: bool = False) -> Replay:
         if (match, any_may_leave) not in self._replays:
             shown = [pod for pod in aligned if match.shows(pod)]
             free = self._available.copy()
             for pod in shown:
+                amounts.drop_initial_usages(pod, self.layout)
                 if pod.usages:  # no export says which sets of zones hold memory
                     free[:, :FIRST_RESOURCE] -= pod.usages[0][:, :FIRST_RESOURCE]
-            self._replays[match, any_may_leave] = Replay(self.layout, free, len(shown))
+            self._replays[match, any_may_leave] = Replay(
+                self.layout, self._corrected(free, shown), len(shown)
+            )
         return self._replays[match, any_may_leave]
+
+    def _corrected(self, free: Ints, shown: list[TrackedPod]) -> list[Ints]:
+        """Return `free` less what the export leaves out, both with and without init containers' memory."""
+        if not (shown and self.export.lags):
+            return [free]
+        least = self.layout.clamp(
+            free - amounts.unlisted(self.layout, shown, self.layout.empty - self._available)
+        )
+        later = least.copy()
+        later[:, self.layout.memory] = free[:, self.layout.memory]
+        return distinct([least, later])
 
     def _remember_usages(self) -> None:
         """Save each pod's possible zone usage, since a pod is not replayed once an export includes it."""

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import compress, islice
 from struct import pack
 from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh64_hexdigest, xxh64_intdigest
 
+from moorage.engine.devices.numa.late_exports.amounts import listed_range
 from moorage.engine.devices.numa.late_exports.pods import ExportMatch, TrackedPod
-from moorage.engine.devices.numa.layout import Layout, ZoneRequest, is_memory
+from moorage.engine.devices.numa.layout import Layout, is_memory
 from moorage.engine.devices.numa.topology_manager import FIRST_RESOURCE
 from moorage.engine.state.node_table import Ints
 from moorage.model.numa import ContainerKind, NodeZones
@@ -43,16 +44,15 @@ def match_export(
 ) -> MatchResult:
     """Return the possible matches of an export. `received` is the tick at which the export arrived."""
     matches = _by_fingerprint(export, layout, pods, received)
-    proven, review_at = bool(matches), math.inf
+    proven = bool(matches)
     if len(matches) != 1:
         aligned = [pod for pod in pods if pod.request.aligned]
         guesses = matches or list(_guesses(aligned, received))
         used = layout.empty - layout.available(export)
-        # Filter by age before zones, since a pod's zones are only inferred from earlier matches.
-        guesses, review_at = _by_age(_by_totals(guesses, used, aligned), now)
+        guesses = _by_totals(guesses, used, aligned)
         matches = _by_zones(guesses, used, aligned) or matches or _fallback_matches(aligned, received)
-    matches, again_at = _by_age(matches, now)
-    return MatchResult(matches, proven, min(review_at, again_at))
+    matches, review_at = _by_age(matches, now)
+    return MatchResult(matches, proven, review_at)
 
 
 def _in_doubt(pods: Sequence[TrackedPod], received: int) -> tuple[list[TrackedPod], list[TrackedPod]]:
@@ -102,10 +102,16 @@ def _is_exclusive(task: Task, layout: Layout) -> bool:
 
 
 def _by_totals(guesses: list[ExportMatch], used: Ints, aligned: list[TrackedPod]) -> list[ExportMatch]:
-    """Keep the guesses whose pods add up to the node's total usage."""
+    """Keep the guesses whose pods add up exactly: without their init containers or, for Volcano, with them.
+
+    Anything looser lets part of a pod that is being admitted pass for what an init container holds.
+    """
     if not aligned:
         return guesses
-    return _adding_up(guesses, used.sum(axis=0), aligned, [_held(pod.request) for pod in aligned])
+    shown = np.array([[guess.shows(pod) for pod in aligned] for guess in guesses], np.int64)
+    ways = np.array([(pod.request.kept, pod.request.peak) for pod in aligned])
+    totals = np.tensordot(shown.reshape(len(guesses), len(aligned)), ways, 1)
+    return list(compress(guesses, (totals == used.sum(axis=0)).all(axis=2).any(axis=1)))
 
 
 def _by_zones(guesses: list[ExportMatch], used: Ints, aligned: list[TrackedPod]) -> list[ExportMatch]:
@@ -114,23 +120,12 @@ def _by_zones(guesses: list[ExportMatch], used: Ints, aligned: list[TrackedPod])
     were_found = any(pod.recorded and pod.arrived is not None for pod in aligned)
     if not (guesses and aligned) or (len(guesses) == 1 and not were_found):
         return guesses
-    usages = (t.usages or [0 * used, np.broadcast_to(_held(t.request)[1], used.shape)] for t in aligned)
-    by_zone = [(np.min(some, axis=0), np.max(some, axis=0)) for some in usages]
-    return _adding_up(guesses, used, aligned, by_zone) or ([] if were_found else guesses)
-
-
-def _held(request: ZoneRequest) -> tuple[Ints, Ints]:
-    """Return the least and most that a pod holds: its init containers' resources may not be released yet."""
-    return request.amounts[:-1][request.keeps[:-1]].sum(axis=0), request.amounts[:-1].sum(axis=0)
-
-
-def _adding_up(
-    guesses: list[ExportMatch], used: Ints, aligned: list[TrackedPod], ranges: Sequence[Sequence[Ints]]
-) -> list[ExportMatch]:
-    shown = np.array([[guess.shows(pod) for pod in aligned] for guess in guesses], np.float64)
-    least, most = np.tensordot(shown, np.array(ranges, np.float64), 1).swapaxes(0, 1)
-    fits = ((least <= used) & (used <= most))[..., FIRST_RESOURCE:].reshape(len(guesses), -1).all(axis=1)
-    return [guess for guess, fit in zip(guesses, fits, strict=True) if fit]
+    shown = np.array([[guess.shows(pod) for pod in aligned] for guess in guesses], np.int64)
+    least, most = np.tensordot(shown, np.array([listed_range(t, len(used)) for t in aligned]), 1).swapaxes(
+        0, 1
+    )
+    fits = ((least <= used) & (used <= most))[..., FIRST_RESOURCE:].all(axis=(1, 2))
+    return list(compress(guesses, fits)) or ([] if were_found else guesses)
 
 
 def _fallback_matches(aligned: list[TrackedPod], received: int) -> list[ExportMatch]:

@@ -1,14 +1,16 @@
 """The pods tracked on a node with NUMA zones, and which of them an export includes."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from moorage.engine.devices.numa.layout import Layout, zone_request
 from moorage.engine.state.node_table import Ints
 from moorage.engine.state.records import Allocation
+from moorage.model.gpus import GPU, SharingProtocol
+from moorage.model.numa import ContainerKind, ContainerRequirements, NumaRequirements
+from moorage.resources import Resources
+
+_HOLDER = NumaRequirements((ContainerRequirements(ContainerKind.MAIN, Resources({GPU: 1})),))
 
 
 class TrackedPod:
@@ -20,7 +22,7 @@ class TrackedPod:
         self.request = zone_request(allocation.pod.shape.requirements.numa, layout.names)
         self.assumed = tick if assumed else 0  # 0 if it was first seen bound
         self.bound = False
-        self.arrived: int | None = tick  # None once an export has included the pod
+        self.arrived: float | None = tick  # None once an export has included the pod
         self.started = math.inf  # the kubelet had admitted the pod by this tick
         self.terminating: int | None = None  # from this tick on, the kubelet may free the pod's zones
         self.evicted = False  # by this scheduler, so only after the pods placed earlier were admitted
@@ -33,6 +35,13 @@ class TrackedPod:
         record = layout.recorded(allocation.zones, self.request) if may_be_recorded else None
         self.usages: list[Ints] = [] if record is None else [record]
         self.recorded = record is not None
+
+        self.holders: dict[str, TrackedPod] = {}  # by card, those that binding this sharer may create
+
+    def plan_holders(self, layout: Layout) -> None:
+        for card in cards_with_holders(self.allocation, layout):
+            holder = self.holders[card] = TrackedPod(self.allocation, layout, self.assumed, assumed=True)
+            holder.request = zone_request(_HOLDER, layout.names)
 
     def may_precede(self, arrival: "TrackedPod") -> bool:
         """True if the kubelet may have freed this pod's zones, unnoticed, before it admitted `arrival`."""
@@ -52,12 +61,7 @@ class ExportMatch(NamedTuple):
         return (pod.arrived is None or pod in self.arrivals) and pod not in self.departures
 
 
-def drop_contradicted_usages(shown: Sequence[TrackedPod], used: Ints) -> None:
-    """Drop the predicted usages that an export contradicts: a departure can change the kubelet's choice."""
-    certain = {pod: np.min(pod.usages, axis=0) for pod in shown if pod.usages}
-    total = sum(certain.values(), np.zeros_like(used))
-    # A resource that the export does not count down, such as memory with no manager, proves nothing.
-    counted = total.sum(axis=0) <= used.sum(axis=0)
-    for pod, own in certain.items():
-        room = np.maximum(used - total + own, 0)
-        pod.usages = [usage for usage in pod.usages if (usage <= room)[:, counted].all()]
+def cards_with_holders(allocation: Allocation, layout: Layout) -> tuple[str, ...]:
+    """Return the pod's shared cards, if a holder pod takes each of them from a zone."""
+    is_held = allocation.cards and GPU in layout.names and allocation.pod.task.shares_by(SharingProtocol.KAI)
+    return allocation.cards if is_held else ()

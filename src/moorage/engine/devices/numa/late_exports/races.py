@@ -20,7 +20,10 @@ def free_after(layout: Layout, free: Ints, request: ZoneRequest) -> tuple[list[I
 
     Each zone may have anything from `free` up to its whole allocatable amount.
     """
-    return _free_after(layout, free.tobytes(), *request.key)
+    rests, is_certain = _free_after(layout, free.tobytes(), *request.key)
+    if layout.config[topology_manager.POD_SCOPE] and (overlooked := request.peak - request.amounts[-1]).any():
+        return [layout.clamp(rest - overlooked) for rest in rests], False
+    return rests, is_certain
 
 
 @lru_cache(maxsize=4096)
@@ -51,10 +54,25 @@ def _next_states(layout: Layout, work: Ints, amounts: Ints, keeps: bool, certain
         way = work.copy()
         if hint != certain:
             _free_just_enough(layout, way[USABLE], most, amounts, hint)
-        topology_manager.allocate.run(way, layout.config, amounts, hint, keeps)
+        topology_manager.allocate.run(way, layout.sizes, layout.config, amounts, hint, keeps)
+        if hint & hint - 1:
+            _assume_worst_split(layout, work, way, amounts, hint, keeps)
         yield way
         if hint == certain:
             return
+
+
+def _assume_worst_split(
+    layout: Layout, before: Ints, way: Ints, amounts: Ints, hint: int, keeps: bool
+) -> None:
+    """Let each zone of the hint give all the CPUs and devices it can, since departures change the split."""
+    part = np.s_[[zone for zone in range(len(layout.ids)) if hint >> zone & 1], layout.memory.stop :]
+    given = np.minimum(before[USABLE][part], amounts[layout.memory.stop :])
+    if keeps:
+        way[USABLE][part] = before[USABLE][part] - given
+        way[SPARE][part] = np.minimum(way[SPARE][part], way[USABLE][part])
+    else:
+        way[SPARE][part] = np.maximum(way[SPARE][part], given)
 
 
 def _free_just_enough(layout: Layout, usable: Ints, most: Ints, amounts: Ints, hint: int) -> None:

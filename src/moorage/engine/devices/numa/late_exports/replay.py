@@ -39,9 +39,9 @@ class _Checkpoint(NamedTuple):
 class Replay:
     """Keeps a checkpoint after each step, so that adding or undoing the last steps replays only those."""
 
-    def __init__(self, layout: Layout, free: Ints, pod_count: int) -> None:
+    def __init__(self, layout: Layout, frees: list[Ints], pod_count: int) -> None:
         self._layout = layout
-        self._checkpoints = [_Checkpoint(None, [PossibleState(free)], pod_count, [])]
+        self._checkpoints = [_Checkpoint(None, list(map(PossibleState, frees)), pod_count, [])]
         self.usages: dict[TrackedPod, list[Ints]] = {}  # of the arrivals played
 
     def play(self, steps: Sequence[Step]) -> list[PossibleState]:
@@ -71,7 +71,7 @@ class Replay:
         for free, early in self.with_departures(before.states, step.racing):
             # The annotation is only a prediction; ignore it if it exceeds what the zones have free.
             here = [usage for usage in pod.usages if pod.recorded and (usage <= free).all()]
-            here.append(layout.take(free, pod.request)[1])
+            here += layout.usages(free, pod.request)
             usages += here
             states += [PossibleState(free - usage, early) for usage in here]
             if step.any_may_leave:
@@ -91,7 +91,7 @@ class Replay:
 
     def _freed(self, states: list[PossibleState], pod: TrackedPod) -> list[PossibleState]:
         """Release a pod's usage. If that is unknown, each zone gains nothing or the pod's whole request."""
-        usages = self.usages.get(pod) or pod.usages or [0 * pod.request.amounts[-1], pod.request.amounts[-1]]
+        usages = self.usages.get(pod) or pod.usages or [0 * pod.request.peak, pod.request.peak]
         clamp = self._layout.clamp
         return [PossibleState(clamp(free + usage), early) for usage in usages for free, early in states]
 

@@ -1,0 +1,44 @@
+"""Holders on nodes with NUMA zones, and cards that have lost theirs."""
+
+from moorage.objects import keys
+from moorage.sandbox.kubelet.layout import Layout, Zone
+from tests.support.cluster import GPU, bound, node, phases
+from tests.support.live import VOLCANO, condition, events, gang_pod, manifest
+from tests.support.sharing import holders, sharer
+from tests.support.waiting import eventually
+
+
+def zoned(name, *gpus):
+    layout = Layout(tuple(Zone(zone, {GPU: count}) for zone, count in enumerate(gpus)))
+    return node(name, sum(gpus), annotations=layout.annotation())
+
+
+def test_a_gang_makes_its_holder_only_where_that_leaves_a_zone_for_the_rest(
+    api, kubelets, webhook, start_scheduler
+):
+    members = gang_pod("g", "part", 0, {keys.GPU_FRACTION: "0.5"}), gang_pod("g", "whole", 2)
+    api.create_all(
+        [zoned("a", 2, 1), zoned("b", 1, 2), manifest(VOLCANO, "PodGroup", "g", minMember=2), *members]
+    )
+    api.patch("nodes", "b", {"spec": {"unschedulable": True}})
+    eventually(lambda: len(api.items("noderesourcetopologies")) == 2)
+    start_scheduler()
+    eventually(lambda: "NumaMisaligned" in condition(api, "whole").get("message", ""))
+    assert not holders(api)
+
+    api.patch("nodes", "b", {"spec": {"unschedulable": False}})
+    eventually(lambda: phases(api) == {"part": "Running", "whole": "Running"})
+    assert "b" in bound(api).values() and kubelets.refusals == []
+
+
+def test_a_sharer_that_loses_several_cards_is_evicted_and_told_once(api, proxy, start_scheduler):
+    marks = {
+        keys.RECEIVED_RESOURCE_TYPE: "Fraction",
+        keys.CARDS_HANDED: "true",
+        "gpu-fraction-num-devices": "3",
+    }
+    cards = {keys.GPU_GROUP_PREFIX + card: card for card in "abc"}
+    api.create_all([node("n", 3), sharer("s", "0.5", marks, labels=cards, nodeName="n")])
+    start_scheduler(kubeconfig=proxy.kubeconfig)
+    eventually(lambda: events(api, "CardLost"))
+    assert len(proxy.requests("POST", "/eviction")) == 1
