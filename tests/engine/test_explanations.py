@@ -140,6 +140,23 @@ def test_the_facts_name_the_limiting_constraint(objects, fact):
     assert fact in explain(objects).facts
 
 
+def test_a_sharers_message_tells_full_cards_from_those_that_could_never_take_it():
+    def sized(name, mib, **labels):
+        return node(name, gpu=1, labels={"nvidia.com/gpu.memory": mib, **labels})
+
+    objects = (
+        [sized("full", "40000"), pod("x", gpu=1, on="full"), sized("small", "16000"), node("unsized", gpu=1)],
+        [sized("sliced", "40000", **{"nvidia.com/gpu.replicas": "4"}), node("cpu")],
+        pod("p", annotations={"gpu-memory": "20000"}),
+    )
+    assert explain(*objects).pending_status.message.partition("of 5 nodes: ")[2].split(", ") == [
+        "1 too few matching devices (its GPUs are smaller than the share)",
+        "2 too few matching devices (no GPU can be shared in this way)",
+        "1 too few matching devices (the size of its GPUs is unknown)",
+        "1 too little free (share of a GPU)",
+    ]
+
+
 def test_a_sharer_blocked_by_a_hold_names_the_holds_owner():
     pending_status = explain(HELD, pod("p", fraction="0.5")).pending_status
     assert pending_status.message == "it would fit, but the room is held for default/big"

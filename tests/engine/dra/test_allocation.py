@@ -94,7 +94,7 @@ def choices(*objects):
             "InsufficientResources",
             "no DeviceClass has the extendedResourceName",
         ),
-        ([host("a", 1), pod("p", fraction=0.5)], "InsufficientResources", "share of a GPU"),
+        ([host("a", 1), pod("p", fraction=0.5)], "InsufficientResources", "no GPU can be shared in this way"),
         ([host("a", 1), asking(ask(allocationMode="Most"))], "Unsupported", "allocationMode 'Most'"),
         ([host("a", 1), asking(ask(selectors=[{"sql": {}}]))], "Unsupported", "only `cel`"),
         ([host("a", 1), asking(ask(), constraints=[{"near": ROOT}])], "Unsupported", "only matchAttribute"),

@@ -84,6 +84,8 @@ class Placer:
         masks += (FilterResult(Rule.ROOM, has(name, ask), name) for name, ask in reversed(shape.amounts))
         masks.append(FilterResult(Rule.ROOM, cluster.packer.room(shape), "share of a GPU"))
         if shape.share:
+            unfit = cluster.cards.unfit_rows(shape.share)
+            masks += (FilterResult(Rule.TOO_FEW_DEVICES, ~rows, cause) for cause, rows in unfit.items())
             masks.append(
                 FilterResult(Rule.ROOM, cluster.cards.room_for_holders(shape), "memory for a holder")
             )

@@ -31,6 +31,14 @@ class CardKind(Key, frozen=True):
         amount = units_of(share, self) if share.protocol is self.protocol and not self.closed else None
         return amount if amount and amount <= self.units else None
 
+    def why_unfit(self, share: Share) -> str | None:
+        """Return why even an empty card of this kind cannot take the share, or None if it can."""
+        if self.need(share):
+            return None
+        if share.protocol is not self.protocol or self.closed:
+            return "no GPU can be shared in this way"
+        return "its GPUs are smaller than the share" if self.memory else "the size of its GPUs is unknown"
+
 
 NO_CARDS = CardKind()
 

@@ -1,6 +1,8 @@
 """Tracks how much of each shared GPU card is in use. `Packer` reads this to place pods that share a GPU.
 
 A sharer is a pod that uses part of a card. A holder is a pod that keeps a whole card for its sharers.
+A holder with no sharers keeps its card until it is gone, and sharers may join it unless it is terminating.
+The counts come from the bound pods alone: a card that a pending pod names for itself is ignored.
 """
 
 from collections import Counter
@@ -138,6 +140,15 @@ class CardLedger(Ledger):
                 if (allowed & enough & (self.kind == index)).any():
                     suited.add(kind.closed)
         return suited == {True}
+
+    def unfit_rows(self, share: Share) -> dict[str, Mask]:
+        """Return, by cause, the rows whose cards could not take the share even if they were empty."""
+        self.grow()
+        causes = [kind.why_unfit(share) for kind in self.kinds]
+        return {
+            cause: np.array([each == cause for each in causes])[self.kind]
+            for cause in sorted(set(filter(None, causes)))
+        }
 
     def names(self, row: int, first: int, count: int) -> tuple[str, ...]:
         """Return the names of `count` cards from index `first` of `left[row]`, then of unused cards."""
