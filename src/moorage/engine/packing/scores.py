@@ -2,6 +2,22 @@
 
 A row's key ranks it, lowest first: by the policy's cost, then fullest first. Node names break ties. Except
 under best fit, requesting more CPU or memory never lowers a key; the packer's lower bounds rely on that.
+
+Under the default policy, a pod's cost on a node is the change in this sum, in GPUs:
+
+    Term                                                    Weight            Purpose
+    A shared card's likely waste (see `waste`)              1                 Leave gaps that shares can fill
+    Each shared card                                        0.01 x scarcity   Keep cards whole
+    Free GPU x the part of the mix that does not fit        0.1               Leave room that pods can use
+    Free GPU beyond 1.33 x what the free CPU can feed       0.4               Do not strand GPUs
+    The same for memory                                     0.2
+    Free GPU squared / (1.5 + what the free CPU can feed)   0.025             Send heavy CPU use to spare CPU
+    Free GPU that a class of constrained pods depends on    down to -0.05     Spare rare models
+    (Whole cards / 8) squared                               -0.004 x scarcity Keep free cards together
+    If all are whole, 0.006 + 0.0003 x cores x that square  -1 x scarcity     Use the largest nodes last
+
+CPU and memory "feed" GPUs at the mean ratio of the GPU pods present. Scarcity is 1 + 200 / the number of GPU
+nodes, so a small cluster guards its whole nodes more. `_unasked_devices` adds a cost for other devices.
 """
 
 import math

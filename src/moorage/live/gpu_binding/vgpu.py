@@ -1,7 +1,9 @@
 """Binds pods for Volcano's vGPU device plugin, one at a time on each node.
 
 The kubelet does not tell the plugin which pod it serves. The plugin takes any pod that names its node and has
-cards left to allocate, so two such pods could swap their cards and limits.
+cards left to allocate, so two such pods could swap their cards and limits. The next pod is therefore bound
+only once the last has been served or is gone. Any other pod that the plugin could mistake for it, such as one
+that the kubelet refused or a copy of a bound pod's manifest, has `volcano.sh/devices-to-allocate` emptied.
 """
 
 import asyncio
