@@ -1,6 +1,10 @@
 """Compiles device selectors with the CEL library, to which it adds Kubernetes' own functions.
 
 The library has no opaque types, so quantities and semvers are tagged bytes, equal where the values are.
+
+Beyond those in docs/devices.md, these differ from Kubernetes: a format's `validate` gives one message, in our
+own words; `*` is not a URL, and the year 0 is not a date; and `==` between a version attribute and a string
+fails only if the string is written out, while a computed one is merely unequal.
 """
 
 import re
