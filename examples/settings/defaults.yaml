@@ -6,6 +6,7 @@ maxProtection: 24h
 holdAfter: 5m
 maxHeld: 0.1
 usageHalfLife: 168h          # 0s leaves past usage out
+maxMovesPerHour: 0
 coexist: false
 ignoredResources: []
 numaScoring: LeastNUMANodes  # or LeastAllocated, MostAllocated, BalancedAllocation

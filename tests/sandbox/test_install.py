@@ -175,7 +175,7 @@ def test_other_edits_are_allowed(cluster, tenant):
 
 def test_the_tenants_role_grants_groups_and_reservations_in_one_namespace(cluster):
     cluster.api.create(namespace("team"))
-    (command,) = (one for one in shell_blocks("install.md", "What it installs") if "moorage-tenant" in one)
+    (command,) = shell_blocks("security.md", "Roles for people")
     cluster.kubectl(*command.replace("TEAM", "team").split()[1:])
 
     def may(verb, resource, subresource="", where="team"):

@@ -1,6 +1,8 @@
 """Has a child process compile the kernels that Numba's cache lacks, while they go on as plain Python.
 
-Both forms of a kernel give the same answers, so no decision depends on when the child is done.
+Both forms of a kernel give the same answers, so no decision depends on when the child is done. The child ends
+with the command, and the next command compiles what is left. If the child fails, or no folder can be written
+to, the command compiles each kernel itself and waits for it.
 """
 
 import atexit

@@ -1,4 +1,7 @@
-"""Builds the NodeResourceTopology that a topology exporter would publish for a node."""
+"""Builds the NodeResourceTopology that a topology exporter would publish for a node.
+
+Like a real exporter, it leaves out the CPUs and devices that only an init container asked for.
+"""
 
 from collections.abc import Iterable, Sequence
 

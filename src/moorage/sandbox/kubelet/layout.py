@@ -33,10 +33,13 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     policy: Policy = "single-numa-node"
     scope: Literal["container", "pod"] = "container"
     prefer_closest: bool = False
+    """The topology manager's option `prefer-closest-numa-nodes`."""
     lock_memory: bool = True
     """The memory manager's rule that a zone serves only one set of zones at a time."""
     export_delay: float = 1.0
+    """Seconds by which the NodeResourceTopology lags behind a change."""
     fingerprint: bool = True
+    """Whether the NodeResourceTopology has a fingerprint of the pods that it counts."""
 
     def annotation(self) -> dict[str, str]:
         """Returns the annotation that gives a Node this layout. Set it when creating the Node."""

@@ -1,4 +1,8 @@
-"""A kubelet's NUMA admission: its CPU, memory and device managers under the topology manager."""
+"""A kubelet's NUMA admission: its CPU, memory and device managers under the topology manager.
+
+It is tested against a real kubelet. Unlike that, it takes a wide container's devices from the lowest zones
+and not at random, and its init containers end at once.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
