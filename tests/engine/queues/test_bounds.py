@@ -195,6 +195,13 @@ def test_a_borrower_that_keeps_an_empty_group_pending_is_named(owner, warned):
     assert (cause in [each["message"] for each in result.document["warnings"]]) == warned
 
 
+@pytest.mark.parametrize(("cpu_limit", "warned"), [(2, True), (1, False)])
+def test_a_borrower_is_not_blamed_for_a_pod_that_its_own_queues_limit_stops(cpu_limit, warned):
+    owner = {"deserved": gpus(6), "capability": {"cpu": cpu_limit}}
+    result = plan(lent(owner, preemptible=False), pod("p", gpu=4, cpu=2, queue="owner"))
+    assert ("cannot take back" in result.warnings) == warned
+
+
 def test_an_empty_group_that_never_fits_beside_guarantees_is_not_admitted_to_a_busy_cluster():
     cluster = A8, queue("x"), queue("y", guarantee={"resource": gpus(4)}), pod("p", gpu=4, on="a", queue="x")
     assert phase(cluster, group("g", 1, queue="x", minResources=gpus(6))) == "Pending"

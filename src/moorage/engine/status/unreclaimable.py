@@ -100,6 +100,10 @@ class BlockedReclaims:
 
     def _blocking(self, pods: Sequence[PodInfo]) -> BlockedReclaim | None:
         preemptor = Preemptor(self._gangs, self._protections, pods)
+        if any(
+            each.kind is LimitKind.LIMIT and each.queue is preemptor.queue for each in preemptor.violations
+        ):
+            return None  # what other queues give back makes no room under its own limit
         if preemptor.exceeds_quota or not (rows := self._usable_rows(pods)).any():
             return None
         grounds = (ReclaimQuota(preemptor), self._queues), (ReclaimShare(preemptor), self._above_share)
