@@ -44,4 +44,4 @@ bench: setup chromium
 	$(BIN)/python -m bench $(TOPICS) $(if $(TRACE),--trace $(TRACE))
 
 chaos: setup
-	$(BIN)/python -m bench chaos $(if $(KILLS),--kills $(KILLS))
+	$(BIN)/python -m bench chaos lifetimes $(if $(KILLS),--kills $(KILLS))

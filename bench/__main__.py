@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.figures import Options
 
 NOT_TOPICS = {"__main__", "figures"}
-ONLY_BY_NAME = {"chaos"}
+ONLY_BY_NAME = {"chaos", "lifetimes"}
 
 
 def main() -> int:
@@ -18,7 +18,10 @@ def main() -> int:
     topics = [module.name for module in modules if not module.ispkg and module.name not in NOT_TOPICS]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
-        "topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(topics)}; default all but chaos"
+        "topics",
+        nargs="*",
+        metavar="TOPIC",
+        help=f"any of {', '.join(topics)}; default all but {' and '.join(sorted(ONLY_BY_NAME))}",
     )
     parser.add_argument("--trace", type=Path, help="folder of Alibaba's openb trace, for `packing`")
     parser.add_argument("--scale", type=float, default=1.0, help="shrink the runs, for profiling")

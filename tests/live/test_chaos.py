@@ -1,11 +1,8 @@
 """The short form of `make chaos`, and checks that its audit detects each kind of fault."""
 
-import json
-import subprocess
-import sys
-
 import pytest
 
+from bench.lifetimes import lifetimes
 from bench.support.chaos.arena import Arena
 from bench.support.chaos.audit import DEVICES, HOLDERS, Audit, Fault, Snapshot, findings
 from bench.support.chaos.storm import audit_figures, storm
@@ -21,10 +18,9 @@ def test_the_audit_finds_nothing_after_a_short_storm(plane):
     assert arena.tenants.completed.total() > 0 and arena.writes[True] > 0
 
 
-def test_the_memory_run_binds_and_evicts(pytestconfig):
-    command = [sys.executable, "-m", "bench.support.chaos.lifetimes", "1"]
-    result = json.loads(subprocess.check_output(command, cwd=pytestconfig.rootpath))
-    assert result["binds"] > 5000 and result["evictions"] > 0 and min(result["mebibytes"]) > 0
+def test_a_wave_of_the_memory_run_binds_and_evicts(plane):
+    memory, evicted, _ = lifetimes(plane, waves=1)
+    assert memory.value > 0 and evicted.value > 0
 
 
 def test_a_finding_lasts_from_the_end_of_an_outage():

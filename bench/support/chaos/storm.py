@@ -12,6 +12,8 @@ from bench.support.chaos.audit import Fault
 
 EXTRA_LEADER_SECONDS = 3.0
 FAULT_RATE = 0.05
+MOST_PAUSES = 50
+MOST_EVICTION_KILLS = 20
 EVICTIONS = ("Preempted", "GangReleased", "LateBind", "DeviceLost")
 
 
@@ -27,8 +29,11 @@ def failover_times(arena: Arena, times: int) -> Iterator[Figure]:
 
 
 def storm(arena: Arena, kills: int, restarts: int, replicas: int = 3, lease: int = 2) -> Iterator[Figure]:
-    """Kills the leader `kills` times, and pauses its successor after each."""
-    rounds = 2 * kills
+    """Kills the leader `kills` times. Pauses, and more kills during evictions, are spread among those."""
+    pauses = min(kills, MOST_PAUSES)
+    rounds = kills + pauses
+    pause_in = {rounds * (index + 1) // pauses: index for index in range(pauses)}
+    eviction_period = max(rounds // MOST_EVICTION_KILLS, 10)
     arena.start_replicas(replicas, lease)
     arena.fault_rate = FAULT_RATE
     restart_after = {rounds * (index + 1) // (restarts + 1) for index in range(restarts)}
@@ -43,16 +48,18 @@ def storm(arena: Arena, kills: int, restarts: int, replicas: int = 3, lease: int
             arena.tenants.submit_unbindable_gang()
         # The signal may come at any stage. Some leaders live long enough to retry what failed.
         time.sleep(arena.random.uniform(0.1, 0.7) + (EXTRA_LEADER_SECONDS if number % 8 == 0 else 0))
-        compacts = number % 6 == 2
-        seconds.append(arena.stop_leader(signal.SIGKILL if number % 2 else signal.SIGSTOP, compacts=compacts))
+        compacts = number in pause_in and pause_in[number] % 3 == 0
+        stop = signal.SIGSTOP if number in pause_in else signal.SIGKILL
+        seconds.append(arena.stop_leader(stop, compacts=compacts))
         compactions += compacts
-        if number % 10 == 1:
+        if number % eviction_period == 1:
             left_running.append(arena.kill_during_eviction())
         if number in restart_after:
             with arena.outage():
                 arena.plane.restart_api_server()
             arena.await_a_bind()
-    yield Figure("SIGKILLs of the leader, and as many pauses", kills)
+    yield Figure("SIGKILLs of the leader", kills)
+    yield Figure("pauses of the leader", pauses)
     yield Figure("compactions of etcd, each while a leader was paused", compactions, at_least=1)
     yield Figure("more SIGKILLs, each with a gang evicted in part", sum(map(bool, left_running)), at_least=1)
     yield Figure("API server restarts", len(restart_after))

@@ -28,6 +28,12 @@ from tests.support.sharing import sharer
 
 RESERVATIONS = "reservations.scheduling.volcano.sh"
 PREEMPTIBLE = {"volcano.sh/preemptable": "true"}
+URGENT_CLASS = {
+    "apiVersion": "scheduling.k8s.io/v1",
+    "kind": "PriorityClass",
+    "metadata": {"name": "urgent"},
+    "value": 100,
+}
 UNBINDABLE = "doomed-2"
 SLOTS = 12  # the size of the gangs during whose eviction the leader is killed
 DEVICES_PER_NODE = 4
@@ -38,10 +44,9 @@ _RESOURCES = {"Pod": "pods", "PodGroup": VOLCANO_GROUPS, "Reservation": RESERVAT
 
 def cluster() -> list[Json]:
     """The nodes and classes of a cluster that is small enough to be full most of the time."""
-    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 100}
     indexed = node("indexed", 0, resources={CARD_COUNT: "2", CARD_MEMORY: "32768", SLOT: str(SLOTS)})
     runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
-    classes = [urgent | {"metadata": {"name": "urgent"}}, runtime | {"metadata": {"name": "nvidia"}}]
+    classes = [URGENT_CLASS, runtime | {"metadata": {"name": "nvidia"}}]
     return [*classes, indexed, *(node(f"n{index}") for index in range(6)), *_dra_objects()]
 
 

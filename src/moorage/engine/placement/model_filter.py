@@ -168,7 +168,8 @@ class ModelFilter(Filter):
         if own.isdisjoint(ran_on):
             return None
         no_gpus = (table.capacity[:, GPU_COLUMN] == 0) & self.rows_of(OTHER_MODELS)  # for a gang's launcher
-        return reduce(or_, map(self.rows_of, own), no_gpus)
+        rows_within: Mask = reduce(or_, map(self.rows_of, own), no_gpus)
+        return rows_within
 
     def applies_to(self, shape: Shape) -> bool:
         return self.active and bool(GPU in shape.request or shape.share or shape.requirements.claims)

@@ -51,7 +51,7 @@ def _retries_of(job: Job, pod: Metadata, context: ParseContext) -> int | None:
 
 def _possible_actions(policy: FailurePolicy) -> set[str]:
     """Return what the Job may do about an evicted pod. The first rule that matches decides."""
-    actions, codes = set(), set(_KILLED)
+    actions, codes = set[str](), set(_KILLED)
     for rule in policy.rules:
         conditions = rule.on_pod_conditions or ()
         if any(each.type == DISRUPTION and each.status in ("", *TRUE) for each in conditions):
