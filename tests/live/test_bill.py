@@ -21,6 +21,7 @@ from moorage.resources import NANO
 from tests.support.cluster import bound, namespace, node, pod
 from tests.support.in_process import leading
 from tests.support.live import HIGH, terminating
+from tests.support.manual import ROOT, blocks
 from tests.support.replicas import samples
 from tests.support.waiting import eventually
 
@@ -206,6 +207,21 @@ def test_the_command_divides_the_bill_and_keeps_cells_text(api, usage):
         {"model": "H100", "gpuHours": 1, "lostGpuHours": 0, "lostTo": {}}
     ]
     assert "whole days" in printed.err
+
+
+def test_the_manuals_bill_is_what_the_command_prints(api, usage):
+    counted_to = int(parse_time("2026-02-01T09:14:07Z"))
+    day, research = counted_to // DAY, Account("research", "ml", "H100")
+    amounts = {
+        research: {day: 2210 * HOUR + HOUR // 2},
+        research._replace(reason="Preempted"): {day: 32 * HOUR},
+        research._replace(reason="Reclaimed"): {day: 64 * HOUR},
+        Account("vision", "ml", "A100"): {day: 415 * HOUR + HOUR // 4},
+    }
+    api.create(bill_manifest(BILL, Bill(counted_to, 0, amounts)))
+    page = ROOT / "docs/bill.md"
+    arguments = blocks(page, "sh")[0].removeprefix("moorage usage").split()
+    assert usage(*arguments).out == blocks(page, "text")[0]
 
 
 def test_a_tenants_bill_is_never_taken_for_the_schedulers(api, usage):

@@ -37,8 +37,14 @@ def test_windows(window, zone, clock, is_open):
     assert result.waiting == ({} if is_open else {"p": "NoMatchingNode"})
 
 
-def test_a_zone_with_no_window_is_never_open():
-    assert plan(ZONED, REVOCABLE, now=at("23:00:00")).waiting == {"p": "NoMatchingNode"}
+def test_a_zone_with_no_window_takes_no_pods_evicts_none_and_is_warned_of():
+    result = plan(CLASSES, ZONED, low("x"), REVOCABLE, now=at("23:00:00"))
+    assert result.waiting == {"p": "NoMatchingNode"}
+    assert not result.evicted
+    (warning,) = result.planner.engine.report().warnings
+    assert warning.object == "Node/a"
+    assert "no window for its zone night" in warning.message
+    assert not plan(ZONED, settings=NIGHT).planner.engine.report().warnings
 
 
 def test_nobody_is_evicted_for_a_pod_that_may_not_use_the_zone():

@@ -15,12 +15,13 @@ from moorage.engine.state.node_table import FilterResult, Mask
 from moorage.engine.state.protocols import Filter, Ledger
 from moorage.engine.state.records import BOUND, Allocation, JobInfo, PodInfo
 from moorage.engine.state.shapes import Shape
-from moorage.model.reasons import Rule
+from moorage.model.reasons import ObjectWarning, Rule
 from moorage.model.settings import Window
 from moorage.model.tasks import Phase
 
 _DAY = 24 * 60
 _HORIZON = 3600.0  # the longest wait for a window's edge, since daylight saving time may move it
+_NO_WINDOW = "it takes no pods, as the setting revocableZones has no window for its zone {}"
 
 
 def is_open(window: Window, minute: float) -> bool:
@@ -53,6 +54,14 @@ class TimeShare(Ledger, Filter):
         else:
             self._zones.pop(row, None)
         self._masks = None
+
+    def warnings(self) -> list[ObjectWarning]:
+        names, windows = self._cluster.node_table.names, self._cluster.settings.revocable_zones
+        return [
+            ObjectWarning(f"Node/{names[row]}", _NO_WINDOW.format(zone))
+            for row, zone in self._zones.items()
+            if zone not in windows
+        ]
 
     def applies_to(self, shape: Shape) -> bool:
         return self.active
@@ -138,10 +147,11 @@ class TimeShare(Ledger, Filter):
         return True
 
     def _overstaying(self) -> list[Allocation]:
+        """As in Volcano, a zone with no window keeps its pods: a missing setting must not cost work."""
         if not self._cluster.settings.empty_closed_zones:
             return []
-        open_zones = self._open_zones()
-        closed = [row for row, zone in self._zones.items() if zone not in open_zones]
+        closed_zones = self._cluster.settings.revocable_zones.keys() - self._open_zones()
+        closed = [row for row, zone in self._zones.items() if zone in closed_zones]
         allocs = [alloc for row in closed for alloc in self._cluster.allocations_on(row)]
         bound = [alloc for alloc in allocs if alloc.status is BOUND]
         return [alloc for alloc in bound if alloc.pod.preemptible and alloc.pod.task.ours]

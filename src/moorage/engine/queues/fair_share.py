@@ -40,6 +40,7 @@ def rank_of(queue: QueueInfo, pool: Totals) -> QueueRank:
     What a job holds counts as used, or the queue's later jobs would keep taking the share that it waits for.
     A queue that is an hour of its share behind in past usage counts as one whole share less full, and one
     that is as far ahead counts as having its share, once it has its quota.
+    Fullness leaves out `pods`, and each resource of which the queue has all that it wants.
     The shares must be up to date.
     """
     fullness, reached = [], False

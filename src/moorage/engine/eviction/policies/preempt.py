@@ -28,6 +28,7 @@ class Preempt(EvictionPolicy):
         return found
 
     def _is_stale(self, gang: JobInfo) -> bool:
+        """The time counts from the latest of its creation, a pod's start or loss, and its wait's start."""
         preemptor, now = self.preemptor, self.preemptor.cluster.now
         if gang.group is None or gang is preemptor.job or gang.succeeded or preemptor.gangs.satisfied(gang):
             return False
