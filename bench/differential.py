@@ -1,4 +1,8 @@
-"""Gives the same random clusters and pods to Moorage and to the real kube-scheduler, and compares them."""
+"""Gives the same random clusters and pods to Moorage and to the real kube-scheduler, and compares them.
+
+An extender records which nodes pass kube-scheduler's filters and which it picks, and refuses the bind. The
+run fails if the two disagree on whether a pod fits a node, or if Moorage's preferences rank another above it.
+"""
 
 import copy
 import json

@@ -1,4 +1,8 @@
-"""Pod affinity and anti-affinity: the incoming pod's terms, and existing pods' terms that match it."""
+"""Pod affinity and anti-affinity: the incoming pod's terms, and existing pods' terms that match it.
+
+If no pod anywhere matches a pod's required affinity and the pod matches its own terms, any node with the
+topology labels will do. Otherwise the first of a set of such pods could never start.
+"""
 
 from collections.abc import Iterable, Iterator
 

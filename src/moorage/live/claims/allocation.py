@@ -1,4 +1,10 @@
-"""Allocates and reserves all claims of a gang before any of its pods is bound."""
+"""Allocates and reserves all claims of a gang before any of its pods is bound.
+
+1. Each claim gets the finalizer `delete-protection`, and then its `allocation` and `reservedFor` together.
+2. Extended resources that a class meets get a claim of their own, which the pod's status names.
+3. Once the watch shows these writes, no other claim may have the same device, capacity or counters.
+4. The devices' binding conditions are awaited, and step 3 is checked again.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Iterator, Sequence

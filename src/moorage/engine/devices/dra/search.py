@@ -1,4 +1,15 @@
-"""Finds devices on one node for all of a pod's unallocated claims, by a depth-first search."""
+"""Finds devices on one node for all of a pod's unallocated claims, by a depth-first search.
+
+The rules are those of Kubernetes:
+
+- `firstAvailable` takes the first alternative that lets the rest succeed.
+- `All` takes every matching device that the node reaches. There must be one, none may be taken or tainted,
+  and no pool may be incomplete.
+- `matchAttribute` and `distinctAttribute` hold within one claim, and exclude devices without the attribute.
+- `adminAccess` gets devices even if they are taken, and takes none. Counters and capacity must still be free.
+- Counters are shared by the whole pool, whichever slice lists them. Only its newest generation counts.
+- Capacity is rounded up by the `requestPolicy`. A request that omits one takes its default, or else all.
+"""
 
 from collections.abc import Container, Sequence
 from itertools import takewhile

@@ -1,4 +1,13 @@
-"""The volume filters, and the record of the claims and volumes that allocated pods use or have chosen."""
+"""The volume filters, and the record of the claims and volumes that allocated pods use or have chosen.
+
+A claim of a `WaitForFirstConsumer` class takes the first of these that the node can reach:
+
+1. What was already chosen for it: by another pod that shares it, by its selected node, or by a `claimRef`.
+2. The smallest available volume with its class, access modes, volume mode, attributes class and selector.
+3. A new volume, if the class has a provisioner and allows the node, and any reported capacity has room.
+
+A choice counts from the moment of placement, so no two claims get one volume. A failed gang keeps none.
+"""
 
 from collections.abc import Iterable, Iterator
 
