@@ -4,12 +4,15 @@ import random
 from collections.abc import Iterator
 
 import psutil
+import uvloop
 
 from bench.figures import Figure, Options
 from bench.support.chaos.audit import CARD_COUNT, CARD_MEMORY, HOLDERS, Json
-from bench.support.chaos.tenants import PREEMPTIBLE, RESERVATIONS, URGENT_CLASS
+from bench.support.chaos.tenants import CLASSES, PREEMPTIBLE, RESERVATIONS, RESOURCES
+from bench.support.race import post_all
 from moorage.engine.warmup import warm_up
-from moorage.sandbox.api import Api
+from moorage.kube.client import Client
+from moorage.kube.config import load_config
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.devices import GPU_DRIVER
 from moorage.sandbox.kubelet.background import Kubelets
@@ -44,7 +47,7 @@ def lifetimes(plane: ControlPlane, waves: int) -> Iterator[Figure]:
     with Kubelets(plane.kubeconfig):
         scheduler = Scheduler(plane)
         for number in range(1, waves + 1):
-            evicted += _run_wave(plane.api, f"w{number}", rng)
+            evicted += _run_wave(plane, f"w{number}", rng)
             if number * SAMPLES // waves > len(samples):
                 samples.append(psutil.Process(scheduler.pid).memory_info().rss / 2**20)
                 yield Figure(f"resident memory after {number * WAVE:,} lifetimes", samples[-1], "MiB")
@@ -55,7 +58,7 @@ def lifetimes(plane: ControlPlane, waves: int) -> Iterator[Figure]:
 
 def _cluster() -> Iterator[Json]:
     yield namespace(HOLDERS)
-    yield URGENT_CLASS
+    yield from CLASSES
     yield from (dra_object("DeviceClass", GPU_DRIVER), template("one"))
     yield from dra_node("dra", OF_EACH_DEVICE_KIND)
     yield from (node(f"n{index}") for index in range(NODES))
@@ -63,15 +66,21 @@ def _cluster() -> Iterator[Json]:
         yield node(f"indexed{index}", 0, resources={CARD_COUNT: "8", CARD_MEMORY: "131072"})
 
 
-def _run_wave(api: Api, name: str, rng: random.Random) -> int:
+def _run_wave(plane: ControlPlane, name: str, rng: random.Random) -> int:
     """Submits a wave, waits until all that fits is bound, and deletes it. Returns how many were evicted."""
+    api = plane.api
+
+    async def submit() -> None:
+        async with Client(load_config(plane.kubeconfig)) as client:
+            paths = {kind: api.path(resource, namespace="default") for kind, resource in RESOURCES.items()}
+            await post_all(client, ((paths[each["kind"]], each) for each in _wave(name, rng)))
 
     def await_binds() -> None:
         eventually(
             lambda: len(api.items("pods", "default", fieldSelector="spec.nodeName=")) == TOO_LARGE, 300
         )
 
-    api.create_all(_wave(name, rng))
+    uvloop.run(submit())
     await_binds()
     api.create_all(
         pod(f"{name}-urgent-{i}", 8, priorityClassName="urgent", **_AT_ONCE) for i in range(URGENT)

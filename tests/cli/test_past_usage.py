@@ -103,11 +103,14 @@ def test_a_snapshot_carries_the_record_and_no_other_data(moorage, plane, api, tm
     assert Result(json.loads(planned.out)).placed == {"newer": "n"}
 
 
-def test_a_user_gets_the_record_that_the_schedulers_pod_names_or_goes_without(moorage, api, proxy):
+def test_a_user_gets_the_record_that_the_schedulers_pod_names_or_goes_without(moorage, api, proxy, tmp_path):
     api.create_all([queue("a"), record(**A_AHEAD)])
+    (settings := tmp_path / "settings.yaml").write_text("{}")
 
     def shown():
-        printed = moorage("queues", "--kubeconfig", proxy.kubeconfig, "--now", NOW, "-o", "json")
+        printed = moorage(
+            "queues", "--kubeconfig", proxy.kubeconfig, "--config", settings, "--now", NOW, "-o", "json"
+        )
         past = {each["queue"]: each["pastUsage"] for each in json.loads(printed.out)["queues"]}["a"]
         return past and past["hoursUsed"], printed.err
 

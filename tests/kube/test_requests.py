@@ -47,6 +47,17 @@ async def test_the_guard_is_asked_before_every_attempt_at_a_write(proxy, client)
     assert (await client.get(MAPS.path("default")))["items"] == []
 
 
+async def test_the_guard_is_asked_again_once_a_connection_is_made(proxy, client):
+    def refuse():
+        raise NotSent("no longer the leader")
+
+    answers = iter([lambda: None, refuse])
+    client.before_write = lambda: next(answers)()
+    with pytest.raises(NotSent, match="no longer the leader"):
+        await client.create(MAPS.path("default"), BODY)
+    assert not proxy.writes()
+
+
 async def test_a_deletion_by_uid_spares_a_new_object_of_the_same_name(client):
     uid = (await client.create(MAPS.path("default"), BODY))["metadata"]["uid"]
     for given, left in (("an earlier one", 1), (uid, 0), (uid, 0)):

@@ -110,8 +110,12 @@ async def until(check):
     return await asyncio.to_thread(eventually, check, 20)
 
 
+def is_about_the_record(seen):
+    return "configmaps" in seen.path and "kube-public" not in seen.path
+
+
 def writes(proxy):
-    return [seen for seen in proxy.writes() if "configmaps" in seen.path]
+    return list(filter(is_about_the_record, proxy.writes()))
 
 
 def warnings(caplog):
@@ -184,9 +188,11 @@ async def test_an_unusable_record_is_left_until_it_is_deleted(
 async def test_a_missing_namespace_or_right_gives_one_warning(
     api, rivals, proxy, scheduling, caplog, namespace, method, verb
 ):
-    proxy.fault = lambda seen: 403 if "configmaps" in seen.path and seen.method == method else None
+    proxy.fault = lambda seen: 403 if is_about_the_record(seen) and seen.method == method else None
     async with scheduling(namespace):
-        await until(lambda: running(api) and len(proxy.requests(method or "POST", "configmaps")) > 2)
+        await until(
+            lambda: running(api) and len(proxy.requests(method or "POST", f"{namespace}/configmaps")) > 2
+        )
     (warning,) = warnings(caplog)
     assert f"cannot {verb} the ConfigMap {namespace}/moorage-usage" in warning
 

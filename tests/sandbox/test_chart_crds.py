@@ -64,7 +64,8 @@ def test_the_chart_adds_missing_crds_and_never_changes_one(plane, api, tmp_path,
 @pytest.mark.parametrize("helm", [3, 4])
 def test_upgrading_from_the_released_chart_deletes_nothing(plane, api, tmp_path, helm):
     shell = Shell(plane, tmp_path, helm)
-    shell.run(f"helm install moorage {OTHER_CHARTS}/moorage-0.1.0.tgz -n moorage-system --create-namespace")
+    flags = "-n moorage-system --create-namespace --set image.repository=moorage"
+    shell.run(f"helm install moorage {OTHER_CHARTS}/moorage-0.1.0.tgz {flags}")
     released, queue = crds(api), create_queue(plane)
     assert VOLCANO_JOBS in released
     # This flag hides the defaults of the values that the released chart did not have.

@@ -30,7 +30,11 @@ def is_accepted(settings):
 def settings_file(helm_version=4, **values):
     result = helm_template(values=json.dumps(values), helm_version=helm_version)
     assert result.returncode == 0, result.stderr
-    (data,) = (one["data"] for one in yaml.safe_load_all(result.stdout) if one and one["kind"] == "ConfigMap")
+    (data,) = (
+        one["data"]
+        for one in yaml.safe_load_all(result.stdout)
+        if one and "settings.yaml" in one.get("data", ())
+    )
     return data["settings.yaml"]
 
 

@@ -28,26 +28,32 @@ from tests.support.sharing import sharer
 
 RESERVATIONS = "reservations.scheduling.volcano.sh"
 PREEMPTIBLE = {"volcano.sh/preemptable": "true"}
-URGENT_CLASS = {
-    "apiVersion": "scheduling.k8s.io/v1",
-    "kind": "PriorityClass",
-    "metadata": {"name": "urgent"},
-    "value": 100,
-}
+CLASSES = [
+    {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": "urgent"},
+        "value": 100,
+    },
+    {
+        "apiVersion": "node.k8s.io/v1",
+        "kind": "RuntimeClass",
+        "metadata": {"name": "nvidia"},
+        "handler": "nvidia",
+    },
+]
 UNBINDABLE = "doomed-2"
 SLOTS = 12  # the size of the gangs during whose eviction the leader is killed
 DEVICES_PER_NODE = 4
 MAX_WAITING = 10
 ARRIVALS_PER_TICK = 2
-_RESOURCES = {"Pod": "pods", "PodGroup": VOLCANO_GROUPS, "Reservation": RESERVATIONS}
+RESOURCES = {"Pod": "pods", "PodGroup": VOLCANO_GROUPS, "Reservation": RESERVATIONS}
 
 
 def cluster() -> list[Json]:
     """The nodes and classes of a cluster that is small enough to be full most of the time."""
     indexed = node("indexed", 0, resources={CARD_COUNT: "2", CARD_MEMORY: "32768", SLOT: str(SLOTS)})
-    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
-    classes = [URGENT_CLASS, runtime | {"metadata": {"name": "nvidia"}}]
-    return [*classes, indexed, *(node(f"n{index}") for index in range(6)), *_dra_objects()]
+    return [*CLASSES, indexed, *(node(f"n{index}") for index in range(6)), *_dra_objects()]
 
 
 def _dra_objects() -> Iterator[Json]:
@@ -193,7 +199,7 @@ class Tenants:
     def _delete(self, job: _Job) -> None:
         for each in reversed(job.manifests):
             try:
-                self._api.delete(_RESOURCES[each["kind"]], name_of(each))
+                self._api.delete(RESOURCES[each["kind"]], name_of(each))
             except Refused as refusal:
                 if refusal.status != 404:
                     raise

@@ -41,7 +41,7 @@ def run_command(arguments: Sequence[str] | None = None) -> int:
             arguments = translate_volcano_flags(arguments)
         try:
             _app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(
-                arguments, prog_name=_program()
+                arguments, prog_name=_program(arguments)
             )
         finally:
             print(end="", flush=True)  # so that a full disk fails the command itself
@@ -56,9 +56,14 @@ def run_command(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _program() -> str | None:
-    """Return the name for usage lines, if that is not the program's own: kubectl runs `kubectl-moorage`."""
-    return "kubectl moorage" if os.path.basename(sys.argv[0]).startswith("kubectl-moorage") else None
+def _program(arguments: Sequence[str]) -> str | None:
+    """Return the name for usage lines, if that is not the program's own: kubectl runs `kubectl-moorage`.
+
+    Shell completion keeps the program's own name, or its script would replace that of kubectl.
+    """
+    completes = "_KUBECTL_MOORAGE_COMPLETE" in os.environ or any("-completion" in each for each in arguments)
+    is_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-moorage")
+    return "kubectl moorage" if is_plugin and not completes else None
 
 
 def _fail(error: Exception) -> int:

@@ -17,9 +17,9 @@ Duration = Annotated[str | None, Option(metavar="T", help="Stop after this long,
 def record(
     folder: Folder, duration: Duration = None, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
-    """Write a live cluster's jobs as a trace for simulate, until Ctrl-C.
+    """Write a live cluster's jobs as a trace for simulate.
 
-    It only reads, and works whichever scheduler runs the pods.
+    It runs until Ctrl-C, only reads, and works whichever scheduler runs the pods.
 
     Examples:
       moorage record march --duration 7d

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any, Self
 from urllib.parse import urlencode
 
@@ -210,8 +211,9 @@ class Client:
         }
         if token := await self._token():
             headers["Authorization"] = f"Bearer {token}"
-        if self.before_write and method != "GET":
-            self.before_write()
+        guard = None if method == "GET" else self.before_write
+        if guard:
+            guard()
         response = await self._session.request(
             method,
             url,
@@ -220,6 +222,7 @@ class Client:
             timeout=timeouts,
             allow_redirects=False,
             server_hostname=self.config.server_name,
+            trace_request_ctx={"guard": guard},
         )
         if response.status < 300:
             return response
@@ -257,12 +260,21 @@ def _timeouts(silence: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(connect=2 * CONNECT_TIMEOUT, sock_connect=CONNECT_TIMEOUT, sock_read=silence)
 
 
+async def _guard_again(session: object, context: SimpleNamespace, params: object) -> None:
+    """Ask `before_write` again on a new connection, since the Lease may have run out during the handshake."""
+    if guard := context.trace_request_ctx["guard"]:
+        guard()
+
+
 def _new_session(config: ClusterConfig) -> aiohttp.ClientSession:
+    hooks = aiohttp.TraceConfig()
+    hooks.on_connection_create_end.append(_guard_again)
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, ssl=config.tls, keepalive_timeout=60),
         cookie_jar=aiohttp.DummyCookieJar(),
         proxy=config.proxy,
         read_bufsize=READ_AHEAD,
+        trace_configs=[hooks],
     )
 
 
