@@ -159,3 +159,12 @@ def test_a_volcano_job_with_no_pods_has_an_answer_for_both(moorage, plane, api, 
             assert f"if the limit of queue small were 6 {GPU}" in printed
         api.patch("queues.scheduling.volcano.sh", "small", {"spec": {"capability": {GPU: 6}}})
         eventually(lambda: WHY not in annotations(api, VOLCANO_GROUPS, f"big-{uid}"))
+
+
+@pytest.mark.parametrize("command", [["queues"], ["why", "p"]])
+def test_the_default_settings_stand_in_for_a_record_that_cannot_be_read(moorage, api, proxy, command):
+    api.create_all([node("a"), pod("p", 1)])
+    proxy.fault = lambda seen: 400 if "configmaps" in seen.path else None
+    printed = moorage(*command, "--kubeconfig", proxy.kubeconfig)
+    assert "default" in printed.out
+    assert "default settings: the scheduler's status record could not be read (the API server" in printed.err

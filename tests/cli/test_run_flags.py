@@ -1,6 +1,7 @@
 import pytest
 
 from moorage.cli.app import run_command
+from moorage.cli.volcano_flags import translate_volcano_flags
 
 SHARDED = {"MULTI_SCHEDULER_ENABLE": "true", "SCHEDULER_NUM": "3", "SCHEDULER_POD_NAME": "s-0"}
 
@@ -32,3 +33,16 @@ def test_a_bad_flag_is_an_error_at_start(flags, environment, cause, monkeypatch,
         monkeypatch.setenv(name, value)
     assert run_command(["run", f"--kubeconfig={tmp_path / 'absent'}", *flags.split()]) == 2
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "given, read",
+    [
+        ("--cdi=true", ["--cdi"]),
+        ("--cdi=false", ["--no-cdi"]),
+        ("--leader-elect=false", ["--no-leader-elect"]),
+        ("--dry-run=false", []),
+    ],
+)
+def test_a_switch_takes_a_value_as_in_go(given, read):
+    assert translate_volcano_flags([given]) == read

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from moorage.simulate.fit import unfit_warning
+from moorage.simulate.trace import TracePod
 from tests.support.gpu_models import team
 from tests.support.manifests import write
 
@@ -136,6 +138,11 @@ def test_nodes_that_do_not_suit_the_trace_are_pointed_out(moorage, nodes, refuse
     printed = moorage("simulate", "--nodes", nodes, "--pods", SACCT, "-o", "json")
     assert json.loads(printed.out)["policies"][0]["refused"] == refused
     assert said in printed.err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("milli, said", [(1000, "1 CPU"), (500, "0.5 CPUs")])
+def test_one_cpu_is_singular(milli, said):
+    assert f"1 GPU, {said} and 1 MiB" in unfit_warning([], [TracePod("p", milli, 1, 1)])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from pathlib import Path
 from moorage.cli.inputs import load_settings
 from moorage.errors import Failure
 from moorage.kube.config import ClusterConfig
+from moorage.kube.errors import KubeError
 from moorage.live.sharding import apply_node_selector
 from moorage.live.status_record import read_status_records
 from moorage.model.reasons import ObjectWarning
@@ -17,6 +18,7 @@ from moorage.offline.planner import Planner
 from moorage.offline.selections import likely_scheduler_names
 
 _NEEDED_RIGHT = f"`list` on ConfigMaps in {NAMESPACE}, which the Role moorage-read-status there grants"
+_UNREAD = "the scheduler's status record could not be read"
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,17 @@ class RunningScheduler:
     record: StatusRecord | None
     is_forbidden: bool  # the user may not read the records
     scheduler_names: Sequence[str]  # those given on the command line
+    error: KubeError | None = None  # why the records could not be read, if not for lack of a right
 
     @classmethod
     def find(
         cls, access: ClusterConfig, scheduler_names: Sequence[str] | None, *, serving: Collection[str] = ()
     ) -> "RunningScheduler":
         """Find the one with these names. With none, prefer one that serves a name in `serving`."""
-        records = read_status_records(access)
+        try:
+            records = read_status_records(access)
+        except KubeError as error:
+            return cls(None, False, scheduler_names or (), error)
         wanted = scheduler_names or serving
         named = [each for each in records or () if not each.scheduler_names.isdisjoint(wanted)]
         found = named if scheduler_names else named or records or []
@@ -40,6 +46,8 @@ class RunningScheduler:
         """Return the record, for a user who can read nothing else. Raises Failure, naming the right."""
         if self.record:
             return self.record
+        if self.error:
+            raise Failure(f"you may not read the whole cluster, and {_UNREAD}: {self.error}")
         if self.is_forbidden:
             raise Failure(f"you may not read the whole cluster, so you need {_NEEDED_RIGHT}")
         raise Failure(
@@ -52,6 +60,7 @@ class RunningScheduler:
         if config or self.record:
             return []
         cause = f"reading them takes {_NEEDED_RIGHT}" if self.is_forbidden else "no scheduler has stated any"
+        cause = f"{_UNREAD} ({self.error})" if self.error else cause
         return [f"this assumes the default settings: {cause}; or pass --config"]
 
     def planner(

@@ -7,7 +7,7 @@ from moorage.objects.scalars import parse_bool
 from moorage.views.text import notice
 
 # Each switch, and the flags that turn it off.
-_SWITCHES = {"--leader-elect": ["--no-leader-elect"], "--dry-run": [], "--cdi": []}
+_SWITCHES = {"--leader-elect": ["--no-leader-elect"], "--dry-run": [], "--cdi": ["--no-cdi"]}
 # These flags tune machinery that Moorage does not have, or turn on what is always on.
 _IGNORED_SWITCHES = ("--enable-healthz", "--enable-metrics", "--logtostderr", "--cache-dumper")
 _IGNORED_OPTIONS = (

@@ -77,7 +77,10 @@ class StatusRecordWriter(Observer):
 
 
 def read_status_records(config: ClusterConfig) -> list[StatusRecord] | None:
-    """Return every scheduler's record, the newest first. None if the user may not read them."""
+    """Return every scheduler's record, the newest first. None if the user may not read them.
+
+    Raises KubeError if they cannot be read for another reason.
+    """
     return asyncio.run(_read(config))
 
 

@@ -1,6 +1,7 @@
 """Checks a trace's pods against its nodes, which may come from elsewhere."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 
 from msgspec.structs import replace
 
@@ -35,7 +36,7 @@ def unfit_warning(nodes: Sequence[TraceNode], pods: Sequence[TracePod]) -> str |
         return None
     first = unfit[0]
     gpus = counted(first.num_gpu, "GPU") + (f" ({' or '.join(first.models)})" if first.models else "")
-    asked = f"{gpus}, {first.cpu_milli / 1000:g} CPUs and {first.memory_mib:,} MiB"
+    asked = f"{gpus}, {counted(Fraction(first.cpu_milli, 1000), 'CPU')} and {first.memory_mib:,} MiB"
     return f"no node can take {counted(len(unfit), 'pod')}, such as {first.name!r}, which asks for {asked}"
 
 
