@@ -78,11 +78,13 @@ class Solver:
         may_find_room = evictions.terminating or cluster.queues.has_preemptible() or backfilled is not None
         if job.queue is None or not may_find_room:
             return None
-        if backfilled is None and held_under is not None and held_under.kind is LimitKind.QUOTA:
+        # Only the end of non-preemptible pods makes room in a quota, and only a hold can evict those.
+        may_free_quota = backfilled is not None and not cluster.table().facts["preemptible"][backfilled].all()
+        if not may_free_quota and held_under is not None and held_under.kind is LimitKind.QUOTA:
             return None
         stuck = evictions.stuck()
         preemptor = Preemptor(self._gangs, self.protections, pods, backfilled)
-        if backfilled is None and preemptor.exceeds_quota:
+        if not may_free_quota and preemptor.exceeds_quota:
             return None
         key = job, len(pods), backfilled is None, within is None, *preemptor.asked
         evicts = self._may_evict(job, stuck, self._backoffs.get(key, -math.inf))
