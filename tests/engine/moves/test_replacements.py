@@ -14,6 +14,7 @@ from moorage.model.groups import Dialect, Group
 from moorage.model.moves import Move, RecentMoves
 from moorage.model.nodes import MaintenanceWindow
 from moorage.model.queues import Queue
+from moorage.model.reasons import PendingStatus, Reason
 from moorage.model.settings import Settings
 from moorage.model.tasks import Lifecycle, Phase, Task
 from moorage.resources import Resources
@@ -217,6 +218,25 @@ def test_a_gangs_room_is_kept_until_all_of_its_pods_are_back():
     cluster.wait(60)
     cluster.put(member("g-1", uid="second"))
     assert [cluster.node_of(name) for name in ("g-0", "g-1", "big", "rival")] == ["a", "a", "b", None]
+
+
+@pytest.mark.parametrize("ending", ["gone", "gone in the same step", "same name", "terminating", "failed"])
+def test_a_replacement_that_ends_before_it_starts_passes_the_room_on(ending):
+    cluster = after_a_move()
+    cluster.put(pod("rival", 4))
+    cluster.gone("y")
+    cluster.put(pod("y-2", 4, controller="rs", obstacle=PendingStatus(Reason.GATED, "it has a gate")))
+    first, name = cluster.objects["ns/y-2"], "y-2" if ending == "same name" else "y-3"
+    earlier = {
+        "gone": Gone(Task, first.key),
+        "terminating": replace(first, deleted=cluster.now),
+        "failed": replace(first, phase=Phase.FAILED),
+    }
+    if ending in earlier:
+        cluster.put(earlier[ending])
+    together = [Gone(Task, first.key)] * (ending == "gone in the same step")
+    cluster.put(*together, pod(name, 4, controller="rs", uid="third"))
+    assert [cluster.node_of(each) for each in (name, "big", "rival")] == ["a", "b", None]
 
 
 def test_a_sharers_replacement_stays_off_the_card_that_is_being_emptied():

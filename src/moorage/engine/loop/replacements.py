@@ -23,7 +23,7 @@ from moorage.engine.queues.limits import violation
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.records import BOUND, RESERVED, TERMINATING, Allocation, JobInfo, PodInfo
 from moorage.model.decisions import Evict
-from moorage.model.events import Event, EvictionRefused
+from moorage.model.events import Event, EvictionRefused, Gone
 from moorage.model.moves import REPLACEMENT_SUFFIX, Move
 from moorage.model.reasons import EvictionReason, PendingStatus, Reason, Rule
 from moorage.model.tasks import Lifecycle, Task
@@ -81,7 +81,15 @@ class Replacements:
         for event in events:
             if isinstance(event, EvictionRefused):  # its room may be gone already
                 self.history.take_back(event.key, event.uid)
-        tasks = (each for each in events if isinstance(each, Task) and each.controller in self.kept)
+        if not self.kept:
+            return
+        latest = _latest_pods(events)
+        for room in self._rooms():
+            if known := room.replacement:
+                task = latest.get(known.key, known)
+                if not (task and task.uid == known.uid and _is_live(task)):
+                    room.replacement = None  # it has ended, so its controller's next pod gets the room
+        tasks = (task for task in latest.values() if task and task.controller in self.kept)
         for task in self._in_order(task for task in tasks if not self._pod(task.key, task.uid)):
             self._match(task, self.kept[task.controller])
 
@@ -210,7 +218,7 @@ class Replacements:
 
         taken = {(room.replacement.key, room.replacement.uid) for room in rooms if room.replacement}
         free = [room for room in rooms if room.replacement is None]
-        if free and task.ours and not task.finished and (task.key, task.uid) not in taken:
+        if free and task.ours and _is_live(task) and (task.key, task.uid) not in taken:
             max(free, key=likeness).replacement = task
 
     def _placeholder(self, destination: Allocation) -> PodInfo:
@@ -253,3 +261,18 @@ class Replacements:
     def _pod(self, key: str, uid: str) -> PodInfo | None:
         pod = self.jobs.pods.get(key)
         return pod if pod and pod.task.uid == uid else None
+
+
+def _latest_pods(events: Iterable[Event]) -> dict[str, Task | None]:
+    """Return by key each pod as these events leave it, or None if it is gone."""
+    latest: dict[str, Task | None] = {}
+    for event in events:
+        if isinstance(event, Task):
+            latest[event.key] = event
+        elif isinstance(event, Gone) and event.kind is Task:
+            latest[event.key] = None
+    return latest
+
+
+def _is_live(task: Task) -> bool:
+    return not task.finished and task.deleted is None
