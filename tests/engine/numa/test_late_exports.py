@@ -366,3 +366,22 @@ def test_the_refusal_of_a_pod_that_was_placed_by_hand_stops_nothing():
     cluster = LiveEngine(node("a"), export(8, 8, showing=[]), running("theirs", 10, 0))
     cluster.step()
     assert cluster.put(refused(running("theirs", 10, 0)), pinned("p", 6)).placed() == {"p": [0]}
+
+
+def test_a_pod_that_seemed_not_to_fit_does_not_hide_what_an_init_container_holds():
+    x = pinned("x", 1, on="a", ran=30, initContainers=[container("prepare", 6)])
+    cluster = LiveEngine(node("a"), export(5, showing=["x", "old"]), x, running("old", 2, 0, ran=30))
+    cluster.step()
+    cluster.put(running("theirs", 2)).step()
+    cluster.delete("old").put(export(5, showing=["x", "theirs"]))
+    assert cluster.put(pinned("p", 2)).placed() == {}
+
+
+def test_a_pod_that_follows_a_torn_export_may_be_in_either_zone():
+    # The export lacks the CPU of x. If that is in zone 1, y takes the last CPUs beside the only GPU.
+    marked = {"nodeTopologyPodsFingerprint": fingerprint(["default/w", "default/x"])}
+    exported = zones("a", SINGLE, {"cpu": 4, GPU: 1}, {"cpu": 8}, size={"cpu": 8, GPU: 1}, **marked)
+    cluster = LiveEngine(node("a", gpu=1), exported, running("w", 4, 0, ran=30), running("x", 1, ran=30))
+    cluster.step()
+    cluster.put(running("y", 4)).step()
+    assert cluster.put(pinned("p", 3, gpu=1)).placed() == {}

@@ -23,6 +23,13 @@ def listed_range(pod: TrackedPod, zones: int) -> tuple[Ints, Ints]:
     return np.min([_listed(pod, usage) for usage in pod.usages], axis=0), np.max(pod.usages, axis=0)
 
 
+def is_whole(layout: Layout, pod: TrackedPod, usage: Ints) -> bool:
+    """False if the usage was predicted in a state too full for the pod, and so not in the real one."""
+    needed = pod.request.peak.copy()
+    needed[layout.memory] = pod.request.kept[layout.memory]
+    return bool((usage.sum(axis=0) >= needed)[FIRST_RESOURCE:].all())
+
+
 def correct_usages(layout: Layout, shown: Sequence[TrackedPod], used: Ints) -> None:
     """Drop the predicted usages that an export contradicts: a departure can change the kubelet's choice.
 
@@ -45,8 +52,8 @@ def drop_initial_usages(pod: TrackedPod, layout: Layout) -> None:
         pod.usages = [usage for usage in pod.usages if usage[:, layout.memory].sum() <= kept] or pod.usages
 
 
-def unlisted(layout: Layout, shown: Sequence[TrackedPod], used: Ints) -> Ints:
-    """Return the most that these pods may hold in each zone beyond the `used` that their export shows."""
+def unlisted(layout: Layout, shown: Sequence[TrackedPod], used: Ints) -> tuple[Ints, Ints]:
+    """Return the least and the most that these pods hold in each zone beyond the `used` of their export."""
     kept, held, by_zone, spare = np.zeros((4, *used.shape), np.int64)
     for pod in shown:
         most = np.max(pod.usages, axis=0) if pod.usages else pod.request.peak
@@ -58,9 +65,11 @@ def unlisted(layout: Layout, shown: Sequence[TrackedPod], used: Ints) -> Ints:
         by_zone += most
         spare += np.minimum(most, total - pod.request.kept)
     torn = np.maximum(kept - used.sum(axis=0), 0)
-    missing: Ints = np.maximum(np.minimum.reduce([held - used.sum(axis=0), by_zone - used, spare + torn]), 0)
+    in_all = held - used.sum(axis=0)
+    missing: Ints = np.maximum(np.minimum.reduce([in_all, by_zone - used, spare + torn]), 0)
     missing[:, :FIRST_RESOURCE] = 0
-    return missing
+    certain = np.clip(in_all - (missing.sum(axis=0) - missing), 0, missing)  # what no other zone can hold
+    return certain, missing
 
 
 def _drop_contradicted(pods: Sequence[TrackedPod], shown: Sequence[TrackedPod], used: Ints) -> None:

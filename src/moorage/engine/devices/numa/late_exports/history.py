@@ -270,15 +270,16 @@ class History:
         return self._replays[match, any_may_leave]
 
     def _corrected(self, free: Ints, shown: list[TrackedPod]) -> list[Ints]:
-        """Return `free` less what the export leaves out, both with and without init containers' memory."""
+        """Return the least and the most of `free` that is left after what the export leaves out.
+
+        A pod that arrives later may get other zones in the one state than in the other.
+        """
         if not (shown and self.export.lags):
             return [free]
-        least = self.layout.clamp(
-            free - amounts.unlisted(self.layout, shown, self.layout.empty - self._available)
-        )
-        later = least.copy()
-        later[:, self.layout.memory] = free[:, self.layout.memory]
-        return distinct([least, later])
+        layout = self.layout
+        certain, possible = amounts.unlisted(layout, shown, layout.empty - self._available)
+        certain[:, layout.memory] = 0  # init containers give theirs back at any moment
+        return distinct([layout.clamp(free - possible), layout.clamp(free - certain)])
 
     def _remember_usages(self) -> None:
         """Save each pod's possible zone usage, since a pod is not replayed once an export includes it."""
@@ -287,7 +288,8 @@ class History:
         played = [self._replays[match, False].usages for match in self._matches]
         for pod in self._all():
             if all(pod in usages for usages in played):
-                pod.usages = distinct([usage for usages in played for usage in usages[pod]])
+                found = distinct([usage for usages in played for usage in usages[pod]])
+                pod.usages = [usage for usage in found if amounts.is_whole(self.layout, pod, usage)]
 
     def _accept_common(self) -> None:
         """Stop tracking the arrivals and departures that every match agrees the export includes."""
