@@ -12,8 +12,8 @@ from moorage.engine.eviction.policies.reclaim_share import ReclaimShare
 from moorage.engine.eviction.policies.reserved import EvictForBooking, EvictForHold
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.eviction.stale_gangs import StaleGangs
-from moorage.engine.eviction.terminating import EvictionTracker
 from moorage.engine.eviction.timeshare import TimeShare
+from moorage.engine.eviction.tracker import EvictionTracker
 from moorage.engine.filters.bind_failures import BindFailureFilter
 from moorage.engine.loop.commit import Committer
 from moorage.engine.loop.enqueue import GroupAdmission

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.engine.engine import Engine
-from moorage.engine.eviction.terminating import STUCK_AFTER
+from moorage.engine.eviction.tracker import STUCK_AFTER
 from moorage.engine.loop.replacements import KEPT_FOR
 from moorage.model.decisions import Evict, Start
 from moorage.model.events import EvictionRefused, Gone

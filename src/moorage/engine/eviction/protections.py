@@ -11,7 +11,7 @@ import numpy as np
 
 from moorage.engine.cache.allocation_table import AllocationTable, cooldown_of
 from moorage.engine.cache.cluster import Cluster
-from moorage.engine.eviction.terminating import EvictionTracker
+from moorage.engine.eviction.tracker import EvictionTracker
 from moorage.engine.state.job_settings import minimum_as_bound
 from moorage.engine.state.node_table import Floats, Ints
 from moorage.engine.state.records import JobInfo, PodInfo, QueueInfo

@@ -9,7 +9,7 @@ from moorage.engine.eviction.blockers import Blockers
 from moorage.engine.eviction.candidates import Candidates
 from moorage.engine.eviction.policies.base import Preemptor
 from moorage.engine.eviction.removed_pods import RemovedPods
-from moorage.engine.eviction.terminating import TerminatingPods
+from moorage.engine.eviction.terminating_pods import TerminatingPods
 from moorage.engine.eviction.validator import VictimValidator
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.queues.limits import LimitViolation, QueueRequest, is_bounded, violations

@@ -19,7 +19,7 @@ from moorage.engine.eviction.policies.base import EvictionPolicy, Outlook, Preem
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.eviction.scenario import Scenario
 from moorage.engine.eviction.search import Search, SearchResult
-from moorage.engine.eviction.terminating import TerminatingPods
+from moorage.engine.eviction.terminating_pods import TerminatingPods
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gangs import Gangs
 from moorage.engine.queues.limits import Bound, LimitKind, is_bounded, violation

@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from moorage.engine.eviction.protections import Protection, Protections
-from moorage.engine.placement.allocate import Allocator, obstacle_of
+from moorage.engine.placement.allocate import Allocator
+from moorage.engine.placement.obstacles import obstacle_of
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.protocols import Ledger
 from moorage.engine.state.records import BOUND, RESERVED, Allocation, JobInfo

@@ -7,7 +7,7 @@ from moorage.engine.cache.cluster import Cluster
 from moorage.engine.cache.job_cache import JobCache
 from moorage.engine.eviction.needless import needless_victims
 from moorage.engine.eviction.solver import EvictionPlan
-from moorage.engine.eviction.terminating import EvictionTracker
+from moorage.engine.eviction.tracker import EvictionTracker
 from moorage.engine.loop.job_tracker import JobTracker
 from moorage.engine.loop.nominations import Nominations
 from moorage.engine.loop.scheduling_queue import SchedulingQueue

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from moorage.engine.cache.cluster import Cluster
 from moorage.engine.cache.job_cache import JobCache
-from moorage.engine.eviction.terminating import EvictionTracker
+from moorage.engine.eviction.tracker import EvictionTracker
 from moorage.engine.loop.job_tracker import JobTracker
 from moorage.engine.placement.model_filter import ModelFilter
 from moorage.engine.reservations.manager import ReservationManager

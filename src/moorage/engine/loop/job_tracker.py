@@ -8,8 +8,8 @@ from moorage.engine.eviction.stale_gangs import StaleGangs
 from moorage.engine.filters.bind_failures import BindFailureFilter
 from moorage.engine.loop.enqueue import GroupAdmission
 from moorage.engine.loop.scheduling_queue import SchedulingQueue
-from moorage.engine.placement.allocate import obstacle_of
 from moorage.engine.placement.gangs import Gangs
+from moorage.engine.placement.obstacles import obstacle_of
 from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.guard import JobGuard

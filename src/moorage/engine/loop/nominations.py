@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from moorage.engine.cache.job_cache import JobCache
 from moorage.engine.devices.dra.alternatives import NO_SKIPS
-from moorage.engine.eviction.terminating import EvictionTracker
+from moorage.engine.eviction.tracker import EvictionTracker
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gang_state import largest_first
 from moorage.engine.placement.gangs import Gangs

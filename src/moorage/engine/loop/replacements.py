@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from moorage.engine.cache.job_cache import JobCache
-from moorage.engine.eviction.terminating import EvictionTracker
+from moorage.engine.eviction.tracker import EvictionTracker
 from moorage.engine.loop.commit import Committer
 from moorage.engine.loop.job_tracker import JobTracker
 from moorage.engine.moves.destinations import find_destinations, replacement_of

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from moorage.engine.loop.nominations import Nominations
 from moorage.engine.loop.scheduling_queue import EquivalenceClass, PendingStatuses, SchedulingQueue
-from moorage.engine.placement.allocate import Allocator, obstacle_of
+from moorage.engine.placement.allocate import Allocator
+from moorage.engine.placement.obstacles import obstacle_of
 from moorage.engine.queues.users import reordered_by_user
 from moorage.engine.reservations.estimates import Estimate
 from moorage.engine.reservations.manager import ReservationManager

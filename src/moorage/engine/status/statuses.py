@@ -10,8 +10,8 @@ from moorage.engine.cache.cluster import Cluster
 from moorage.engine.filters.network.network import Network
 from moorage.engine.loop.enqueue import GroupAdmission
 from moorage.engine.loop.scheduling_queue import SchedulingQueue
-from moorage.engine.placement.allocate import obstacle_of
 from moorage.engine.placement.gangs import Gangs
+from moorage.engine.placement.obstacles import obstacle_of
 from moorage.engine.queues.tree import QueueTree
 from moorage.engine.queues.usage import usage_of
 from moorage.engine.reservations.manager import ReservationManager

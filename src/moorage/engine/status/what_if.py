@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from moorage.engine.cache.job_cache import JobCache
 from moorage.engine.eviction.solver import Solver
 from moorage.engine.loop.enqueue import GroupAdmission
-from moorage.engine.placement.allocate import Allocator, obstacle_of
+from moorage.engine.placement.allocate import Allocator
+from moorage.engine.placement.obstacles import obstacle_of
 from moorage.engine.queues.limits import LimitViolation
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.records import JobInfo, QueueInfo

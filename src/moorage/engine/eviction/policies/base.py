@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from moorage.engine.cache.allocation_table import AllocationTable
-from moorage.engine.eviction.policies.sharers import Sharers
+from moorage.engine.eviction.claim_sharers import ClaimSharers
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.eviction.removed_pods import RemovedPods
 from moorage.engine.placement.gangs import Gangs
@@ -63,8 +63,8 @@ class Preemptor:
         return found & (table.facts["gang"] != own) if own else found
 
     @cached_property
-    def sharers(self) -> Sharers:
-        return Sharers(self.cluster.dra.charges)
+    def sharers(self) -> ClaimSharers:
+        return ClaimSharers(self.cluster.dra.charges)
 
     @cached_property
     def started_ahead(self) -> Mask:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.engine.cache.allocation_table import AllocationTable
+from moorage.engine.eviction.claim_sharers import ClaimSharers
 from moorage.engine.eviction.elastic import lost_together
 from moorage.engine.eviction.policies.base import EvictionPolicy, Outlook
-from moorage.engine.eviction.policies.sharers import Sharers
 from moorage.engine.eviction.removed_pods import RemovedPods, gone_of
 from moorage.engine.queues.entitlement import (
     branch_of,
@@ -38,7 +38,7 @@ class Threshold(NamedTuple):
     queue: QueueInfo
     amounts: Mapping[str, Amount | float]
 
-    def excess(self, sharers: Sharers | None = None) -> dict[str, Amount | float]:
+    def excess(self, sharers: ClaimSharers | None = None) -> dict[str, Amount | float]:
         """With `sharers`, as it would be if the queue paid for all the shared claims that it uses."""
         used = self.queue.staying()
         if sharers and self.queue in sharers.by_queue:
@@ -99,7 +99,7 @@ class Reclaim(EvictionPolicy):
         return not self.preemptor.sharers or self.may_lose(victims, removed, only_freed=True)
 
     def may_lose(self, victims: Sequence[Allocation], removed: RemovedPods, *, only_freed: bool) -> bool:
-        """True if the victims' queues were above their thresholds. `only_freed` is as in `Sharers.loss`."""
+        """True if the victims' queues were above their thresholds. For `only_freed`, see `ClaimSharers`."""
         return all(
             not self.guarantor(queue, chain(*jobs.values()))
             and self._borrows_models(queue, jobs, removed)

@@ -13,7 +13,7 @@ from moorage.engine.state.shapes import Charge
 from moorage.engine.state.totals import Totals, add, total
 
 
-class Sharers:
+class ClaimSharers:
     """Built before a victim search's trial."""
 
     def __init__(self, charges: Charges) -> None:
