@@ -42,6 +42,13 @@ CASES = {
     "a shared card is not whole": (1, node("a", 2), sharer("x", "0.01", "c"), pods(2, 1)),
     "a whole card is not shared": (0, node("a", 1), pod("x", 1, on="a"), pod("p", "0.01")),
     "an overfull card": (0, node("a", 1), sharer("x", "0.7", "c"), sharer("y", "0.7", "c"), pod("p", "0.1")),
+    "a shared card may have failed": (0, node("a", 1), sharer("x", "0.5", "c"), sharer("y", "0.5", "d"),
+                                      pod("p", "0.1")),
+    "it or a whole card has failed":
+        (0, node("a", 1), holder("c"), sharer("x", "0.5", "c"), pod("y", 1, on="a"), pod("p", "0.1")),
+    "every card has failed": (0, node("a", 0), holder("c"), pod("p", "0.1")),
+    "an unknown card is no sign of a failure":
+        (1, node("a", 1), sharer("x", "0.5", "c"), sharer("y", "0.1"), pod("p", "0.1")),
     "a holder counts once": (1, node("a", 2), holder("c"), sharer("x", "0.5", "c"), pods(2, 1)),
     "an idle holder keeps its card": (0, node("a", 1), holder("c"), pod("p", 1)),
     "an idle holder's card is shared": (2, node("a", 1), holder("c"), pods(3, "0.5")),

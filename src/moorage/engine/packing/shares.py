@@ -10,6 +10,8 @@ from moorage.engine.state.records import NOMINATED, TERMINATING, Allocation, Pod
 from moorage.engine.state.shapes import Charge, Shape
 from moorage.model.reasons import Rule
 
+_FAILED_CARD = "a shared GPU may have failed"
+
 
 class GpuShareFilter(Filter):
     """Must be first in the chain, since it ignores what earlier filters added."""
@@ -20,6 +22,13 @@ class GpuShareFilter(Filter):
 
     def applies_to(self, shape: Shape) -> bool:
         return shape.share is not None
+
+    def masks(self, pod: PodInfo) -> Sequence[FilterResult]:
+        """No eviction helps, since it would not tell which card has failed."""
+        node_table = self._packer.node_table
+        if not (node_table.clipped and (rows := self._packer.cards.with_failed_card(self._allocations_on))):
+            return ()
+        return [FilterResult(Rule.ROOM, ~node_table.mask_of(rows), _FAILED_CARD, ClearedBy.TIME)]
 
     def charge(self, pod: PodInfo, row: int | None, charge: Charge) -> Charge:
         return self._packer.cards.charge(pod.shape, row)

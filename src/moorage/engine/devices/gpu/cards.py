@@ -6,7 +6,7 @@ The counts come from the bound pods alone: a card that a pending pod names for i
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from itertools import filterfalse, islice
@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from moorage.engine.devices.gpu.card_kinds import NO_CARDS, CardKind, card_names, kind_of, part_of, units_of
 from moorage.engine.state.node_table import Ints, Mask, NodeTable, in_units
 from moorage.engine.state.protocols import Ledger
-from moorage.engine.state.records import TERMINATING, Allocation
+from moorage.engine.state.records import NOMINATED, RESERVED, TERMINATING, Allocation
 from moorage.engine.state.shapes import Amount, Charge, Shape
 from moorage.model.gpus import (
     ALL_CORES,
@@ -229,6 +229,29 @@ class CardLedger(Ledger):
             card.used > kind.units or card.cores > ALL_CORES or card.sharers > (kind.slots or card.sharers)
             for card in filter(None, map(cards.get, alloc.cards))
         )
+
+    def with_failed_card(self, allocations_on: Callable[[int], list[Allocation]]) -> list[int]:
+        """Return the rows where KAI's sharers run, and more GPUs are in use than the node still offers.
+
+        One of those GPUs has failed, and Kubernetes does not say which.
+        """
+        rows = []
+        for row in self._node_table.clipped.keys() & self._usage.keys():
+            kind, node = self.kind_on(row), self._node_table.nodes[row]
+            if node and kind.protocol is SharingProtocol.KAI:
+                cards: set[str] = set()
+                whole = 0
+                for alloc in allocations_on(row):
+                    if alloc.status in (NOMINATED, RESERVED):
+                        continue
+                    if held := alloc.pod.task.holds_card:
+                        cards.add(held)
+                    else:
+                        cards.update(alloc.cards)
+                        whole += dict(alloc.pod.shape.amounts).get(kind.resource, 0)
+                if whole + len(cards) > node.allocatable.amount(kind.resource).units:
+                    rows.append(row)
+        return rows
 
     def charge(self, shape: Shape, row: int | None) -> Charge:
         """Return a sharer's charge, with its share as GPUs. With no row, on the card where it is least."""
