@@ -17,8 +17,8 @@ IN_PAIRS = [
 COOLING = {"volcano.sh/cooldown-time": "1h"}
 
 
-def explain(*objects):
-    engine = plan(objects).planner.engine
+def explain(*objects, **options):
+    engine = plan(objects, **options).planner.engine
     before = engine.report()
     explanation = engine.explain("default/p")
     engine.validate()
@@ -127,12 +127,12 @@ def test_a_limit_and_a_quota_that_both_stop_a_job_are_raised_together():
                 pod("x", gpu=1, on="a", preemptible=True, annotations=COOLING),
                 pod("p", gpu=1, priority=5),
             ],
-            "it cannot preempt in queue default: its pods are in their cool-down",
+            "it cannot preempt in queue default: the running pods are in their cool-down",
         ),
         (
             [node("a", gpu=2), queue("guest"), pod("x", gpu=2, on="a", queue="guest"), pod("p", gpu=1)],
             "queue default cannot take back the nvidia.com/gpu lent to queue guest: "
-            "its pods are not preemptible",
+            "the running pods are not preemptible",
         ),
     ],
 )
@@ -234,6 +234,70 @@ def test_a_preemption_delay_is_named(preemptible):
     then = "; then it can start by evicting 1 pod" * preemptible
     assert f"it evicts nobody until its preemption delay ends, at {minutes(6)}{then}" in explanation.facts
     assert explanation.pending_status.estimated_start == (parse_time(minutes(6)) if preemptible else None)
+
+
+def cooling(name, ran, **options):
+    return pod(name, gpu=1, on="a", ran=ran, preemptible=True, annotations=COOLING, **options)
+
+
+def delayed(delay):
+    annotations = {"kai.scheduler/preemption-delay": delay}
+    return group("p", 1, age=0, annotations=annotations), pod("w", gpu=1, group="p")
+
+
+IN_KAI = {"labels": {"kai.scheduler/queue": "q"}, "gpu": 1}
+ONE, LOW = node("a", gpu=1), {"priority": -1}
+PROTECTED = {
+    "a cool-down": ([ONE, cooling("x", 20, **LOW), pod("p", gpu=1)], 40),
+    "a minimum run time": (
+        [ONE, kai_queue("q", gpus=1, preemptMinRuntime="1h"), pod("x", on="a", ran=45, **IN_KAI, **LOW),
+         pod("p", **IN_KAI)], 15),
+    "a borrower's cool-down": (
+        [ONE, queue("q", deserved={GPU: 1}), cooling("x", 20), pod("p", gpu=1, queue="q")], 40),
+    "the fifth of twelve": (
+        [node("a", gpu=12), [cooling(f"x{i}", 4 * i, **LOW) for i in range(12)], pod("p", gpu=5)], 32),
+    "a shorter delay": ([ONE, cooling("x", 20, **LOW), delayed("10m")], 40),
+    "a longer delay": ([ONE, cooling("x", 20, **LOW), delayed("50m")], 50),
+    "the victim ends first": ([ONE, cooling("x", 20, runtime="30m", **LOW), pod("p", gpu=1)], 10),
+    "too few victims": (
+        [node("a", gpu=2), cooling("x", 20, **LOW), pod("y", gpu=1, on="a"), pod("p", gpu=2)], None),
+    "a job is ahead": ([ONE, cooling("x", 20, **LOW), pod("first", gpu=1, age=1), pod("p", gpu=1)], None),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("objects, wait", PROTECTED.values(), ids=PROTECTED)
+def test_a_job_starts_when_its_victims_protections_end(objects, wait):
+    assert explain(objects).pending_status.estimated_start == (wait and parse_time(minutes(wait)))
+    if wait and "expected-runtime" not in str(objects):
+        assert plan(objects, now=minutes(wait)).evicted
+
+
+@pytest.mark.parametrize(
+    "window, zone, gpus, wait",
+    [
+        ("22:00-06:00", "UTC", 8, 13 * 60),
+        ("01:30-06:00", "UTC", 8, 16.5 * 60),
+        ("22:00-06:00", "Asia/Tokyo", 8, 4 * 60),
+        ("22:00-06:00", "UTC", 9, None),
+    ],
+)
+def test_a_pod_starts_when_its_time_shared_nodes_open(window, zone, gpus, wait):
+    explanation = explain(
+        node("a", gpu=8, labels={"volcano.sh/revocable-zone": "night"}),
+        pod("p", gpu=gpus, annotations={"volcano.sh/revocable-zone": "*"}),
+        settings={"revocableZones": {"night": window}, "timeZone": zone},
+    )
+    assert explanation.pending_status.estimated_start == (wait and parse_time(minutes(wait)))
+
+
+def test_a_sharer_is_told_that_a_card_may_have_failed_and_evicts_nobody():
+    sharers = [
+        pod(card, fraction="0.5", on="a", labels={"runai-gpu-group": card}, preemptible=True, priority=-1)
+        for card in "cd"
+    ]
+    explanation = explain(ONE, sharers, pod("p", fraction="0.1"))
+    assert "a shared GPU may have failed" in explanation.pending_status.message
+    assert explanation.facts[0].startswith("no node can take such a share")
 
 
 def test_a_group_with_no_pods_is_told_which_limit_would_admit_it():

@@ -135,12 +135,16 @@ class Engine:
         )  # fmt: skip
 
         self._pending = pending = PendingReasons(allocator, manager, waiting, nominations, guard.faults)
-        self._explainer = Explainer(jobs, allocator, solver, moves, manager, waiting, admission, pending)
+        self._explainer = Explainer(
+            jobs, allocator, solver, moves, manager, waiting, admission, pending, timeshare
+        )
         self.node_needs = NodeNeeds(gangs, manager, nominations, self._replacements)
         self._publisher = StatusPublisher(
             cluster, jobs, manager, waiting, changes.unpublished, pending, QueueGates(gangs, jobs, waiting),
             JobStatuses(gangs, manager, admission, waiting),
-            lambda guard: BlockedReclaims(gangs, protections).warnings(guard, admission.limited())
+            lambda guard: BlockedReclaims(gangs, protections, only_loans=True).warnings(
+                guard, admission.limited()
+            )
         )  # fmt: skip
         self._timers = (
             requeuer,

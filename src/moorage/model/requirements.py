@@ -76,6 +76,7 @@ class PeerRequirements(Key, frozen=True):
     anti_affinity: tuple[PodTerm, ...] = ()
     preferences: tuple[PodPreference, ...] = ()
     spread: tuple[Spread, ...] = ()
+    exclusive: tuple[PodTerm, ...] = ()  # those of the terms above that stand for `exclusive-topology`
 
 
 class PodRequirements(Key, frozen=True):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from moorage.engine.engine import Engine
-from moorage.model.decisions import Evict, Placement, Start
+from moorage.model.decisions import Decision, Evict, Placement, Start
 from moorage.model.events import Event, Gone
 from moorage.model.groups import Dialect, Group
 from moorage.model.queues import Queue
@@ -215,7 +215,9 @@ class _SimulatedCluster:
 
     def _decide(self) -> list[Placement]:
         events, self._events = self._events, []
-        decisions = self._engine.step(events, self._now)
+        return self._carry_out(self._engine.step(events, self._now))
+
+    def _carry_out(self, decisions: list[Decision]) -> list[Placement]:
         placements: list[Placement] = []
         for decision in decisions:
             if isinstance(decision, Start):

@@ -36,7 +36,7 @@ def test_the_array_form_agrees_with_the_form_for_one_pod():
             causes.update(compare(world.engine))
     assert causes.keys() >= {
         None,
-        "its pods are in their cool-down",
-        "its jobs have not had their minimum run time",
+        "the running pods are in their cool-down",
+        "the running jobs have not had their minimum run time",
         "a PodDisruptionBudget allows no eviction",
     }

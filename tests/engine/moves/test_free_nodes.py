@@ -49,6 +49,7 @@ def test_a_warning_says_what_keeps_the_other_nodes():
     )
     assert freed(result) == ["n-3"]
     assert result.warnings == (
-        "--free-nodes: only 1 of 3 GPU nodes can be emptied at once; 1 node: its pods are not preemptible; "
-        "1 node: its pods do not fit elsewhere; 1 node: no controller would replace one of its pods"
+        "--free-nodes: only 1 of 3 GPU nodes can be emptied at once; "
+        "1 node: its pods do not fit elsewhere; 1 node: no controller would replace one of its pods; "
+        "1 node: the running pods are not preemptible"
     )

@@ -154,6 +154,14 @@ def test_exclusive_topology_gives_each_job_a_domain_that_holds_it(workload):
     assert plan(cluster, workload(3)).waiting
 
 
+@pytest.mark.parametrize("jobs, gpus, cluster", [(2, 1, ["a1"]), (1, 5, ["a1", "b1"])])
+def test_exclusive_topology_is_explained_by_its_own_name(jobs, gpus, cluster):
+    result = plan(racks(*cluster), job_set(replicated("w", jobs, 2, gpu=gpus), annotations=JOBSET_EXCLUSIVE))
+    explanation = result.planner.engine.explain(f"default/{min(result.waiting)}")
+    assert "it would start now without its exclusive-topology" in explanation.remedies
+    assert not any("affinity" in each or "network" in each for each in explanation.remedies)
+
+
 def test_a_domain_is_exclusive_among_workloads_and_open_to_other_pods():
     first, second = (serving(1, 2, LWS_EXCLUSIVE, template(gpu=1), name=name) for name in ("one", "ns/two"))
     result = plan(racks("a1"), first, second, pod("plain", gpu=1))

@@ -190,7 +190,8 @@ def test_an_empty_group_is_admitted_if_it_could_reclaim(objects, needed, expecte
 def test_a_borrower_that_keeps_an_empty_group_pending_is_named(owner, warned):
     result = plan(lent(owner, preemptible=False), group("g", 1, queue="owner", minResources=gpus(4)))
     cause = (
-        "queue owner cannot take back the nvidia.com/gpu lent to queue guest: its pods are not preemptible"
+        "queue owner cannot take back the nvidia.com/gpu lent to queue guest: "
+        "the running pods are not preemptible"
     )
     assert (cause in [each["message"] for each in result.document["warnings"]]) == warned
 

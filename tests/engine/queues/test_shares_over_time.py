@@ -67,12 +67,16 @@ def test_a_job_above_its_share_holds_only_in_its_queues_turn(x, y, placed):
     )
 
 
+def told(result):
+    return "\n".join(result.planner.engine.explain("default/p").facts)
+
+
 @pytest.mark.parametrize(
     "borrower, cause",
     [
         ({"ran": 10, "runtime": "2h"}, None),
         ({"ran": 50, "runtime": "2h"}, "would lose too much GPU time"),
-        ({"ran": 2, "runtime": "2h"}, "lent until its pods' stated end"),
+        ({"ran": 2, "runtime": "2h"}, "lent until the running pods' stated end"),
         ({"ran": 2, "runtime": "48h"}, None),
         ({"ran": 50}, None),
         ({"ran": 50, "annotations": {"moorage.dev/in-turn": "true"}}, "that queue's turn"),
@@ -82,7 +86,8 @@ def test_a_share_is_not_reclaimed_where_waiting_is_better(borrower, cause):
     objects = A8, EVEN, queue("x"), low("big", 8, queue="x", **borrower), pod("p", gpu=4, queue="y", age=3)
     result = plan(objects, queue("y"))
     assert bool(result.evicted) == (cause is None)
-    assert (cause or "") in result.warnings
+    assert cause is None or cause in told(result)
+    assert ("cannot take back" in result.warnings) == (cause not in (None, "that queue's turn"))
     assert plan(objects, queue("y", deserved=gpus(4))).evicted == {"big": "Reclaimed"}
 
 
@@ -96,7 +101,8 @@ def test_a_queue_that_is_far_ahead_reclaims_its_quota_but_no_share():
     )
     result = plan(objects, queue("y"))
     assert not result.evicted
-    assert "queue y is far ahead of its share" in result.warnings
+    assert "queue y is far ahead of its share" in told(result)
+    assert not result.warnings
     assert plan(objects, queue("y", deserved=gpus(4))).evicted == {"big": "Reclaimed"}
 
 

@@ -202,6 +202,12 @@ def test_a_booking_that_could_never_start_holds_nothing(limit, spec):
     assert (state(result), result.placed) == (("Pending", []), {"p": "a"})
 
 
+def test_an_invalid_reservation_states_its_own_error_and_names_no_pod():
+    result = plan(node("a", gpu=8), reservation("r", 2, start=120, ttl="90m"))
+    (status,) = result.planner.engine.report().reservations
+    assert status.message.startswith("0 of 2 tasks have room: it expires before its start time")
+
+
 @pytest.mark.parametrize("priority", [None, "high"], ids=["after its reservation", "before it"])
 @pytest.mark.parametrize("replicas, expected", [(1, ("Succeeded", [])), (2, ("Available", ["a"]))])
 def test_an_owner_and_its_reservation_do_not_both_evict_for_one_pod(priority, replicas, expected):

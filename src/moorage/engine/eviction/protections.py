@@ -4,7 +4,8 @@ The rule has a form for one pod and a form for arrays, and a test checks that th
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from moorage.engine.state.records import JobInfo, PodInfo, QueueInfo
 
 class Protection(NamedTuple):
     until: float  # infinity if time alone does not end it
-    cause: str  # for messages, in which "its" refers to the pod's queue
+    cause: str  # for messages
 
 
 class Protections:
@@ -29,7 +30,16 @@ class Protections:
         self._cluster = cluster
         self.evictions = evictions
         self._gang_starts: dict[tuple[object, ...], float] = {}
-        self._cached_at = -math.inf
+        self._cached_at = self._as_of = -math.inf
+
+    @contextmanager
+    def as_of(self, time: float) -> Iterator[None]:
+        """Meanwhile, ignore the protections that end by that time."""
+        before, self._as_of = self._as_of, time
+        try:
+            yield
+        finally:
+            self._as_of = before
 
     def of(
         self,
@@ -46,22 +56,23 @@ class Protections:
         With `opted_in`, the pod need not be preemptible.
         """
         cluster, job, pdb = self._cluster, pod.job, self.evictions.pdbs.covering(pod.task)
+        at = max(at, self._as_of)
         if job.reservation is not None:
             return Protection(math.inf, "a reservation holds it")
         if not pod.task.ours:
             return Protection(math.inf, "another scheduler's pods hold it")
         if not (pod.preemptible or opted_in):
-            return Protection(math.inf, "its pods are not preemptible")
+            return Protection(math.inf, "the running pods are not preemptible")
         bound, cooldown = cooldown_of(pod, cluster.now)
         if (cooldown := min(cooldown, cluster.settings.max_protection)) > 0 and bound + cooldown > at:
-            return Protection(bound + cooldown, "its pods are in their cool-down")
+            return Protection(bound + cooldown, "the running pods are in their cool-down")
         joining = pod.allocation is None
         if not elastic and (until := self.min_runtime_end(job, evictor, joining=joining)) > at:
-            return Protection(until, "its jobs have not had their minimum run time")
+            return Protection(until, "the running jobs have not had their minimum run time")
         if pdb is not None and pdb.left(cluster.now) <= 0:
             return Protection(math.inf, "a PodDisruptionBudget allows no eviction")
         if (until := self.evictions.backoffs.get(pod, (-math.inf,))[0]) > at:
-            return Protection(until, "the API server has just refused to evict its pods")
+            return Protection(until, "the API server has just refused to evict the running pods")
         return None
 
     def until(self, table: AllocationTable, slots: Ints, evictor: QueueInfo, started: Floats) -> Floats:
@@ -85,6 +96,7 @@ class Protections:
                 by_number[queue.number] = _min_runtime(queue, evictor)
             runtime = by_number[facts["queue"][slots]]
             until = np.where(runtime > 0, np.maximum(until, started + runtime), until)
+        until[until <= self._as_of] = -math.inf
         spent = self.evictions.pdbs.left(table, slots) <= 0
         until[spent | facts["critical"][slots] | ~facts["ours"][slots]] = math.inf
         return until
@@ -99,7 +111,7 @@ class Protections:
             return -math.inf
         needed = max(minimum_as_bound(job) - len(job.succeeded), 1)
         if not job.allocations or (joining and len(job.allocations) < needed):
-            return now + runtime
+            return self._unless_ended(now + runtime)
         # Holds ask about every pod of a gang in turn, which without the cache would be quadratic.
         if self._cached_at != now:
             self._gang_starts, self._cached_at = {}, now
@@ -107,7 +119,10 @@ class Protections:
         if key not in self._gang_starts:
             starts = sorted(alloc.pod.start_time(now) for alloc in job.allocations.values())
             self._gang_starts[key] = starts[:needed][-1]
-        return self._gang_starts[key] + runtime
+        return self._unless_ended(self._gang_starts[key] + runtime)
+
+    def _unless_ended(self, end: float) -> float:
+        return end if end > self._as_of else -math.inf
 
 
 def _min_runtime(victim: QueueInfo | None, evictor: QueueInfo | None) -> float:

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from datetime import UTC, datetime, tzinfo
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from moorage.engine.eviction.elastic import elastic_sets
@@ -41,6 +42,7 @@ class TimeShare(Ledger, Filter):
         self._zones: dict[int, str] = {}
         self._rounds: dict[str, float] = {}  # when each job last lost pods, by its key
         self._masks: tuple[object, Mask, Mask] | None = None
+        self._as_of = -math.inf
 
     @property
     def active(self) -> bool:
@@ -88,6 +90,24 @@ class TimeShare(Ledger, Filter):
         rounds = (time + cluster.settings.zone_eviction_period for time in self._rounds.values())
         times = [*(cluster.now + max(wait, 1e-3) for wait in waits), *(t for t in rounds if t > cluster.now)]
         return min(times, default=math.inf)
+
+    def openings(self) -> list[float]:
+        """Return when each closed zone that has nodes opens next, the soonest first."""
+        local, windows = self._local_time(), self._cluster.settings.revocable_zones
+        midnight, times = local.replace(hour=0, minute=0, second=0, microsecond=0), set()
+        for zone in (windows.keys() & self._zones.values()).difference(self._open_zones()):
+            today = midnight + timedelta(minutes=windows[zone].opens)
+            times.add((today if today > local else today + timedelta(days=1)).timestamp())
+        return sorted(times)
+
+    @contextmanager
+    def as_of(self, time: float) -> Iterator[None]:
+        """Meanwhile, the zones are open or closed as they will be at that time."""
+        before, self._as_of = self._as_of, time
+        try:
+            yield
+        finally:
+            self._as_of = before
 
     def victims(self) -> list[Allocation]:
         """Return the pods to evict now. Each job that loses some is then left alone for a period."""
@@ -162,10 +182,13 @@ class TimeShare(Ledger, Filter):
 
     def _minute(self) -> float:
         """Return the minutes since local midnight, to the second."""
+        local = self._local_time()
+        return local.hour * 60 + local.minute + local.second / 60
+
+    def _local_time(self) -> datetime:
         name = self._cluster.settings.time_zone
         zone: tzinfo = UTC if name == "UTC" else ZoneInfo(name)
-        local = datetime.fromtimestamp(self._cluster.now, zone)
-        return local.hour * 60 + local.minute + local.second / 60
+        return datetime.fromtimestamp(max(self._cluster.now, self._as_of), zone)
 
 
 def _allowed_per_round(job: JobInfo) -> int:

@@ -63,10 +63,11 @@ class Affinity:
 
     def own_masks(self, task: Task, peers: PeerRequirements) -> Iterator[FilterResult]:
         if peers.affinity:
-            yield from self._affinity_masks(task, peers.affinity)
+            yield from self._affinity_masks(task, peers)
         for term in peers.anti_affinity:
             counts = self._pod_counter.counts(PodSet((term,)))
-            yield self._anti_mask(Rule.POD_ANTI_AFFINITY, term.topology_key, [counts])
+            mask = self._anti_mask(Rule.POD_ANTI_AFFINITY, term.topology_key, [counts])
+            yield mask._replace(detail=_detail(term, peers)) if peers.exclusive else mask
 
     def existing_pod_masks(self, task: Task) -> list[FilterResult]:
         by_key: dict[str, list[NodeCounts]] = {}
@@ -92,8 +93,9 @@ class Affinity:
         assert self.anti_terms.counts.as_dict() == recount.anti_terms.counts.as_dict(), "anti-affinity"
         assert self.preferred.counts.as_dict() == recount.preferred.counts.as_dict(), "preferences"
 
-    def _affinity_masks(self, task: Task, terms: tuple[PodTerm, ...]) -> Iterator[FilterResult]:
+    def _affinity_masks(self, task: Task, peers: PeerRequirements) -> Iterator[FilterResult]:
         """Yield a mask for each required affinity term. Only pods that match all of the terms count."""
+        terms = peers.affinity
         counts = self._pod_counter.counts(PodSet(terms, _PLACEHOLDERS))
         found = [self._domain_counts.sums(counts, DomainSpec(term.topology_key)) for term in terms]
         none_found = not any(sums.any() for sums, _ in found)
@@ -101,8 +103,12 @@ class Affinity:
         for term, (sums, domain_map) in zip(terms, found, strict=True):
             domains = domain_map.domains
             allowed = domains != ABSENT if is_first_match else np.greater(sums, 0).take(domains)
-            yield FilterResult(Rule.POD_AFFINITY, allowed, term.topology_key, ClearedBy.TIME)
+            yield FilterResult(Rule.POD_AFFINITY, allowed, _detail(term, peers), ClearedBy.TIME)
 
     def _anti_mask(self, rule: Rule, key: str, counts: list[NodeCounts]) -> FilterResult:
         allowed = self._domain_counts.empty_domains(counts, DomainSpec(key))
         return FilterResult(rule, allowed, key, ClearedBy.EVICTING_BLOCKERS)
+
+
+def _detail(term: PodTerm, peers: PeerRequirements) -> str:
+    return f"exclusive-topology: {term.topology_key}" if term in peers.exclusive else term.topology_key

@@ -29,4 +29,6 @@ def _pods_obstacle(job: JobInfo) -> PendingStatus | None:
     if not blocked or job.group is None or pods < job.group.min_member:
         return None
     _, name, obstacle = min(blocked, key=lambda each: each[:2])
+    if job.reservation is not None:  # it has no pods, and its placeholders all carry its own error
+        return obstacle
     return PendingStatus(obstacle.reason, f"its gang needs pod {name}: {obstacle.message}")

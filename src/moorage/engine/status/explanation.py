@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from moorage.engine.cache.cluster import Cluster
 from moorage.engine.cache.job_cache import JobCache
 from moorage.engine.eviction.solver import Solver
+from moorage.engine.eviction.timeshare import TimeShare
 from moorage.engine.loop.enqueue import GroupAdmission
 from moorage.engine.loop.scheduling_queue import SchedulingQueue
 from moorage.engine.moves.planner import MovePlanner
@@ -29,6 +31,7 @@ from moorage.engine.state.totals import total
 from moorage.engine.status.move_remedy import move_remedy
 from moorage.engine.status.pending import PendingReasons
 from moorage.engine.status.remedies import Remedies
+from moorage.engine.status.timed_starts import first_eviction, first_opening
 from moorage.engine.status.unreclaimable import BlockedReclaims
 from moorage.engine.status.what_if import AdmissionWhatIf, WhatIf
 from moorage.model.format import counted, format_time
@@ -49,6 +52,7 @@ class Explainer:
     waiting: SchedulingQueue
     admission: GroupAdmission
     pending: PendingReasons
+    timeshare: TimeShare
 
     def __post_init__(self) -> None:
         self._gangs, self._cluster = self.allocator.gangs, self.allocator.gangs.cluster
@@ -90,14 +94,19 @@ class Explainer:
         own = [failure for failure in failures if any(each.shape is pod.shape for each in failure.pods)]
         failure = next(iter((own if self._gangs.satisfied(job) else []) or failures[-1:]), None)
         what_if = WhatIf(job, self.jobs, self.allocator, self.solver)
+        if opens_at := failure and first_opening(what_if, self.timeshare):
+            status = replace(_starting_by(status, opens_at), never_fits=False)
         facts = tuple(self._facts(job, status, failure)) if failure else ()
+        if opens_at:
+            facts += (f"it can start when time-shared nodes open, at {format_time(opens_at)}",)
         standing: tuple[str, ...] = ()
         if job.eligible and job.queue and not status.never_fits and status.reason not in _UNRELATED_TO_LOAD:
             asked = total(each.demand for each in (failure.pods if failure else [pod]))
             violation = (failure.violation or failure.model_violation) if failure else None
             standing = self._standing(job, job.queue, asked, violation)
             status, delay = self._with_delay(what_if, status)
-            facts += delay
+            status, protected = self._with_protections(what_if, status, brief=brief)
+            facts += delay + protected
         remedies = Remedies(what_if, self.manager, self.waiting)
         found = remedies.find(status, failure, brief=brief) if with_remedies else ()
         if failure and with_remedies and not brief:
@@ -124,9 +133,7 @@ class Explainer:
         self, job: JobInfo, queue: QueueInfo, asked: Mapping[str, Amount], violation: LimitViolation | None
     ) -> tuple[str, ...]:
         """Return the queue's usage against its fair share, and the job's place in the queue."""
-        refused = self.admission.refusals
-        waiting = (other for other in queue.jobs if (other.eligible and other.pending) or other in refused)
-        ahead = sum(precedes(other, job) for other in waiting)
+        ahead = self._count_ahead(job)
         place = f"behind {counted(ahead, 'waiting job')}" if ahead else "the first waiting job"
         names = (violation.resource,) if violation else models_in(asked)
         counts = queue.counted(asked)
@@ -138,6 +145,11 @@ class Explainer:
         usage = f"queue {job.queue_name} uses {_amount(name, used)}"
         return f"{usage}, and its fair share is {amount_of(name, share)}", f"it is {place} in that queue"
 
+    def _count_ahead(self, job: JobInfo) -> int:
+        refused, jobs = self.admission.refusals, job.queue.jobs if job.queue else ()
+        waiting = (other for other in jobs if (other.eligible and other.pending) or other in refused)
+        return sum(precedes(other, job) for other in waiting)
+
     def _with_delay(self, what_if: WhatIf, status: PendingStatus) -> tuple[PendingStatus, tuple[str, ...]]:
         """Return the status, with the end of a preemption delay as its start if that is all it waits for."""
         ends_at = self.solver.protections.evictions.delay_ends_at(what_if.job)
@@ -148,10 +160,25 @@ class Explainer:
             victims = what_if.victims()
         if not victims:
             return status, (fact,)
-        start = min(ends_at, status.estimated_start or ends_at)
-        return replace(status, estimated_start=start), (
+        return _starting_by(status, ends_at), (
             f"{fact}; then it can start by evicting {counted(victims, 'pod')}",
         )
+
+    def _with_protections(
+        self, what_if: WhatIf, status: PendingStatus, *, brief: bool
+    ) -> tuple[PendingStatus, tuple[str, ...]]:
+        """Return the status, with the end of its victims' protections as its start if no job is ahead."""
+        if brief or not self._cluster.queues.has_preemptible():
+            return status, ()
+        now, delay_end = self._cluster.now, self.solver.protections.evictions.delay_ends_at(what_if.job)
+        with what_if.with_fields(preemption_delay=0.0) if delay_end > now else nullcontext():
+            found = first_eviction(what_if, max(now, delay_end))
+        if found is None:
+            return status, ()
+        fact = f"from {format_time(found.at)} it can start by evicting {counted(found.victims, 'pod')}"
+        if self._count_ahead(what_if.job):
+            return status, (f"{fact}, unless another waiting job takes the room first",)
+        return _starting_by(status, found.at), (fact,)
 
     def _facts(self, job: JobInfo, status: PendingStatus, failure: AllocateFailure) -> Iterator[str]:
         lacks_room = status.reason is Reason.INSUFFICIENT_RESOURCES
@@ -188,6 +215,10 @@ _MOST_PODS_TRIED = (
 )
 _GPUS = (GPU, AMD_GPU)
 _UNRELATED_TO_LOAD = (Reason.NO_MATCHING_NODE, Reason.UNSUPPORTED)
+
+
+def _starting_by(status: PendingStatus, time: float) -> PendingStatus:
+    return replace(status, estimated_start=min(time, status.estimated_start or time))
 
 
 def _shortage(cluster: Cluster, pods: Sequence[PodInfo]) -> str | None:
@@ -227,6 +258,7 @@ def _share_shortage(cluster: Cluster, shape: Shape, rows: list[int]) -> str:
     room = cluster.packer.room(shape)
     if shape.share and shape.share.needs_more_than_memory:
         room = room & cluster.cards.room_on_cards(shape.share)
+    room = room & ~cluster.node_table.mask_of(cluster.cards.with_failed_card(cluster.allocations_on))
     nodes = int(room[rows].sum())
     free = sum((cluster.cards.free_gpus(row) for row in rows), Fraction(0))
     have = f"{counted(nodes, 'node')} can" if nodes else "no node can"

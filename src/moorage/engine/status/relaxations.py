@@ -31,7 +31,9 @@ def relaxations(stated: Collection[PodRequirements]) -> Iterator[Relaxation]:
     if any(reqs.numa_policy for reqs in stated):
         yield "without its NUMA policy", lambda reqs: replace(reqs, numa_policy=None)
     for field, words in _PEER_RULES.items():
-        if any(reqs.peers and getattr(reqs.peers, field) for reqs in stated):
+        if any(
+            reqs.peers and set(getattr(reqs.peers, field)).difference(reqs.peers.exclusive) for reqs in stated
+        ):
             yield f"without its {words}", partial(_without_peer_rule, field)
 
 
@@ -47,6 +49,16 @@ def taint_relaxations(reqs: NodeRequirements, nodes: Iterable[Node]) -> Iterator
         changes = ["nodes were not cordoned"] * (CORDON in taints)
         changes += [f"it tolerated the taint{'s' * (len(names) > 1)} {', '.join(names)}"] * bool(names)
         yield f"if {' and '.join(changes)}", partial(_tolerating, taints)
+
+
+def without_exclusive_topology(reqs: PodRequirements) -> PodRequirements:
+    if (peers := reqs.peers) is None:
+        return reqs
+    together, apart = (
+        tuple(term for term in terms if term not in peers.exclusive)
+        for terms in (peers.affinity, peers.anti_affinity)
+    )
+    return replace(reqs, peers=replace(peers, affinity=together, anti_affinity=apart, exclusive=()))
 
 
 def _untolerated(node: Node, reqs: NodeRequirements) -> tuple[Taint, ...]:
@@ -66,7 +78,10 @@ def _without_selector_key(key: str, reqs: PodRequirements) -> PodRequirements:
 
 
 def _without_peer_rule(field: str, reqs: PodRequirements) -> PodRequirements:
-    return replace(reqs, peers=reqs.peers and replace(reqs.peers, **{field: ()}))
+    if (peers := reqs.peers) is None:
+        return reqs
+    kept = tuple(term for term in getattr(peers, field) if term in peers.exclusive)
+    return replace(reqs, peers=replace(peers, **{field: kept}))
 
 
 def _tolerating(taints: Iterable[Taint], reqs: PodRequirements) -> PodRequirements:

@@ -19,10 +19,11 @@ from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.format import amount_of, describe_duration, title_of
 from moorage.engine.state.records import PodInfo, QueueInfo
 from moorage.engine.state.shapes import Amount
-from moorage.engine.status.relaxations import relaxations, taint_relaxations
+from moorage.engine.status.relaxations import relaxations, taint_relaxations, without_exclusive_topology
 from moorage.engine.status.what_if import WhatIf, largest
 from moorage.model.dra import ClaimSpec
 from moorage.model.format import counted, some_of
+from moorage.model.groups import Group
 from moorage.model.network import NetworkLimit
 from moorage.model.reasons import PendingStatus, Reason
 from moorage.model.requirements import PodRequirements
@@ -70,7 +71,7 @@ class Remedies:
             found += self._smaller_requests(failure.pods)
             found += self._looser_rules(failure.pods)
             found += self._borrowing()
-            found += self._wider_network()
+            found += self._shared_domain(failure.pods) or self._wider_network()
             found += self._higher_priority()
             found += self._higher_limits(failure.violation or failure.model_violation)
             found = found or list(self._after_others(failure.pods))
@@ -183,19 +184,25 @@ class Remedies:
         elif starts(revocable=True):
             yield _Remedy(0.3, "if it might use time-shared nodes")
 
+    def _shared_domain(self, pods: Sequence[PodInfo]) -> list[_Remedy]:
+        """`exclusive-topology` is read as terms on the pods and a limit on their gang, so drop both."""
+        peers = filter(None, (pod.task.requirements.peers for pod in pods))
+        labels = {term.topology_key for each in peers for term in each.exclusive}
+        if not labels:
+            return []
+        with ExitStack() as changed:
+            if group := self._job.group:
+                changed.enter_context(
+                    self.what_if.with_group(_with_limits(group, partial(_unless_by, labels)))
+                )
+            starts = self.what_if.starts_with_requirements(without_exclusive_topology)
+        return [_Remedy(0.4, "without its exclusive-topology")] if starts else []
+
     def _wider_network(self) -> Iterator[_Remedy]:
         group = self._job.group
         if group is None or not self._gangs.has_network_limits(self._job):
             return
-        soft = replace(
-            group,
-            network=_softened(group.network),
-            sub_gangs=tuple(replace(each, network=_softened(each.network)) for each in group.sub_gangs),
-            sub_gang_policies=tuple(
-                replace(each, network=_softened(each.network)) for each in group.sub_gang_policies
-            ),
-        )
-        if self.what_if.starts_with_group(soft):
+        if self.what_if.starts_with_group(_with_limits(group, _softened)):
             yield _Remedy(0.2, "if its network limit were a preference")
 
     def _higher_priority(self) -> Iterator[_Remedy]:
@@ -292,6 +299,21 @@ def _step_of(name: str, nanos: int) -> int:
     if "/" in name:
         return NANO
     return _GIBIBYTE if nanos > 4 * _GIBIBYTE else _GIBIBYTE // 1024
+
+
+def _with_limits(group: Group, edit: Callable[[NetworkLimit | None], NetworkLimit | None]) -> Group:
+    return replace(
+        group,
+        network=edit(group.network),
+        sub_gangs=tuple(replace(each, network=edit(each.network)) for each in group.sub_gangs),
+        sub_gang_policies=tuple(
+            replace(each, network=edit(each.network)) for each in group.sub_gang_policies
+        ),
+    )
+
+
+def _unless_by(labels: set[str], limit: NetworkLimit | None) -> NetworkLimit | None:
+    return None if limit and limit.by_label and limit.required in labels else limit
 
 
 def _softened(limit: NetworkLimit | None) -> NetworkLimit | None:

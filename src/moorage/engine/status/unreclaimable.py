@@ -12,6 +12,7 @@ from moorage.engine.eviction.policies.reclaim_share import ReclaimShare
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.placement.gangs import Gangs
 from moorage.engine.placement.model_choices import ModelChoices
+from moorage.engine.queues.entitlement import is_far_ahead
 from moorage.engine.queues.limits import LimitKind, LimitViolation
 from moorage.engine.state.guard import JobGuard
 from moorage.engine.state.job_settings import may_preempt, opts_in
@@ -40,9 +41,13 @@ class BlockedReclaim(NamedTuple):
 
 
 class BlockedReclaims:
-    """Caches its results, so an instance is valid for one state of the cluster only."""
+    """Caches its results, so an instance is valid for one state of the cluster only.
 
-    def __init__(self, gangs: Gangs, protections: Protections) -> None:
+    With `only_loans`, it leaves out the room that past usage gives to another queue, which is not owed.
+    """
+
+    def __init__(self, gangs: Gangs, protections: Protections, *, only_loans: bool = False) -> None:
+        self._only_loans = only_loans
         self._cluster = cluster = gangs.cluster
         self._gangs = gangs
         self._protections = protections
@@ -106,7 +111,9 @@ class BlockedReclaims:
             return None  # what other queues give back makes no room under its own limit
         if preemptor.exceeds_quota or not (rows := self._usable_rows(pods)).any():
             return None
-        grounds = (ReclaimQuota(preemptor), self._queues), (ReclaimShare(preemptor), self._above_share)
+        grounds: list[tuple[Reclaim, list[QueueInfo]]] = [(ReclaimQuota(preemptor), self._queues)]
+        if not (self._only_loans and is_far_ahead(self._cluster.queues, preemptor.queue, preemptor.asked)):
+            grounds.append((ReclaimShare(preemptor), self._above_share))
         return self._first_blocked(preemptor, grounds, rows)
 
     def blocking_admission(self, job: JobInfo, violation: LimitViolation) -> BlockedReclaim | None:
@@ -165,14 +172,15 @@ class BlockedReclaims:
             barrier = f"queue {shield.name} is not reclaimable"
         key = *borrower.path_outside(owner), borrower, resource, owed, barrier, rows.tobytes(), type(reclaim)
         if key not in self._causes:
-            causes = set()
+            causes, skips_turns = set(), self._only_loans and isinstance(reclaim, ReclaimShare)
             for alloc in (each for other in borrower.jobs for each in other.allocations.values()):
                 if (
                     owed > 0
                     and rows[alloc.row]
                     and (amount := borrower.counted(dict(alloc.charge)).get(resource))
                 ):
-                    if cause := barrier or self._obstacle(reclaim, borrower, alloc):
+                    is_lent = not (skips_turns and alloc.pod.in_turn)
+                    if is_lent and (cause := barrier or self._obstacle(reclaim, borrower, alloc)):
                         causes.add(cause)
                     else:
                         owed -= amount

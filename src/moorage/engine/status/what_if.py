@@ -14,7 +14,7 @@ from moorage.engine.placement.allocate import Allocator
 from moorage.engine.placement.obstacles import obstacle_of
 from moorage.engine.queues.limits import LimitViolation
 from moorage.engine.state.changes import Changes
-from moorage.engine.state.records import JobInfo, QueueInfo
+from moorage.engine.state.records import JobInfo, PodInfo, QueueInfo
 from moorage.model.groups import Group
 from moorage.model.queues import Queue
 from moorage.model.requirements import PodRequirements
@@ -42,9 +42,12 @@ class WhatIf:
 
     def victims(self) -> int:
         """Return how many pods the job would evict in order to start, or 0 if it could not."""
+        return len(self.victim_pods())
+
+    def victim_pods(self) -> list[PodInfo]:
         pods = self.gangs.select(self.job, {})
         plan = self.solver.plan(self.job, pods) if pods else None
-        return len(plan.victims) if plan else 0
+        return [alloc.pod for alloc, _ in plan.victims] if plan else []
 
     def starts_with_tasks(self, edit: Callable[[Task], Task]) -> bool:
         with self._tasks(edit):
@@ -54,7 +57,7 @@ class WhatIf:
         return self.starts_with_tasks(lambda task: replace(task, requirements=edit(task.requirements)))
 
     def starts_with_group(self, group: Group) -> bool:
-        with self._group(group):
+        with self.with_group(group):
             return self.starts()
 
     def starts_without(self, others: Iterable[JobInfo]) -> bool:
@@ -93,7 +96,7 @@ class WhatIf:
     def with_fields(self, **fields: object) -> AbstractContextManager[None]:
         """Temporarily set fields that groups and pods both have: on the job's group, or else on its pods."""
         if group := self.job.group:
-            return self._group(replace(group, **fields))
+            return self.with_group(replace(group, **fields))
         return self._tasks(lambda task: replace(task, **fields))
 
     @contextmanager
@@ -111,7 +114,7 @@ class WhatIf:
                     jobs.update_task(pod, task)
 
     @contextmanager
-    def _group(self, group: Group) -> Iterator[None]:
+    def with_group(self, group: Group) -> Iterator[None]:
         before = self.job.group
         with self._unnoticed():
             try:

@@ -263,8 +263,11 @@ def _with_exclusive(task: Task, exclusive: _Exclusive, *, confined: bool) -> Tas
     peers = task.requirements.peers or PeerRequirements()
     apart = PodTerm(node_label, others, namespace_selector=Selector())
     together = () if confined else (PodTerm(node_label, own, namespace_selector=Selector()),)
+    # The controller's webhook writes such terms into the pods that it makes.
+    written = [term for term in (*peers.affinity, *peers.anti_affinity) if term.selector in (own, others)]
     peers = replace(
         peers,
+        exclusive=tuple(dict.fromkeys((*peers.exclusive, *written, apart, *together))),
         affinity=tuple(dict.fromkeys((*peers.affinity, *together))),
         anti_affinity=tuple(dict.fromkeys((*peers.anti_affinity, apart))),
     )

@@ -79,8 +79,8 @@ class ReclaimShare(Reclaim):
         rates = np.where(facts["gang"], np.bincount(facts["gang"], rates)[facts["gang"]], rates)
         gained = np.minimum(rates, gpu_parts(self.preemptor.asked.items())) * np.where(ends_soon, left, 0)
         return found | {
-            "it was lent until its pods' stated end": ends_soon & self.preemptor.started_ahead,
-            "its pods state an end, and evicting them would lose too much GPU time": ends_soon
+            "it was lent until the running pods' stated end": ends_soon & self.preemptor.started_ahead,
+            "the running pods state an end, and evicting them would lose too much GPU time": ends_soon
             & (_LOSS_WEIGHT * rates * (now - facts["started"]) > gained),
         }
 
