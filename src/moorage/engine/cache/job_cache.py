@@ -200,7 +200,7 @@ class JobCache(Ledger):
             pod = next(iter(stale))
             del stale[pod]
             if (alloc := pod.allocation) is None:
-                if pod.job.pending.get(pod.task.key) is pod:
+                if pod.is_pending:
                     self.unplace(pod)
                 continue
             fresh = cluster.dra.restore(replace(alloc, charge=cluster.filters.charge(pod, alloc.row)), alloc)

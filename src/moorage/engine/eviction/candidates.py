@@ -14,7 +14,8 @@ from moorage.engine.eviction.removed_pods import still_allocated
 from moorage.engine.state.node_table import Floats, Ints, Mask
 from moorage.engine.state.records import NOMINATED, TERMINATING, Allocation, JobInfo
 
-Cost = tuple[int, int, list[float]]
+Cost = tuple[int, int, list[float]]  # see `cost_of`
+Harm = tuple[float, int, int]  # see `harm_of`
 
 
 class VictimGroup(NamedTuple):
@@ -255,3 +256,9 @@ def cost_of(allocs: Sequence[Allocation], now: float) -> Cost:
     """Sort key for sets of victims: the least GPU time lost, the fewest pods, then the latest started."""
     starts = sorted(alloc.pod.start_time(math.inf) for alloc in allocs)
     return loss_of(allocs, now), len(allocs), [-start for start in starts]
+
+
+def harm_of(allocs: Sequence[Allocation], now: float) -> Harm:
+    """Sort key for the results of several searches: the victims' top priority, their loss, their number."""
+    top = max((alloc.pod.job.priority for alloc in allocs), default=-math.inf)
+    return top, loss_of(allocs, now), len(allocs)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from moorage.engine.eviction.policies.base import Outlook
-from moorage.engine.eviction.solver import EvictionPlan, Solver, harm_of
+from moorage.engine.eviction.solver import EvictionPlan, Solver
 from moorage.engine.placement.model_choices import ModelChoices
 from moorage.engine.queues.limits import Bound, is_bounded
 from moorage.engine.queues.model_quotas import models_with_quota
@@ -42,7 +42,7 @@ class ModelSolver(Solver):
         if outlook and choices.pods and job.queue and models_with_quota(job.queue):
             outlook = Outlook.ANY_CHANGE  # its demand does not show which quota could come within reach
         self.retry_at, self.outlook, self.has_searched = retry_at, outlook, has_searched
-        return min(plans, key=lambda plan: harm_of(plan, self._cluster.now), default=None)
+        return min(plans, key=lambda plan: plan.harm(self._cluster.now), default=None)
 
     def _restrictions(
         self, job: JobInfo, choices: ModelChoices, plans: Sequence[EvictionPlan]

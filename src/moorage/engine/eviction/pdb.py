@@ -1,6 +1,8 @@
 """PodDisruptionBudgets: which one covers a pod, and how many evictions each still allows."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -88,6 +90,11 @@ class PdbLedger(Ledger):
         if len(found) > 1:
             return self._allows_none
         return found[0] if found and found[0].charges(task) else None
+
+    def would_exceed(self, pods: Iterable[PodInfo]) -> bool:
+        """True if evicting all these pods would take more than some PDB allows now."""
+        costs = Counter(filter(None, (self.covering(pod.task) for pod in pods)))
+        return any(cost > state.left(self._cluster.now) for state, cost in costs.items())
 
     def will_cover(self, task: Task) -> frozenset[tuple[str, Selector | None]]:
         """Return the key and selector of each PDB that will cover this pending pod once it runs."""

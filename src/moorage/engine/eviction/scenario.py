@@ -12,6 +12,7 @@ from moorage.engine.eviction.removed_pods import RemovedPods
 from moorage.engine.eviction.terminating_pods import TerminatingPods
 from moorage.engine.eviction.validator import VictimValidator
 from moorage.engine.placement.allocate import allocations_of
+from moorage.engine.placement.gang_state import grouped_by_shape
 from moorage.engine.queues.limits import LimitViolation, QueueRequest, is_bounded, violations
 from moorage.engine.state.fit import shortfall
 from moorage.engine.state.node_table import ClearedBy, Floats, Ints, Mask
@@ -38,9 +39,7 @@ class Scenario:
         leaving = terminating.allocations if cluster.claims.claims else ()
         self._leaving_payers = [alloc for alloc in leaving if alloc.devices and alloc.devices.paid]
         self.table = table = cluster.table()
-        self.by_shape: dict[Shape, list[PodInfo]] = {}
-        for pod in pods:
-            self.by_shape.setdefault(pod.shape, []).append(pod)
+        self.by_shape = grouped_by_shape(pods)
         self.asks = {shape: table.ask_of(some[0]) for shape, some in self.by_shape.items()}
         self.trials = 0  # placements tried so far; see `search_budget`
         # True if each pod's placement stays valid whatever happens on other nodes.

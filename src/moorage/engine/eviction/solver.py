@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from moorage.engine.devices.dra.alternatives import NO_SKIPS
 from moorage.engine.eviction import search_budget
-from moorage.engine.eviction.candidates import Candidates, loss_of
+from moorage.engine.eviction.candidates import Candidates, Harm, harm_of, loss_of
 from moorage.engine.eviction.policies.base import EvictionPolicy, Outlook, Preemptor
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.eviction.scenario import Scenario
@@ -36,6 +36,9 @@ class EvictionPlan(NamedTuple):
 
     def loss(self, now: float) -> int:
         return loss_of((alloc for alloc, _ in self.victims), now)
+
+    def harm(self, now: float) -> Harm:
+        return harm_of([alloc for alloc, _ in self.victims], now)
 
 
 class Solver:
@@ -114,7 +117,7 @@ class Solver:
                     plans.append(_search(scenario, stuck, within))
                 trials += scenario.trials
             if any(plans):
-                return min(filter(None, plans), key=lambda plan: harm_of(plan, cluster.now))
+                return min(filter(None, plans), key=lambda plan: plan.harm(cluster.now))
             self.retry_at = min(self.retry_at, candidates.retry_at)
             is_large = len(candidates) > search_budget.MANY_CANDIDATES
             if is_large and trials > search_budget.TRIALS_BEFORE_BACKOFF:
@@ -172,12 +175,6 @@ def _has_candidates_in(preemptor: Preemptor, queue: QueueInfo) -> bool:
     facts, queues = preemptor.cluster.table().facts, preemptor.cluster.queues.queues.values()
     below = [each.number for each in queues if queue in each.path]
     return any(np.isin(facts["queue"][mask], below).any() for mask in preemptor.candidates.values())
-
-
-def harm_of(plan: EvictionPlan, now: float) -> tuple[float, int, int]:
-    """Sort key, as within one search: the victims' top priority, their loss, and their number."""
-    top = max((alloc.pod.job.priority for alloc, _ in plan.victims), default=-math.inf)
-    return top, plan.loss(now), len(plan.victims)
 
 
 def _search(scenario: Scenario, stuck: list[PodInfo], within: Mask | None) -> EvictionPlan | None:

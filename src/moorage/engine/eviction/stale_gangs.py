@@ -1,7 +1,6 @@
 """Releases a gang that has been below its minimum for its `stalenessGracePeriod`, as KAI does."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 
 from moorage.engine.eviction.protections import Protection, Protections
@@ -111,8 +110,7 @@ class StaleGangs(Ledger):
                 return Protection(math.inf, "it has a system pod")
             if protection := self.protections.of(pod, None, now, opted_in=True):
                 return protection
-        costs = Counter(filter(None, (self.protections.evictions.pdbs.covering(pod.task) for pod in pods)))
-        if any(cost > budget.left(now) for budget, cost in costs.items()):
+        if self.protections.evictions.pdbs.would_exceed(pods):
             return Protection(math.inf, "a PodDisruptionBudget does not allow all of its pods to go")
         return None
 

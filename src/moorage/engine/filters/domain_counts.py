@@ -7,6 +7,7 @@ import numpy as np
 
 from moorage.engine.filters.labels import ABSENT
 from moorage.engine.filters.nodes import NodeFilters, Tolerations
+from moorage.engine.state.counts import add_count
 from moorage.engine.state.lru import LruCache
 from moorage.engine.state.node_table import Ints, Mask
 from moorage.model.requirements import NodeRequirements
@@ -16,14 +17,6 @@ K = TypeVar("K", bound=Hashable)
 
 _DOMAIN_MAPS_KEPT = 64
 _SUMS_KEPT = 256
-
-
-def add_count(counts: dict[K, int], key: K, by: int) -> None:
-    """Add `by` to a count. Zero counts are deleted, so that memory follows what is present."""
-    if count := counts.get(key, 0) + by:
-        counts[key] = count
-    else:
-        counts.pop(key, None)
 
 
 class DomainSpec(Key, frozen=True):

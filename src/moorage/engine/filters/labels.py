@@ -71,14 +71,12 @@ class NodeLabels:
     def __init__(self, node_table: NodeTable) -> None:
         self._node_table = node_table
         self._labels: list[Labels | None] = []
-        self._present: Mask = np.zeros(0, np.bool_)
         self._by_key: LruCache[str, Column[str]] = LruCache(self._read_column, _KEYS_KEPT)
 
     @property
     def present(self) -> Mask:
         """The rows that have a node. Read-only."""
-        self._grow()
-        return self._present
+        return self._node_table.present
 
     def node_changed(self, row: int) -> bool:
         """Return whether the node was added, removed or relabelled."""
@@ -88,7 +86,6 @@ class NodeLabels:
         if labels == self._labels[row]:
             return False
         self._labels[row] = labels
-        self._present[row] = node is not None
         for key, column in self._by_key.items():
             column.set(row, labels.get(key) if labels else None)
         return True
@@ -139,6 +136,5 @@ class NodeLabels:
     def _grow(self) -> None:
         if added := self._node_table.size - len(self._labels):
             self._labels += [None] * added
-            self._present = np.pad(self._present, (0, added))
             for column in self._by_key.values():
                 column.grow(self._node_table.size)

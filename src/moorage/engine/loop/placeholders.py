@@ -85,7 +85,7 @@ class Placeholders:
         cluster, job = self.gangs.cluster, each.placeholders[0].job
         rows = cluster.node_table.mask_of(alloc.row for alloc in allocations_of(each.placeholders[count:]))
         self._shrink(each, count)
-        waiting = [pod for pod in each.members if pod.job.pending.get(pod.task.key) is pod]
+        waiting = [pod for pod in each.members if pod.is_pending]
         pods = largest_first(pod for pod in waiting if pod.job is job and job.eligible)
         with cluster.trial() as trial:
             with self.gangs.placer.waiving(Rule.HELD):
@@ -108,7 +108,7 @@ def _has_room(pod: PodInfo) -> bool:
 
 def _is_live(pod: PodInfo) -> bool:
     """True if the pod waits or runs, and is not on its way out."""
-    return pod.task.key in pod.job.pending or pod.task.key in pod.job.allocations
+    return pod.is_pending or pod.task.key in pod.job.allocations
 
 
 def _is_overruled(followers: Followers, leader: PodInfo) -> bool:

@@ -102,7 +102,7 @@ class Replacements:
         arrived: dict[JobInfo, dict[_KeptRoom, PodInfo]] = {}
         for room in self._rooms():
             pod = self._replacement(room)
-            if pod and pod.task.key in pod.job.pending and pod.job.eligible:
+            if pod and pod.is_pending and pod.job.eligible:
                 arrived.setdefault(pod.job, {})[room] = pod
         for job, pods in arrived.items():
             with self.guard(job):

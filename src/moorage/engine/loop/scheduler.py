@@ -325,7 +325,7 @@ class Scheduler:
         grants, limit_holds = self.manager.grants, self.manager.limit_holds
         no_room = [each for each in failures if not (each.violation or limit_holds.in_way_of(each.pods))]
         info = self.manager.reservations.info_of(job)
-        if info is not None and info.is_booking:
+        if info is not None and job.is_booking:
             if no_room and job not in self.manager.holds.by_job:
                 self._spent += _SEARCH_COST
                 self.committer.disturbed_holds |= self.manager.booking.book(info)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.engine.cache.allocation_table import lost_gpu_seconds
-from moorage.engine.eviction.candidates import loss_of
+from moorage.engine.eviction.candidates import Harm, harm_of
 from moorage.engine.eviction.elastic import survives
 from moorage.engine.eviction.protections import Protections
 from moorage.engine.moves.destinations import find_destinations
@@ -22,8 +22,6 @@ from moorage.engine.state.records import TERMINATING, Allocation, JobInfo
 from moorage.model.moves import FreedNode, FreedNodes
 
 _PLACEMENTS_TO_IMPROVE = 5000  # trial placements spent on other sets, once the cheapest nodes have been tried
-
-_Cost = tuple[int, int, int]  # the top priority, the GPU time lost and the number of pods
 
 
 class Emptied(NamedTuple):
@@ -55,7 +53,7 @@ class NodeEmptier:
                 obstacles[found] += 1
             else:
                 alone.append(found)
-        alone.sort(key=lambda each: (self._cost(each.victims), cluster.node_table.rank[each.rows[0]]))
+        alone.sort(key=lambda each: (self._harm(each.victims), cluster.node_table.rank[each.rows[0]]))
         best = self._best(alone, count)
         nodes = []
         for row in best.rows:
@@ -91,18 +89,17 @@ class NodeEmptier:
             stack.append((chosen, index + 1))
             rows = (*chosen.rows, *busy[index].rows)
             self._placements += 1
-            floor = self._cost(list(dict.fromkeys([*chosen.victims, *busy[index].victims])))
-            is_dearer = most == len(best.rows) and floor >= self._cost(best.victims)
+            floor = self._harm(list(dict.fromkeys([*chosen.victims, *busy[index].victims])))
+            is_dearer = most == len(best.rows) and floor >= self._harm(best.victims)
             if is_dearer or costs[list(rows)].sum() > spare:
                 continue
             if not isinstance(found := self._try(rows), str):
-                best = min(best, found, key=lambda each: (-len(each.rows), self._cost(each.victims)))
+                best = min(best, found, key=lambda each: (-len(each.rows), self._harm(each.victims)))
                 stack.append((found, index + 1))
         return best
 
-    def _cost(self, victims: list[Allocation]) -> _Cost:
-        top = max((alloc.pod.job.priority for alloc in victims), default=-(2**63))
-        return top, loss_of(victims, self._cluster.now), len(victims)
+    def _harm(self, victims: list[Allocation]) -> Harm:
+        return harm_of(victims, self._cluster.now)
 
     def _try(self, rows: tuple[int, ...]) -> _Choice | str:
         """Return the moves that empty all these nodes, or why there are none."""
@@ -117,8 +114,7 @@ class NodeEmptier:
                 if isinstance(found := self._remove(job, allocs), str):
                     return found
                 victims += found
-            pdbs = Counter(self.protections.evictions.pdbs.covering(alloc.pod.task) for alloc in victims)
-            if any(pdb and pdb.left(cluster.now) < pods for pdb, pods in pdbs.items()):
+            if self.protections.evictions.pdbs.would_exceed(alloc.pod for alloc in victims):
                 return "a PodDisruptionBudget allows too few evictions"
             if not have_retries((alloc.pod.task for alloc in victims), {}):
                 return "a Job would fail for the loss of its pods"

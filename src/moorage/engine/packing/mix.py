@@ -6,16 +6,15 @@ The summary depends only on those pods, not on their order or history, so a rest
 import math
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from moorage.engine.state.counts import add_count
 from moorage.engine.state.shapes import Shape
 from moorage.model.gpus import AMD_GPU, GPU, Share
 from moorage.model.requirements import NodeRequirements
 from moorage.model.value import Key
 from moorage.resources import NANO
 from moorage.resources.names import CPU, MEMORY
-
-K = TypeVar("K")
 
 # One absurd request must not bend the averages.
 _MOST_GPUS, _MOST_CPU, _MOST_MEMORY = 16, 512_000, 8 << 40
@@ -86,22 +85,14 @@ class Mix:
         self._cpu += cpu * times
         self._memory += memory * times
         self._hundredths += hundredths * times
-        before = _add(self._class_counts, kind, times)
-        if _steps(before, self._shift) != _steps(before + times, self._shift):
+        count = add_count(self._class_counts, kind, times)
+        if _steps(count - times, self._shift) != _steps(count, self._shift):
             self._class_weights = None
         if kind.share and hundredths != 100 * kind.share.devices:
             self._sharers += times
-            before = _add(self._shares, kind.share, times)
-            if before.bit_length() != (before + times).bit_length():
+            count = add_count(self._shares, kind.share, times)
+            if (count - times).bit_length() != count.bit_length():
                 self._share_weights = None
-
-
-def _add(counts: dict[K, int], key: K, times: int) -> int:
-    """Add `times` to a count, and return the previous count."""
-    before = counts.pop(key, 0)
-    if before + times:
-        counts[key] = before + times
-    return before
 
 
 @lru_cache(maxsize=1024)

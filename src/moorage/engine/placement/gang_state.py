@@ -185,6 +185,13 @@ def largest_first(pods: Iterable[PodInfo]) -> list[PodInfo]:
     return sorted(by_name, key=lambda pod: pod.shape.size, reverse=True)
 
 
+def grouped_by_shape(pods: Iterable[PodInfo]) -> dict[Shape, list[PodInfo]]:
+    found: dict[Shape, list[PodInfo]] = {}
+    for pod in pods:
+        found.setdefault(pod.shape, []).append(pod)
+    return found
+
+
 def precedence(pod: PodInfo) -> tuple[int, str]:
     """Sort key among pods of one size."""
     return -pod.task.rank, pod.task.key

@@ -114,7 +114,7 @@ class ModelFilter(Filter):
 
     def any_model(self, job: JobInfo) -> AbstractContextManager[None]:
         """Meanwhile, let a job that waits for a model use any."""
-        pods = (pod for pod in self._awaited.get(job, ()) if _is_pending(pod) and self.has_choice(pod))
+        pods = (pod for pod in self._awaited.get(job, ()) if pod.is_pending and self.has_choice(pod))
         return self.choosing(dict.fromkeys(pods, OTHER_MODELS))
 
     def wait_for(self, job: JobInfo, choice: Choice) -> None:
@@ -122,8 +122,9 @@ class ModelFilter(Filter):
         before = self._awaited.pop(job, {})
         if choice:
             self._awaited[job] = choice
-        for pod in filter(_is_pending, {**before, **choice} if before != choice else ()):
-            self._set_demand(pod, self.chain.charge(pod, None))
+        for pod in {**before, **choice} if before != choice else ():
+            if pod.is_pending:
+                self._set_demand(pod, self.chain.charge(pod, None))
 
     def each_model(self, pod: PodInfo) -> Iterator[Mask]:
         """Yield the rows of each model that is open to the pod's choice, while the pod asks for that model.
@@ -185,7 +186,7 @@ class ModelFilter(Filter):
         if not self.has_choice(pod):
             return ()
         own = model_in(pod.demand)
-        if own and _is_pending(pod):
+        if own and pod.is_pending:
             return [FilterResult(Rule.OTHER_MODEL, self.rows_of(own), model_name(own))]
         others = [model for model in self.usable(pod.shape) if model and model != own]
         return [
@@ -235,10 +236,6 @@ def _selected_model(shape: Shape) -> list[str]:
     selector = shape.requirements.node.selector.requirements
     named = [each.values for each in selector if each.key == MODEL_LABEL and each.operator is Operator.IN]
     return [model_resource(values[0]) for values in named if len(values) == 1]
-
-
-def _is_pending(pod: PodInfo) -> bool:
-    return pod.job.pending.get(pod.task.key) is pod
 
 
 def _size_of(margin: Margin) -> Amount:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from moorage.engine.queues.fair_share import LAG_PER_SHARE
 from moorage.engine.queues.model_quotas import models_in
 from moorage.engine.queues.tree import QueueTree
-from moorage.engine.queues.usage import lead_of
+from moorage.engine.queues.usage import relative_lag
 from moorage.engine.state.records import PodInfo, QueueInfo
 from moorage.engine.state.shapes import Amount
 from moorage.engine.state.totals import Totals, add
@@ -83,17 +83,17 @@ def may_reclaim(queues: QueueTree, queue: QueueInfo, asked: Mapping[str, Amount]
 
 def standing_of(queues: QueueTree, queue: QueueInfo, asked: Mapping[str, Amount]) -> Standing:
     """Return the standing of a job that asks for this. It is `WITHIN_SHARE` unless past usage is clear."""
-    leads, at_share = [], False
+    lags, at_share = [], False
     for level in _contested(queues, queue):
         for name in binding_overshoot(level, asked, queues.share(level)).keys() - {PODS}:
-            leads.append(lead_of(level, name))
+            lags.append(relative_lag(level, name))
             at_share |= level.staying().get(name, 0) >= level.share.get(name, 0) > 0
     margin = queues.settings.hold_after
-    if not leads:
+    if not lags:
         return Standing.OUT_OF_TURN if is_far_ahead(queues, queue, asked) else Standing.WITHIN_SHARE
-    if at_share or min(leads) < -margin:
+    if at_share or min(lags) < -margin:
         return Standing.OUT_OF_TURN
-    return Standing.IN_TURN if min(leads) > margin else Standing.WITHIN_SHARE
+    return Standing.IN_TURN if min(lags) > margin else Standing.WITHIN_SHARE
 
 
 def crowds_quotas(
@@ -128,7 +128,7 @@ def is_far_ahead(queues: QueueTree, queue: QueueInfo, asked: Mapping[str, Amount
     names = [name for name in asked if is_extended(name)] or asked.keys() - {PODS}
     return any(
         not is_within_quota(level, asked)
-        and all(lead_of(level, name) < -LAG_PER_SHARE for name in level.counted(dict.fromkeys(names, 1)))
+        and all(relative_lag(level, name) < -LAG_PER_SHARE for name in level.counted(dict.fromkeys(names, 1)))
         for level in (_contested(queues, queue) if names else ())
     )
 

@@ -131,7 +131,7 @@ class UsageLedger(Ledger):
         queues.demand_revision += 1
 
 
-def lead_of(queue: QueueInfo, resource: str) -> float:
+def relative_lag(queue: QueueInfo, resource: str) -> float:
     """Return how much further behind its share the queue is than the siblings that use or hold the resource.
 
     The result is in seconds of its share, and negative if the queue is ahead. The shares must be up to date.

@@ -14,12 +14,12 @@ from moorage.engine.cache.allocation_table import AllocationTable
 from moorage.engine.cache.cluster import Cluster
 from moorage.engine.filters.network.tiers import outermost
 from moorage.engine.placement.allocate import allocations_of
+from moorage.engine.placement.gang_state import grouped_by_shape
 from moorage.engine.placement.gangs import Gangs
 from moorage.engine.reservations.device_slots import with_devices
 from moorage.engine.state.fit import find_free_slots
 from moorage.engine.state.node_table import ClearedBy, Floats, Ints, Mask
 from moorage.engine.state.records import Allocation, JobInfo, PodInfo
-from moorage.engine.state.shapes import Shape
 from moorage.model.reasons import Rule
 
 NEVER = math.nan  # the end time of an allocation that never ends; infinity means at an unknown time
@@ -156,7 +156,7 @@ class Forecaster:
         That may put off the start, and so close more nodes. A job whose start is unknown does without the
         nodes that refuse it now, and the result is None if too few are left.
         """
-        maintenance, by_shape = self.cluster.maintenance, _by_shape(pods).values()
+        maintenance, by_shape = self.cluster.maintenance, grouped_by_shape(pods).values()
         while all(len(each.rows) >= each.needed for each in slots):
             start = max(self._bound(slots, 0).start, not_before)
             closed = [
@@ -203,7 +203,7 @@ class Forecaster:
         known = np.flatnonzero(times < math.inf)
         by_time = np.append(known[np.argsort(times[known])], np.flatnonzero(times == math.inf))
         found = []
-        for shape, alike in _by_shape(pods).items():
+        for shape, alike in grouped_by_shape(pods).items():
             allowed = self._allowed(alike[-1], within)
             ask = table.ask_of(alike[-1])
             room, freed, count = free, gains, len(alike)
@@ -269,10 +269,3 @@ class Forecaster:
                             cluster.allocate(alloc)
             error = self.gangs.place(job, list(pods), cluster.node_table.mask_of(rows))
             return [] if error else allocations_of(pods)
-
-
-def _by_shape(pods: Sequence[PodInfo]) -> dict[Shape, list[PodInfo]]:
-    by_shape: dict[Shape, list[PodInfo]] = {}
-    for pod in pods:
-        by_shape.setdefault(pod.shape, []).append(pod)
-    return by_shape

@@ -181,7 +181,7 @@ class LimitGrants:
         now = self._cluster.now
         if self.due_at(job) > now or not self.backoff.allows(job, now):
             return False
-        if (job.reservation and job.reservation.start is not None) or (job.group and job.group.reservation):
+        if job.is_booking or (job.group and job.group.reservation):
             return False
         current = self.holds.by_queue.get(job.queue) if job.queue else None
         return (current is None or precedes(job, current.job)) and not (

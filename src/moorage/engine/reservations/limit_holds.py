@@ -93,8 +93,7 @@ class LimitHolds(Filter, Ledger):
     def in_way_of(self, pods: Sequence[PodInfo]) -> HeldRoom | None:
         """Return the first hold whose room these pods of one job would use and may not, or None."""
         job = pods[0].job
-        is_booked = job.reservation is not None and job.reservation.start is not None
-        if not (self.by_queue and job.queue and is_bounded(self._queues, job)) or is_booked:
+        if not (self.by_queue and job.queue and is_bounded(self._queues, job)) or job.is_booking:
             return None
         for held in self._overlapped(job, margins_to_hold(self._queues, job, request_of(pods))):
             if self.is_behind(held.hold, pods) and not all(self._may_use(held.hold, pod) for pod in pods):

@@ -138,9 +138,8 @@ class ReservationManager:
 
     def backfilled_of(self, job: JobInfo) -> Mask | None:
         """Return the allocation slots of the pods that the job may evict because of its hold or booking."""
-        booked = job.reservation is not None and job.reservation.start is not None
         hold = self.holds.by_job.get(job)
-        if not (booked or (hold and hold.enforced) or self.limit_holds.of(job)):
+        if not (job.is_booking or (hold and hold.enforced) or self.limit_holds.of(job)):
             return None
         claim = self.turn_of(job) or self.grants.claims.get(job)
         owner = HoldOwner(job, self._cluster, self._solver.protections, claim)

@@ -44,10 +44,6 @@ class ReservationInfo:
     published: tuple[object, ReservationStatus] | None = None  # its last status, after what that rests on
 
     @property
-    def is_booking(self) -> bool:
-        return self.reservation.start is not None
-
-    @property
     def wait_for_limit(self) -> str | None:
         """Why it has no placeholders yet, in words."""
         if self.ended or self.over_limit is None:
@@ -118,11 +114,11 @@ class Reservations(Ledger):
             if self._has_expired(reservation):
                 continue
             replicas[namespace] += reservation.size
-            bookings[namespace] += info.is_booking
+            bookings[namespace] += info.job.is_booking
             info.over_limit = None
             if replicas[namespace] > MAX_PLACEHOLDERS:
                 info.over_limit = f"{MAX_PLACEHOLDERS:,} reserved replicas"
-            elif info.is_booking and bookings[namespace] > _MAX_BOOKINGS:
+            elif info.job.is_booking and bookings[namespace] > _MAX_BOOKINGS:
                 info.over_limit = f"{_MAX_BOOKINGS} bookings"
             if info.admitted and info.over_limit:
                 self._remove_placeholders(info)
@@ -186,7 +182,7 @@ class Reservations(Ledger):
         if self._has_expired(reservation):
             info.ended = ReservationPhase.FAILED
             self._remove_placeholders(info)
-        elif info.is_booking and job.pending and not (job.eligible or self.is_early(job)):
+        elif job.is_booking and job.pending and not (job.eligible or self.is_early(job)):
             self.changes.jobs[job] = None
         elif changed := self.changes.changed_nodes:
             for alloc in [a for a in job.allocations.values() if a.row in changed and a.status is RESERVED]:

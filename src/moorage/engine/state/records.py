@@ -76,6 +76,11 @@ class PodInfo(Struct, eq=False):
     started_in: int = -1  # the step in which its Start may be withdrawn, if it is preemptible
     withdrawn_in: int = -1  # the step in which a Start was withdrawn; it is not withdrawn twice in one
 
+    @property
+    def is_pending(self) -> bool:
+        """True if the pod is ours to place. A pod that a trial has placed is still pending."""
+        return self.job.pending.get(self.task.key) is self
+
     def start_time(self, now: float) -> float:
         """Return when the pod started, or else when it was bound, or else `now`."""
         task = self.task
@@ -151,6 +156,11 @@ class JobInfo(Struct, eq=False):
     @property
     def exists(self) -> bool:
         return bool(self.pods) or self.group is not None
+
+    @property
+    def is_booking(self) -> bool:
+        """True if the job is a reservation with a start time."""
+        return self.reservation is not None and self.reservation.start is not None
 
     def waiting_since(self) -> float:
         """Return when its oldest pending pod was created or, if it has none, the job itself."""

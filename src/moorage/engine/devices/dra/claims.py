@@ -12,8 +12,9 @@ from typing import Any, get_args
 from msgspec import Struct
 
 from moorage.engine.devices.dra.inventory import Inventory
-from moorage.engine.devices.dra.usage import Usage, tally
+from moorage.engine.devices.dra.usage import Usage
 from moorage.engine.state.changes import Changes
+from moorage.engine.state.counts import add_count
 from moorage.engine.state.node_table import NodeTable
 from moorage.engine.state.protocols import Ledger
 from moorage.engine.state.records import Allocation, PodInfo
@@ -137,7 +138,7 @@ class ClaimLedger(Ledger):
         devices, pod = alloc.devices, alloc.pod
         if devices is None:
             return
-        tally(self._requested, alloc.row, sign * devices.requested_cards)
+        add_count(self._requested, alloc.row, sign * devices.requested_cards)
         for choice in devices.claims:
             claim = self.claims.get(choice.claim)
             if claim is None:
@@ -184,7 +185,7 @@ class ClaimLedger(Ledger):
         users: dict[str, set[PodInfo]] = {}
         for alloc in allocs:
             if alloc.devices:
-                tally(requested, alloc.row, alloc.devices.requested_cards)
+                add_count(requested, alloc.row, alloc.devices.requested_cards)
                 for choice in alloc.devices.claims:
                     if choice.claim in self.claims:
                         users.setdefault(choice.claim, set()).add(alloc.pod)
@@ -195,7 +196,7 @@ class ClaimLedger(Ledger):
             assert claim.allocation is _counting(claim), f"the allocation of claim {key}"
             assert claim.payer is None or claim.payer in claim.users, f"the payer of claim {key}"
             if claim.awaited_cards:
-                tally(awaited, *claim.awaited_cards)
+                add_count(awaited, *claim.awaited_cards)
             usage.take_all(claim.allocation.results if claim.allocation else (), 1)
         assert self.shared == {key for key, some in users.items() if len(some) > 1}, "the shared claims"
         assert vars(usage) == vars(self.usage), "the devices in use differ from a recount"
@@ -259,7 +260,7 @@ class ClaimLedger(Ledger):
                 claim.awaited_cards = nodes[0], min(len(nodes), pod.shape.claimed_gpus)
         for cards, sign in (before, -1), (claim.awaited_cards, 1):
             if cards:
-                tally(self._awaited, cards[0], sign * cards[1])
+                add_count(self._awaited, cards[0], sign * cards[1])
                 if cards[0] in self._node_table.rows:
                     self._settle(self._node_table.rows[cards[0]])
 
@@ -288,7 +289,7 @@ class ClaimLedger(Ledger):
         """Bring the row's free GPUs up to date, and log that its devices have changed."""
         node_table, log = self._node_table, self.changed_rows
         if change := self._correction(row) - node_table.claimed_gpus.get(row, 0):
-            tally(node_table.claimed_gpus, row, change)
+            add_count(node_table.claimed_gpus, row, change)
             node_table.take(row, ((GPU, change),))
         if len(log) >= _LOG_SIZE:
             del log[: _LOG_SIZE // 2]

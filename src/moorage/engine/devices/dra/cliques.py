@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 
-from moorage.engine.devices.dra.usage import tally
+from moorage.engine.state.counts import add_count
 from moorage.engine.state.node_table import ClearedBy, FilterResult, Ints
 from moorage.engine.state.protocols import Filter, Ledger
 from moorage.engine.state.records import TERMINATING, Allocation, JobInfo, PodInfo
@@ -61,7 +61,7 @@ class Cliques(Ledger, Filter):
     ) -> None:
         if alloc.status is not TERMINATING and (domain := self.domain_of(alloc.pod)) is not None:
             key = alloc.pod.job, domain
-            tally(rows.setdefault(key, {}), alloc.row, sign)
+            add_count(rows.setdefault(key, {}), alloc.row, sign)
             if not rows[key]:
                 del rows[key]
 

@@ -1,21 +1,10 @@
 """What allocations have taken: whole devices, parts of their capacity, counters and GPU cards."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
 
 from moorage.engine.devices.dra.pools import CardId, CounterId, PoolDevice
+from moorage.engine.state.counts import add_count
 from moorage.model.dra import DeviceId, DeviceResult, NamedAmounts, qualified
-
-K = TypeVar("K")
-
-
-def tally(counts: dict[K, int], key: K, change: int) -> int:
-    """Add to a count, which is left out at zero, and return the new count."""
-    if count := counts.get(key, 0) + change:
-        counts[key] = count
-    else:
-        counts.pop(key, None)
-    return count
 
 
 class Usage:
@@ -64,10 +53,10 @@ class Usage:
     def take(self, device_id: DeviceId, consumed: NamedAmounts | None, sign: int) -> None:
         """Add (+1) or remove (-1) one allocation. The device need not be in any slice."""
         if consumed is not None:
-            tally(self.sharers, device_id, sign)
+            add_count(self.sharers, device_id, sign)
             for name, amount in consumed:
-                tally(self.consumed, (device_id, qualified(name, device_id[0])), sign * amount)
-        if tally(self.takers, device_id, sign) == (sign > 0) and (device := self._devices.get(device_id)):
+                add_count(self.consumed, (device_id, qualified(name, device_id[0])), sign * amount)
+        if add_count(self.takers, device_id, sign) == (sign > 0) and (device := self._devices.get(device_id)):
             self._occupy(device, sign)
 
     def take_all(self, results: Iterable[DeviceResult], sign: int) -> None:
@@ -84,6 +73,6 @@ class Usage:
 
     def _occupy(self, device: PoolDevice, sign: int) -> None:
         for counter, amount, _ in device.counters:
-            tally(self.counters, counter, sign * amount)
-        if device.card and tally(self.cards, device.card, sign) == (sign > 0) and device.node:
-            tally(self.cards_on, device.node, sign)
+            add_count(self.counters, counter, sign * amount)
+        if device.card and add_count(self.cards, device.card, sign) == (sign > 0) and device.node:
+            add_count(self.cards_on, device.node, sign)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from moorage.engine.filters.domain_counts import add_count
 from moorage.engine.filters.nodes import NodeFilters
 from moorage.engine.filters.volumes.inventory import Inventory
+from moorage.engine.state.counts import add_count
 from moorage.engine.state.node_table import CEILING, ClearedBy, FilterResult, Ints, NodeTable
 from moorage.model.reasons import Rule
 

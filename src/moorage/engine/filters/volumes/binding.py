@@ -11,13 +11,14 @@ A choice counts from the moment of placement, so no two claims get one volume. A
 
 from collections.abc import Iterable, Iterator
 
-from moorage.engine.filters.domain_counts import NodeCountsByKey, add_count
+from moorage.engine.filters.domain_counts import NodeCountsByKey
 from moorage.engine.filters.nodes import NodeFilters
 from moorage.engine.filters.volumes.attachments import Attachments
 from moorage.engine.filters.volumes.available import AvailableVolumes, VolumeRequest
 from moorage.engine.filters.volumes.inventory import Inventory
 from moorage.engine.filters.volumes.node_affinity import by_affinity, by_zone_labels
 from moorage.engine.filters.volumes.provisioning import Provisioning
+from moorage.engine.state.counts import add_count
 from moorage.engine.state.node_table import ClearedBy, FilterResult, Mask, NodeTable
 from moorage.engine.state.records import Allocation
 from moorage.model.nodes import HOSTNAME

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from moorage.engine.filters.domain_counts import add_count
 from moorage.engine.filters.nodes import NodeFilters
 from moorage.engine.filters.volumes.inventory import Inventory
+from moorage.engine.state.counts import add_count
 from moorage.engine.state.node_table import CEILING, Ints, Mask
 from moorage.model.storage import Claim, StorageCapacity, VolumeChoice
 
