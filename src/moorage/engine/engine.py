@@ -83,44 +83,24 @@ class Engine:
         self._usage = UsageLedger(cluster.queues)
         admission = GroupAdmission(gangs, manager.reservations.held_for, manager.limit_grants, guard)
 
+        bind_failures = BindFailureFilter(cluster.node_table)
         # A new kind of device or placement rule is one more entry here. Each list is called in order.
         ledgers: list[Ledger] = [
-            cluster.cards,
-            cluster.maintenance,
-            cluster.queues,
-            cluster.kube,
-            cluster.numa,
-        ]
-        ledgers += [
-            cluster.packer,
-            jobs,
-            cluster.kubelet_refusals,
-            gangs.network,
-            evictions.pdbs,
-            timeshare,
-            stale,
-            manager.reservations,
-            manager.limit_holds,
-            admission,
-            self._usage,
-            moves.history,
-            cluster.claims,
+            cluster.cards, cluster.maintenance, cluster.queues, cluster.kube, cluster.numa, cluster.packer,
+            jobs, cluster.kubelet_refusals, gangs.network, evictions.pdbs, timeshare, stale,
+            manager.reservations, manager.limit_holds, admission, self._usage, moves.history, cluster.claims,
             cluster.cliques,
-        ]
-        shares = GpuShareFilter(cluster.packer, cluster.allocations_on)
-        filters: list[Filter] = [shares, cluster.kube, cluster.numa, cluster.dra, cluster.cliques]
-        filters += [avoided := BindFailureFilter(cluster.node_table), timeshare, manager.holds]
-        filters += [
-            manager.limit_holds,
-            self.placer.models,
-            VgpuFilter(cluster.cards),
-            cluster.maintenance,
-        ]
+        ]  # fmt: skip
+        filters: list[Filter] = [
+            GpuShareFilter(cluster.packer, cluster.allocations_on), cluster.kube, cluster.numa, cluster.dra,
+            cluster.cliques, bind_failures, timeshare, manager.holds, manager.limit_holds, self.placer.models,
+            VgpuFilter(cluster.cards), cluster.maintenance,
+        ]  # fmt: skip
         cluster.register(ledgers, filters)
 
         self._waiting = waiting = SchedulingQueue(cluster, evictions.pdbs)
         self._tracker = tracker = JobTracker(
-            gangs, jobs, changes, manager, admission, waiting, avoided, stale, guard
+            gangs, jobs, changes, manager, admission, waiting, bind_failures, stale, guard
         )
         requeuer = Requeuer(cluster, waiting, manager, tracker)
         nominations = Nominations(gangs, evictions, jobs)

@@ -159,9 +159,7 @@ class FitBounds:
         self._wanted: Floats = np.sum(asks, axis=0)
         cleared = scenario.terminating.free + scenario.candidates.room_by_row(allowed, self._wanted)
         self.rows: Mask = np.zeros(len(cleared), np.bool_)  # the nodes where one of the pods might fit
-        self._copies: list[
-            tuple[Floats, int]
-        ] = []  # for each shape: how many fit on each row, and its pod count
+        self._copies: list[tuple[Floats, int]] = []  # by shape: how many fit each row, and how many must
         mixed = (Rule.OTHER_MODEL, Rule.MODEL_LIMIT) if _mixes_models(scenario) else ()
         # The job's own pods, once placed, may open nodes that affinity and spread rule out now.
         waived = (Rule.POD_AFFINITY, Rule.SPREAD, *mixed) if len(scenario.pods) > 1 else ()

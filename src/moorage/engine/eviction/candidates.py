@@ -42,9 +42,9 @@ class Candidates:
         numbers = np.zeros(len(table.facts), np.int8)  # each pod's policy, counted from 1
         for number, policy in enumerate(policies, 1):
             named = preemptor.candidates[type(policy)]
-            numbers[named if last_resort or policy.last_resort is None else named & ~policy.last_resort] = (
-                number
-            )
+            if not last_resort and policy.last_resort is not None:
+                named = named & ~policy.last_resort
+            numbers[named] = number
         slots = np.flatnonzero(numbers)
         self._gangs = _GangFacts(table, slots)
         slots = self._evictable(table, slots)

@@ -40,9 +40,8 @@ class LargeVictims:
         loss, weight = candidates.loss[positions], candidates.weight[positions]
         prices, portions = self._offers(floors)
         room, paid = running_total(portions), running_total(portions * prices)
-        cheaper = room[
-            np.searchsorted(prices, loss / hosted * (1 - SLACK))
-        ]  # pods that small ones host for less
+        # For each large victim, how many pods small victims host at a lower price.
+        cheaper = room[np.searchsorted(prices, loss / hosted * (1 - SLACK))]
         while refusals < _REFUSALS:
             lacking = wanted - count_fits.run(self._ask, self._free)[self._rows].sum()
             used = np.minimum(hosted, lacking) * self._open[positions]
@@ -64,9 +63,8 @@ class LargeVictims:
         candidates = self._candidates
         rows, gang = candidates.rows[positions], candidates.rigid[positions]
         keys = np.where(gang, gang * len(self._free) + rows, -1 - positions)
-        _, first, part = np.unique(
-            keys, return_index=True, return_inverse=True
-        )  # a victim's part on one node
+        # A part is what one victim, or one rigid gang, has on one node.
+        _, first, part = np.unique(keys, return_index=True, return_inverse=True)
         hosted = self._hosted_on(rows[first], positions, part)
         return np.where(gang, np.bincount(gang[first], hosted)[gang], hosted[part])
 

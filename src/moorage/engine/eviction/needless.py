@@ -75,7 +75,7 @@ def _bounded_plans(plans: Plans, gangs: Gangs) -> Plans:
 def _exceeds_limits(
     plans: Iterable[tuple[JobInfo, EvictionPlan]], payers: list[Allocation], gangs: Gangs
 ) -> bool:
-    """`payers` are the victims that pay for shared claims."""
+    """True if some plan's job now passes a limit. `payers` are the victims that pay for shared claims."""
     for job, plan in plans:
         with gangs.cluster.dra.charges.passed_on(payers, job.queue):
             if violation(gangs.cluster.queues, job, [alloc.pod for alloc in plan.allocations], later=True):

@@ -24,7 +24,10 @@ class Protection(NamedTuple):
 
 
 class Protections:
-    """`evictor` is the queue of the job that would evict, or None if the eviction is for no job."""
+    """Says whether a pod may be evicted.
+
+    `evictor` is the queue of the job that would evict, or None if the eviction is for no job.
+    """
 
     def __init__(self, cluster: Cluster, evictions: EvictionTracker) -> None:
         self._cluster = cluster

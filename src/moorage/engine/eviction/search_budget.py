@@ -3,9 +3,7 @@
 FEW_CANDIDATES = 48  # up to this many, the exact search also runs for the whole job
 FEW_PODS = 12  # up to this many, the whole job is placed again at each priority and for each reprieve
 
-TRIES_PER_EXACT_SEARCH = (
-    64  # sets of victims on one node, or under one queue limit, before a greedy choice is made
-)
+TRIES_PER_EXACT_SEARCH = 64  # sets of victims on one node or under one limit; then the choice is greedy
 TRIALS_TO_FIND = 1000  # for one pod, before it is given up
 TRIALS_TO_IMPROVE = 400  # shared among the job's pods, to look for a cheaper node than the first found
 TRIALS_FOR_EXACT_SEARCH = 1600  # for the exact search for a whole job

@@ -26,7 +26,7 @@ class Maintenance(Ledger, Filter):
         self._node_table, self._now, self._backfill = node_table, now, backfill
         self.windows: dict[int, MaintenanceWindow] = {}  # by row; only those that have not ended
         self.under_way: set[int] = set()
-        self.next_timer = math.inf  # the next edge of any window
+        self.next_timer = math.inf  # when the next notice period or window starts, or a window ends
         self._times: tuple[float, ...] = ()  # when pods are taken to start, if not now
         self._arrays: Floats | None = None
 
@@ -100,7 +100,10 @@ class Maintenance(Ledger, Filter):
         return [FilterResult(Rule.MAINTENANCE, ~closed, "", ClearedBy.TIME)]
 
     def last_choices(self, pod: PodInfo) -> Mask | None:
-        """A pod with no known end may still run when the window comes, and would then lose its work."""
+        """Return the nodes that have a window, if the pod states no run time.
+
+        Such a pod may still run when the window starts, and would then lose its work.
+        """
         return self.ends > self._now() if pod.run_time is None else None
 
     def _edges_by_row(self) -> Floats:

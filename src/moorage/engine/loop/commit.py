@@ -241,7 +241,10 @@ class Committer:
 
 
 def _in_order_of_placing(job: JobInfo, allocs: Sequence[Allocation]) -> list[Allocation]:
-    """The kubelet picks the predicted zones only if it admits the pods in this order."""
+    """Return the allocations in the order in which they were placed.
+
+    The kubelet picks the predicted NUMA zones only if it admits the pods in that order.
+    """
     order = {alloc: position for position, alloc in enumerate(job.allocations.values())}
     return sorted(allocs, key=order.__getitem__)
 

@@ -228,7 +228,7 @@ class EventHandlers:
         """Rebuild the queue tree after Queues have changed, and have all waiting jobs retried."""
         queues = self.cluster.queues
         relinked = queues.relink()
-        if self.models.rename(queues.named_models()):
+        if self.models.set_named_models(queues.named_models()):
             for job in self._all_jobs():
                 self.jobs.redefine(job, job.group)
         for queue in relinked:

@@ -28,7 +28,8 @@ from moorage.model.moves import REPLACEMENT_SUFFIX, Move
 from moorage.model.reasons import EvictionReason, PendingStatus, Reason, Rule
 from moorage.model.tasks import Lifecycle, Task
 
-KEPT_FOR = 300.0  # seconds after the moved pod has gone; some controllers make its replacement only then
+# Seconds for which the room outlasts the moved pod, as some controllers replace a pod only once it is gone.
+KEPT_FOR = 300.0
 _NEVER_TRIED = PendingStatus(Reason.GATED, "it only keeps room")
 
 

@@ -35,7 +35,8 @@ _FAILURE_COST = 4
 _SEARCH_COST = 200
 _MOST_SETS_SEARCHED = 3
 _ADMISSION_PERIOD = 1.0
-_MOVES_RECHECKED_AFTER = 60.0  # beyond `worth_at`, since the loss grows meanwhile
+# Moves that must wait are planned again this long after their `worth_at`, since their loss grows meanwhile.
+_MOVES_RECHECKED_AFTER = 60.0
 
 
 @dataclass(slots=True)

@@ -33,8 +33,8 @@ from moorage.engine.state.totals import Totals
 from moorage.model.reasons import PendingStatus
 from moorage.model.tasks import Lifecycle
 
-# By pod shape, or by shape and worker group for a replica's hosts. Under None, for all of the job's pods.
-# Under a run time, for all pods of the class's jobs that are no longer, if they wait for something else.
+# Why a class's pods wait. The key is a pod's shape, with its worker group for a replica's hosts; or None, for
+# all pods; or a run time, for the jobs up to that length, if their reason is not that of the head.
 PendingStatuses = dict[Shape | tuple[Shape, str] | float | None, PendingStatus]
 
 _POD_CREATION_LAG = 30.0  # pods made within this many seconds of their group count as being as old

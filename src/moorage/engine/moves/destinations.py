@@ -44,7 +44,10 @@ def find_destinations(
 
 
 def _rows_for(gangs: Gangs, pods: Sequence[PodInfo], within: Mask | None) -> Mask | None:
-    """Pods within their queue's quota of a GPU model stay within a quota, or they could be reclaimed next."""
+    """Return the rows that one job's moved pods may go to, or None for any.
+
+    Pods within their queue's quota of a GPU model must stay within a quota, or they could be reclaimed next.
+    """
     own = gangs.placer.models.rows_within_quota(pods)
     return within if own is None else own if within is None else own & within
 

@@ -68,7 +68,11 @@ class MovePlanner:
         )
 
     def _worth_at(self, job: JobInfo, pods: Sequence[PodInfo], plan: EvictionPlan) -> float:
-        """Most waits end by themselves, and past usage pays a wait back, but nothing pays lost work back."""
+        """Return when the job will have waited long enough to justify the work that the moves lose.
+
+        The job waits first because most waits end by themselves, and past usage makes up for a wait.
+        Nothing makes up for lost work.
+        """
         cluster = self._cluster
         idle_rate = sum(gpu_parts(pod.demand) for pod in pods)
         if not (cluster.queues.has_past and idle_rate):
@@ -83,7 +87,7 @@ class MovePlanner:
         return MovePods(preemptor, self._most, self.history)
 
     def _is_enough_free(self, pods: Sequence[PodInfo]) -> bool:
-        """Moves only gather room, so the cluster as a whole must have enough. A busy one mostly does not."""
+        """True if the whole cluster has enough free for the pods. Moves only gather room, and add none."""
         table = self._cluster.table()
         free = np.maximum(table.free, 0).sum(axis=0)
         if self._evictions.terminating:

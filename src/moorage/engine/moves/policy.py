@@ -47,7 +47,10 @@ class MovePods(EvictionPolicy):
     def accepts_placement(
         self, victims: Sequence[Allocation], removed: RemovedPods, placed: Sequence[Allocation]
     ) -> bool:
-        """The room of terminating pods does not count: a replacement must not have to wait for them."""
+        """True if every victim's replacement would fit at once.
+
+        The room of terminating pods does not count, since a replacement must not have to wait for them.
+        """
         with self.preemptor.cluster.trial():
             removed.restore(removed.terminating())
             pods = (alloc.pod for alloc in removed.victims())

@@ -14,7 +14,7 @@ _FAILED_CARD = "a shared GPU may have failed"
 
 
 class GpuShareFilter(Filter):
-    """Must be first in the chain, since it ignores what earlier filters added."""
+    """Charges a sharer and picks its cards. It must be the first filter, as it ignores what others add."""
 
     def __init__(self, packer: Packer, allocations_on: Callable[[int], list[Allocation]]) -> None:
         self._packer = packer
@@ -49,7 +49,10 @@ class GpuShareFilter(Filter):
 
 
 class VgpuFilter(Filter):
-    """A node's free memory may be on other cards than its free cores, or than those that a pod selects."""
+    """Allows the nodes on which a card has both the memory and the cores, and is one that the pod selects.
+
+    The packer tests only memory, and a node's free memory may be on other cards than its free cores.
+    """
 
     def __init__(self, cards: CardLedger) -> None:
         self._cards = cards

@@ -96,7 +96,10 @@ def _minimums_above(pod: PodInfo, state: GangState) -> Iterator[tuple[str, int, 
 
 
 def _record_of(pod: PodInfo, state: GangState) -> BoundAs | None:
-    """A pod that runs with no record was bound under the stated minimums, for all that is known."""
+    """Return what the pod was bound with, or None if it does not run.
+
+    A running pod with no record counts as bound under the minimums that the group states now.
+    """
     task = pod.task
     if task.is_placeholder or task.finished:
         return None

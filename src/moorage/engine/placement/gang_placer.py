@@ -174,9 +174,8 @@ class GangPlacer:
                 yield tied, self.network.label_tier(label)
         if len(tied := self.cluster.dra.sharing(failed, pods)) > 1:
             yield tied, self.network.by_node
-        if (
-            domain := self.cluster.cliques.domain_of(failed)
-        ) is not None and Rule.CLIQUE not in self.placer.waived:
+        domain = self.cluster.cliques.domain_of(failed)
+        if domain is not None and Rule.CLIQUE not in self.placer.waived:
             yield [pod for pod in pods if self.cluster.cliques.domain_of(pod) == domain], self.network.cliques
 
 

@@ -128,7 +128,7 @@ class SubGangTree:
         self._grow(self.root, children.pop(None, []), children, 1)
 
     def sub_gang_of(self, task: Task) -> SubGang:
-        """The hosts of a replica form a sub-gang of their own, below the one that their group gives them."""
+        """Return the pod's sub-gang. A replica's hosts form one of their own, below the stated one."""
         home, name = self._stated_sub_gang(task), task.replica
         if not name or self._hosts[name] < 2 or home.min_children:  # it must not count as a stated child
             return home

@@ -26,7 +26,7 @@ class Gangs:
         self.network = Network(self.cluster.node_table)
         self._gang_placer = GangPlacer(self.cluster, placer, self.network)
         self._states: dict[JobInfo, GangState] = {}
-        # These two with the job's `_version`.
+        # Caches, in which each entry has the `_version` of the job that it is valid for.
         self._leaders: dict[JobInfo, tuple[tuple[int, int], frozenset[PodInfo]]] = {}
         self._as_bound: dict[JobInfo, tuple[tuple[int, int], GangAsBound | None]] = {}
 
@@ -184,7 +184,10 @@ class Gangs:
 
 
 def _version(job: JobInfo) -> tuple[int, int]:
-    """A start adds a record before the job's revision changes."""
+    """Return the key under which a job's leaders and counts are cached.
+
+    The revision alone is not enough, since a start adds to `bound_as` before the revision changes.
+    """
     return job.revision, len(job.bound_as)
 
 

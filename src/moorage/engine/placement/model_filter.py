@@ -29,7 +29,7 @@ _SHAPES_CACHED = 4096
 
 
 class ModelFilter(Filter):
-    """Must come after the filters that charge for GPUs."""
+    """Adds the model to a charge for GPUs, so it must come after the filters that make that charge."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._node_table = cluster, cluster.node_table
@@ -39,10 +39,10 @@ class ModelFilter(Filter):
         self._rows_at: object = None
         self._usable: dict[Shape, dict[str, Amount | None]] = {}
         self._usable_at, self._prune_at = -1, _SHAPES_CACHED
-        self._awaited: dict[JobInfo, Choice] = {}
+        self._awaited: dict[JobInfo, Choice] = {}  # see `wait_for`
         self._excluded: frozenset[str] = frozenset()
 
-    def rename(self, models: frozenset[str]) -> bool:
+    def set_named_models(self, models: frozenset[str]) -> bool:
         """Set the models that queues name. Return True if they have changed, and with them pods' charges."""
         if models == self._node_table.named_models:
             return False
@@ -196,7 +196,10 @@ class ModelFilter(Filter):
         ]
 
     def _room_at_start(self, pod: PodInfo, model: str) -> Amount | float:
-        """A booking is charged only from its start, so until then only its own placeholders count."""
+        """Return `room` as it will be when the pod starts.
+
+        A booking is charged only from its start, so until then only its own placeholders count.
+        """
         job = pod.job
         if job.reservation is None or (job.reservation.start or 0) <= self._cluster.now:
             return self.room(pod, model)

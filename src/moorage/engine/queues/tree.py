@@ -71,7 +71,7 @@ class QueueTree(Ledger):
         self._whole: Totals = {}  # the capacity of all nodes, usable or not
         self._stated_guarantees: Totals = {}  # the sum over the tree, before any shrinking
         self.demand_revision = 0  # incremented whenever the shares may have changed
-        self._model_revisions = 0
+        self._model_revisions = 0  # the increments of `demand_revision` that `order_revision` leaves out
         self._definitions: dict[str, Queue] = {}
         self._usable_rows: dict[int, Node] = {}
         self.held_revision = 0
@@ -142,7 +142,10 @@ class QueueTree(Ledger):
 
     @property
     def order_revision(self) -> int:
-        """Like `demand_revision`, but no placed pod's GPU model calls for the shares to be divided anew."""
+        """Return `demand_revision`, less the changes that only added a placed pod's GPU model to its demand.
+
+        The queue order goes by this, so that the shares are not divided anew after each such placement.
+        """
         return self.demand_revision - self._model_revisions
 
     def node_changed(self, row: int) -> None:

@@ -167,9 +167,8 @@ class ReservationClaims:
 
     def _place_rest(self, job: JobInfo, pods: list[PodInfo], released: list[Allocation]) -> bool:
         rows = self.cluster.node_table.mask_of(alloc.row for alloc in released)
-        if self.gangs.has_network_limits(
-            job
-        ):  # network limits can be checked only by placing all the pods together
+        # Network limits can be checked only by placing all the pods together.
+        if self.gangs.has_network_limits(job):
             for alloc in allocations_of(pods):
                 self.cluster.deallocate(alloc)
         rest = [pod for pod in pods if pod.allocation is None]

@@ -9,7 +9,7 @@ _GRANTS_PER_SECOND = 4
 
 
 class HoldBackoff:
-    """Also bounds how often a job gets a hold, so that holds which displace each other come to rest."""
+    """Pauses a job after a failure, and after several grants, so that holds stop displacing each other."""
 
     def __init__(self) -> None:
         self._until: dict[JobInfo, float] = {}

@@ -45,7 +45,8 @@ class Hold:
         self.pods = [alloc.pod for alloc in forecast.allocations]
         self.start = forecast.start
         self.end = end
-        self.made = self.checked = cluster.now  # the latter is when its limits and standing were
+        self.made = cluster.now
+        self.checked = cluster.now  # when its limits and its standing were last checked
         self.seniority = owner.seniority
         self.revision = owner.job.revision
         self.enforced = True  # False while it would idle more GPUs than `maxHeld` allows

@@ -107,9 +107,8 @@ class LimitGrants:
             return hold.on_nodes_at != self._on_nodes_at(job)
         if not self._grant(job):
             return False
-        if blocked and not self.holds.in_way_of(
-            failures[-1].pods
-        ):  # it is senior to the hold that stopped it
+        # The job is retried if its new hold is senior to the one that stopped it.
+        if blocked and not self.holds.in_way_of(failures[-1].pods):
             self.changes.queues.add(job.queue)
         return True
 

@@ -85,7 +85,10 @@ class ReservationManager:
         return started
 
     def _book_again(self, info: ReservationInfo, hold: Hold) -> None:
-        """If this fails the old hold is better than none, unless maintenance makes it useless."""
+        """Look for new nodes for a booking whose hold no longer fits.
+
+        If there are none it keeps the old hold, unless maintenance makes that useless.
+        """
         nodes = info.nodes
         if self.booking.book(info):
             if info.nodes != nodes:

@@ -41,7 +41,7 @@ class ReservationInfo:
     admitted: bool = False  # its placeholders exist
     over_limit: str | None = None  # the limit of its namespace that keeps it from being admitted
     preferred_rows: dict[str, tuple[int, Ints]] = field(default_factory=dict)  # by role, with their layout
-    published: tuple[object, ReservationStatus] | None = None  # its last status, after what that rests on
+    published: tuple[object, ReservationStatus] | None = None  # its last status, with the inputs as key
 
     @property
     def wait_for_limit(self) -> str | None:

@@ -54,7 +54,7 @@ class Alternatives:
             self.skips = before
 
     def reordered(self, spec: ClaimSpec) -> ClaimSpec:
-        """The skipped alternatives stay as a last resort, since the others may run out."""
+        """Return the claim with the skipped alternatives last. They stay, since the others may run out."""
         skipped = ((each, self.skips.get(each, 0)) for each in spec.requests)
         return replace(spec, requests=tuple(each[count:] + each[:count] for each, count in skipped))
 

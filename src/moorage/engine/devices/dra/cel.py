@@ -46,9 +46,8 @@ class Program:
 
     def __init__(self, expression: str) -> None:
         self._expression = _adapted(expression)
-        self._compiled = {
-            frozenset[str](): _compile(self._expression, ())
-        }  # by the versions compared with text
+        # Keyed by the device's version attributes that the expression compares with a string.
+        self._compiled = {frozenset[str](): _compile(self._expression, ())}
         self._compared = {dotted or quoted for dotted, quoted in _EQUALS_TEXT.findall(expression)}
         # An unknown domain is an empty map, so each word of the expression that could name one gets one.
         self._domains = {quoted or bare for quoted, bare in _LITERAL.findall(expression)}

@@ -68,10 +68,8 @@ class Charges:
 
         `is_extended` says that a claim was made for its extended resources.
         """
-        inventory, own = (
-            self._ledger.inventory,
-            (each for each in shape.requirements.claims if not each.shared),
-        )
+        inventory = self._ledger.inventory
+        own = (each for each in shape.requirements.claims if not each.shared)
         gpus: Amount = sum(self._least_of(spec)[1] for spec in own) - shape.claimed_gpus * NANO
         for name, amount in shape.charge if is_extended else ():
             if name != GPU and (device_class := inventory.by_resource.get(name)):

@@ -17,9 +17,8 @@ class Cliques(Ledger, Filter):
 
     def __init__(self, label_ids: Callable[[str], Ints]) -> None:
         self._label_ids = label_ids
-        self._rows: dict[
-            tuple[JobInfo, Hashable], dict[int, int]
-        ] = {}  # how many of a domain's pods each has
+        # By gang and ComputeDomain, how many of its pods are on each row.
+        self._rows: dict[tuple[JobInfo, Hashable], dict[int, int]] = {}
 
     def domain_of(self, pod: PodInfo) -> Hashable | None:
         """Return a value that is equal for the pods of a gang that must be in one clique, or None.

@@ -271,7 +271,10 @@ class DeviceFilter(Filter):
         return ask
 
     def _ask_of(self, shape: Shape) -> Ask:
-        """Leaves out what does not affect the search: each ComputeDomain has a configuration of its own."""
+        """Return what the shape asks of the search, as a cache key.
+
+        The claims' configuration is left out. It does not affect the search, and differs by ComputeDomain.
+        """
         specs = tuple(ClaimSpec(spec.requests, spec.constraints) for spec in shape.requirements.claims)
         return Ask(specs, self._extended(shape))
 

@@ -1,4 +1,4 @@
-"""The pools of the cluster, and the devices that each node reaches. Changes take effect at `refresh`."""
+"""The cluster's pools, and the devices that each node reaches. Changes wait for `ClaimLedger.refresh`."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -152,7 +152,10 @@ class Inventory:
         self.stale = True
 
     def note_asked(self, resources: Iterable[str]) -> None:
-        """Nodes list a class's resource only once a pod asks for it, as each is a column for all pods."""
+        """Record that a pod requests these resources.
+
+        Nodes list a class's resource only from then on, since each resource adds a column to the node table.
+        """
         for name in resources:
             if name not in self._asked_for and "/" in name:
                 self._asked_for.add(name)
@@ -175,9 +178,8 @@ class Inventory:
         view, stated = self.on(name), node.allocatable.nanos
         cards = {device.card for pool in view.pools if pool.node for device in pool.devices if device.card}
         added = {GPU: len(cards)}
-        for pool in filter(
-            _has_other_accelerators, view.pools
-        ):  # listed so that packing keeps other pods away
+        # Other vendors' accelerators are listed, so that packing keeps other pods away from their nodes.
+        for pool in filter(_has_other_accelerators, view.pools):
             resource = f"{pool.key[0]}/devices"
             added[resource] = added.get(resource, 0) + len(pool.devices)
         for resource in self._asked_for & self.by_resource.keys():

@@ -193,7 +193,10 @@ class NodeFits:
 
 
 def _most_copies(specs: Sequence[ClaimSpec], devices: NodeDevices) -> float:
-    """Counts taken devices too. It is enough to show that a node has one ComputeDomain channel."""
+    """Return an upper bound on how many times the claims fit the node, counting taken devices too.
+
+    This loose bound is enough to show that a node has only one ComputeDomain channel.
+    """
     most = np.inf
     for request, *others in (alternatives for spec in specs for alternatives in spec.requests):
         if not (others or request.admin_access or devices.has_parts):

@@ -8,8 +8,9 @@ from moorage.model.dra import Device
 
 _LONGEST = 10 * 1024  # Kubernetes' limit
 _MOST_CACHED = 200_000
-# The library cannot count an expression's cost, so it is timed. A usual one takes a tenth of `_SLOW`.
-_SLOW, _PATIENCE = 400e-6, 1.0
+# The library cannot count an expression's cost, so it is timed. An expression is refused once it has
+# taken `_LEAST_BUDGET` seconds in all, and `_SLOW` for each run. A usual one takes a tenth of that.
+_SLOW, _LEAST_BUDGET = 400e-6, 1.0
 _NO_LIBRARY = "selectors need the package cel-expr-python, which exists for Linux and Apple silicon only"
 _WORD = r"""\s*(?:\[\??\s*(?:'([^'\\]*)'|"([^"\\]*)")\s*\]|\.\??\s*(\w+)\b(?!\s*\())"""
 _READ = re.compile(
@@ -52,7 +53,7 @@ class Selector:
     def _run(self, driver: str, device: Device) -> bool | str:
         if self._program is None:
             return self._error
-        if self._spent > max(_PATIENCE, self._runs * _SLOW):
+        if self._spent > max(_LEAST_BUDGET, self._runs * _SLOW):
             return "it costs too much to evaluate"
         began = thread_time()
         try:

@@ -10,7 +10,7 @@ from moorage.model.reasons import EvictionReason
 
 
 class Preempt(EvictionPolicy):
-    """Also offers stale gangs of equal priority: those below their minimum for `holdAfter`."""
+    """Offers the pods of lower priority, and gangs of equal priority that are stuck below their minimum."""
 
     reason = EvictionReason.PREEMPTED
 
@@ -28,7 +28,10 @@ class Preempt(EvictionPolicy):
         return found
 
     def _is_stale(self, gang: JobInfo) -> bool:
-        """The time counts from the latest of its creation, a pod's start or loss, and its wait's start."""
+        """True if the gang has been below its minimum for `holdAfter`.
+
+        The time counts from the latest of its creation, a pod's start or loss, and its wait's start.
+        """
         preemptor, now = self.preemptor, self.preemptor.cluster.now
         if gang.group is None or gang is preemptor.job or gang.succeeded or preemptor.gangs.satisfied(gang):
             return False

@@ -91,7 +91,10 @@ class Reclaim(EvictionPolicy):
     def accepts_placement(
         self, victims: Sequence[Allocation], removed: RemovedPods, placed: Sequence[Allocation]
     ) -> bool:
-        """A claim's pods are removed one by one, so only now can it be required that none stays."""
+        """True if the job is on the GPU models that it was judged on, and shared claims come free as counted.
+
+        A claim's pods are removed one by one, so only now can it be required that none of them stays.
+        """
         if self.preemptor.gangs.placer.models.active:
             unclaimed = models_with_quota(self.preemptor.queue) - self.preemptor.asked.keys()
             if any(model_in(alloc.charge) in unclaimed for alloc in placed):
@@ -145,7 +148,10 @@ class Reclaim(EvictionPolicy):
                     yield preemptor.sharers.loss(some, only_freed=only_freed)
 
     def exhausted_queues(self, victims: Sequence[Allocation]) -> list[QueueInfo]:
-        """A branch's threshold is shared by its leaves, so one leaf's victims can exhaust the others too."""
+        """Return every queue that is down to a threshold, whether or not it has victims.
+
+        A branch's threshold is shared by its leaves, so one leaf's victims can exhaust the others too.
+        """
         sharers, thresholds = self.preemptor.sharers, self._thresholds.items()
         return [queue for queue, some in thresholds if not all(each.excess(sharers) for each in some)]
 

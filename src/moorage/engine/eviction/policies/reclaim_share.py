@@ -1,4 +1,4 @@
-"""Reclaim by fair share, which past usage makes sparing: a share that is waited for is paid back later."""
+"""Reclaim by fair share. With past usage it evicts less, since a queue that waits is paid back later."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -62,7 +62,10 @@ class ReclaimShare(Reclaim):
 
     @cached_property
     def exemptions(self) -> dict[str, Mask]:
-        """Past usage makes up for a share that a queue has waited for, but nothing makes up for lost work."""
+        """Exempt the pods whose queue had its turn or that end soon, or all if the job's queue is far ahead.
+
+        Past usage makes up for a share that a queue has waited for, but nothing makes up for lost work.
+        """
         cluster = self.preemptor.cluster
         table, now = cluster.table(), cluster.now
         facts = table.facts
@@ -103,7 +106,10 @@ class ReclaimShare(Reclaim):
         return lent if len(preemptor.pods) <= search_budget.FEW_PODS and lent.any() else None
 
     def may_lose(self, victims: Sequence[Allocation], removed: RemovedPods, *, only_freed: bool) -> bool:
-        """A queue within its quota would take the room straight back, so it must be above that too."""
+        """True if the victims' queues were above both their shares and their quotas.
+
+        A queue within its quota would take the room straight back.
+        """
         for queue, jobs in by_queue(victims).items():
             branch = branch_of(queue, self.preemptor.queue)
             quota = branch.quota and quota_for(branch, self.preemptor.sharers.loss(chain(*jobs.values())))

@@ -84,7 +84,10 @@ def _fault_of(pattern: str) -> str | None:
 
 
 def _options(memory: int) -> Any:
-    """Names are ASCII. As Latin-1, a class such as `\\pL` takes a few instructions and not a thousand."""
+    """Return RE2's options, with Latin-1 as the encoding.
+
+    Names are ASCII. As Latin-1, a class such as `\\pL` takes a few instructions and not a thousand.
+    """
     import re2
 
     options = re2.Options()
@@ -93,7 +96,7 @@ def _options(memory: int) -> Any:
 
 
 def _in_latin1(pattern: str) -> bytes:
-    """A character beyond Latin-1 becomes its last one, which no name has either."""
+    """Encode the pattern. A character beyond Latin-1 becomes 0xFF, which is in no name either."""
     return bytes(min(ord(character), 0xFF) for character in pattern)
 
 
