@@ -1,11 +1,13 @@
 """How waiting shares become whole cards for an autoscaler."""
 
+import re
 from fractions import Fraction
 
 import pytest
 from msgspec.structs import replace
 
 from moorage.objects.autoscaling.pod_sets import pod_sets
+from moorage.objects.autoscaling.requests import provisioning_request
 from moorage.objects.catalog import Catalog
 from moorage.objects.kinds import POD
 from tests.support.manifests import GPU, flat, pod, pods
@@ -52,3 +54,13 @@ def test_a_node_pool_becomes_a_node_selector():
     ((task, wire),) = read(pod("p", gpu=1))
     (found,) = pod_sets([(replace(task, node_pool="prod"), wire)], [], "image")
     assert found.template["spec"]["nodeSelector"] == {"kai.scheduler/node-pool": "prod"}
+
+
+@pytest.mark.parametrize("gang", ["train", "train:workers:0", "Spark_1"])
+def test_a_request_and_its_templates_have_valid_names(gang):
+    members = read(pods("w", 2))
+    request, templates = provisioning_request(
+        f"ns/{gang}", members[0][0], pod_sets(members, [], "image"), "m/0"
+    )
+    for each in (request, *templates):
+        assert re.fullmatch(r"[a-z0-9][-a-z0-9]*[a-z0-9]", each["metadata"]["name"])

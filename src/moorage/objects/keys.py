@@ -36,6 +36,7 @@ STATUS_RECORD = "moorage.dev/status"  # on the ConfigMap that has a scheduler's 
 USAGE_RECORD_NAME = "moorage.dev/past-usage-in"  # on the chart's scheduler pods: the name of that ConfigMap
 
 # Kubernetes.
+MADE_BY_US = {"app.kubernetes.io/managed-by": "moorage"}  # on holder pods and requests for nodes
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 MIRROR_POD = "kubernetes.io/config.mirror"
 EXTENDED_RESOURCE_CLAIM = "resource.kubernetes.io/extended-resource-claim"

@@ -14,11 +14,10 @@ from moorage.kube.watch import Watcher
 from moorage.live.autoscaling.context import Context
 from moorage.objects.autoscaling.requests import (
     MOST_POD_SETS,
-    OURS,
     ProvisioningRequest,
     provisioning_request,
 )
-from moorage.objects.keys import REQUESTED_BY
+from moorage.objects.keys import MADE_BY_US, REQUESTED_BY
 from moorage.objects.scalars import parse_time
 from moorage.objects.writes.patches import Json
 
@@ -45,7 +44,7 @@ class _Wanted(NamedTuple):
 class ProvisioningRequests:
     def __init__(self, context: Context) -> None:
         self._context, self._client = context, context.client
-        ours = {"labelSelector": ",".join(f"{key}={value}" for key, value in OURS.items())}
+        ours = {"labelSelector": ",".join(f"{key}={value}" for key, value in MADE_BY_US.items())}
         self.watcher = Watcher(
             context.client, REQUESTS, ProvisioningRequest, self._on_changes, selectors=ours, optional=True
         )

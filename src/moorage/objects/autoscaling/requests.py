@@ -1,6 +1,7 @@
 """The two ways to ask for nodes: a stand-in pod, and a ProvisioningRequest with its PodTemplates."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -12,7 +13,6 @@ from moorage.objects.wire.meta import TRUE, Condition, Named, Object, Wire
 from moorage.objects.writes.patches import Json
 from moorage.objects.writes.pods import SCHEDULED, UNSCHEDULABLE
 
-OURS = {"app.kubernetes.io/managed-by": "moorage"}
 ATOMIC_CLASS = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 MOST_POD_SETS = 32  # that a ProvisioningRequest may have
 _ENDED = ("Failed", "BookingExpired", "CapacityRevoked")
@@ -77,7 +77,8 @@ def provisioning_request(
 
     A request cannot be changed, so its name depends on all that it asks for.
     """
-    stem = job.partition("/")[2][:_NAME_KEPT].rstrip(".-")
+    # The name of a gang that has no object may be invalid for one. A Workload's gangs have colons.
+    stem = re.sub(r"[^a-z0-9.-]", "-", job.partition("/")[2].lower())[:_NAME_KEPT].rstrip(".-")
     name = f"{stem}-{_digest(requester, owner.uid, pod_sets)}"
     owners = {"ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": owner.name, "uid": owner.uid}]}
     templates, references = [], []
@@ -96,7 +97,7 @@ def _metadata(name: str, namespace: str, requester: str) -> Json:
     return {
         "name": name,
         "namespace": namespace,
-        "labels": OURS,
+        "labels": keys.MADE_BY_US,
         "annotations": {keys.REQUESTED_BY: requester},
     }
 

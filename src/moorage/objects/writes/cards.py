@@ -15,8 +15,6 @@ RECEIVED_A_FRACTION = {keys.RECEIVED_RESOURCE_TYPE: "Fraction"}
 HANDED_BY_US = {keys.CARDS_HANDED: "true"}
 NAME_VARIABLE, NAMESPACE_VARIABLE = "POD_NAME", "POD_NAMESPACE"
 
-_MADE_BY_US = {"app.kubernetes.io/managed-by": "moorage"}
-
 
 @dataclass(frozen=True, slots=True)
 class HolderSpec:
@@ -47,7 +45,7 @@ def was_handed_cards_by_us(pod: Pod) -> bool:
 
 
 def is_our_holder(labels: Mapping[str, str]) -> bool:
-    return _MADE_BY_US.items() <= labels.items()
+    return keys.MADE_BY_US.items() <= labels.items()
 
 
 def enforcement(is_enforced: bool) -> dict[str, str]:
@@ -106,7 +104,7 @@ def holder_pod(node: str, card: str, spec: HolderSpec) -> Json:
         "metadata": {
             "name": f"gpu-reservation-{hashlib.sha256(f'{node}/{card}'.encode()).hexdigest()[:16]}",
             "namespace": keys.HOLDER_NAMESPACE,
-            "labels": {keys.HOLDER_LABEL: keys.HOLDER_APP, keys.GPU_GROUP: card, **_MADE_BY_US},
+            "labels": {keys.HOLDER_LABEL: keys.HOLDER_APP, keys.GPU_GROUP: card, **keys.MADE_BY_US},
             "annotations": {keys.DO_NOT_DISRUPT: "true"},
         },
         "spec": {
