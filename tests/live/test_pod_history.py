@@ -9,8 +9,10 @@ from moorage.model.groups import Dialect, Group
 from moorage.model.nodes import Node
 from moorage.model.requirements import PodRequirements
 from moorage.model.tasks import Phase, Task
+from moorage.objects.autoscaling.pod_sets import PodSet
+from moorage.objects.autoscaling.requests import stand_in_pods
 from moorage.objects.catalog import Catalog
-from moorage.objects.kinds import kind_of
+from moorage.objects.kinds import POD, kind_of
 from moorage.resources import Resources
 from moorage.simulate.trace import TracePod
 from tests.support.claims import NVIDIA, device_class, host, running
@@ -42,6 +44,12 @@ def test_nothing_from_before_the_recording_counts(history):
     history.informed_at = 1500
     assert times(runs := history.unfinished()) == [("ns/old", 1000, 1000, 1500, "running")]
     assert (runs[0].cpu_milli, runs[0].memory_mib, runs[0].models) == (1000, 1024, ("H100",))
+
+
+def test_a_stand_in_is_not_recorded_as_a_job(history):
+    (manifest,) = stand_in_pods(PodSet({"spec": {"containers": [{"name": "main"}]}}, 1), "stand-ins", "m/0")
+    history.observe([*Catalog(live=True).put(POD, POD.convert(manifest)), task("a", 1100)], 1100)
+    assert [run.pod for run in history.unfinished()] == ["ns/a"]
 
 
 def test_a_pod_that_has_finished_is_written_once(history):

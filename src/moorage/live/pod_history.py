@@ -20,6 +20,7 @@ from moorage.model.requirements import NodeRequirements
 from moorage.model.selectors import Operator, Requirement
 from moorage.model.settings import Settings
 from moorage.model.tasks import Lifecycle, Phase, Task
+from moorage.objects.keys import MADE_BY_US
 from moorage.resources import NANO, Resources
 from moorage.resources.names import CPU, MEMORY
 
@@ -107,7 +108,7 @@ class PodHistory:
                 del self._unreplaced[owner]
 
     def _put(self, task: Task, now: float) -> list[RecordedRun]:
-        if task.lifecycle.per_node or task.holds_card or self._finished.get(task.key) == task.uid:
+        if not _is_work(task) or self._finished.get(task.key) == task.uid:
             return []
         pod = self._pods.get(task.key)
         if pod is None and task.finished and (task.ended or task.created) < self._began:
@@ -196,6 +197,11 @@ class PodHistory:
         # With no time on the pod, it may have ended at any moment since the watch last worked.
         end = pod.task.ended or min(pod.task.deleted or self.informed_at, now)
         return pod.run_until(end, RunOutcome.FINISHED)
+
+
+def _is_work(task: Task) -> bool:
+    """False for DaemonSet and static pods, for holders, and for the stand-ins that autoscalers are shown."""
+    return not (task.lifecycle.per_node or task.holds_card or MADE_BY_US.items() <= task.labels.items())
 
 
 def _cpu_and_memory(resources: Resources) -> tuple[int, int]:
