@@ -154,7 +154,7 @@ class Client:
                     response = await self._send(method, url, data, content_type, accept, timeouts)
                     return await _read(response)
             except KubeError as error:
-                delay = backoff.delay(error.retry_after if isinstance(error, ApiError) else None)
+                delay = backoff.delay(error.retry_after)
                 if not _worth_retrying(error, method) or time.monotonic() + delay > deadline:
                     raise
             await asyncio.sleep(delay)
@@ -312,6 +312,8 @@ def _api_error(status: int, retry_after: str, body: bytes | bytearray) -> ApiErr
 
 
 def _worth_retrying(error: KubeError, method: str) -> bool:
-    if isinstance(error, ApiError):
-        return error.status == 429 or (method == "GET" and error.may_have_applied)
-    return isinstance(error, _NoConnection) or (method == "GET" and isinstance(error, NoResponse))
+    return (
+        error.status == 429
+        or isinstance(error, _NoConnection)
+        or (method == "GET" and error.may_have_applied)
+    )

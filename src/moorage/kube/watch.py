@@ -181,7 +181,7 @@ class Watcher(Generic[T]):
         return 0.0 if time.monotonic() - began > 1 else self._backoff.delay()
 
     def _on_error(self, error: KubeError) -> float:
-        status = error.status if isinstance(error, ApiError) else None
+        status = error.status
         self._forbidden = self._forbidden + 1 if status == 403 else 0
         if status == 404 and len(self._api_versions) > 1:
             # After a version has worked, all are tried again, as an upgrade may have replaced it.
@@ -199,7 +199,7 @@ class Watcher(Generic[T]):
         elif str(error) != str(self.error):
             self._report("cannot follow %s, will try again: %s", error)
         self.error = error
-        return self._backoff.delay(error.retry_after if isinstance(error, ApiError) else None)
+        return self._backoff.delay(error.retry_after)
 
     def _report(self, message: str, error: KubeError) -> None:
         if self.report_error:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.errors import KubeError
 from moorage.kube.rate_limit import Backoff
 from moorage.live.informers import Informers
 from moorage.live.paths import resource_of
@@ -40,7 +40,7 @@ async def _ensure_queue(client: Client, informers: Informers, name: str) -> bool
     try:
         await client.create(resource_of(VOLCANO_QUEUE).path(), built_in_queue(name))
     except KubeError as error:
-        if isinstance(error, ApiError) and error.status == 409:
+        if error.status == 409:
             return True
         log.warning("cannot create the queue %s: %s", name, error)
         return False

@@ -64,12 +64,8 @@ async def dry_run_bind(client: Client, task: Task, node: str) -> Refused | None:
     path, body = path_of(POD, task.key, "binding"), binding(Placement(task, node), None, {})
     try:
         await client.post_once(f"{path}?dryRun=All", body, DRY_RUN_TIMEOUT)
-    except ApiError as error:
-        if _NO_DRY_RUN in error.message:
-            return None
-        return Refused(str(error), is_denial(error))
     except KubeError as error:
-        return Refused(str(error))
+        return None if _NO_DRY_RUN in str(error) else Refused(str(error), is_denial(error))
     return None
 
 
@@ -78,8 +74,7 @@ async def stale_bind(client: Client, task: Task, node: str) -> Refused | None:
     try:
         await client.post_once(path_of(POD, task.key, "binding"), stale_binding(task, node), DRY_RUN_TIMEOUT)
     except KubeError as error:
-        denied = isinstance(error, ApiError) and is_denial(error)
-        if denied or not (isinstance(error, ApiError) and error.status == 409):
+        if (denied := is_denial(error)) or error.status != 409:
             return Refused(str(error), denied)
     return None
 
@@ -116,7 +111,7 @@ async def erase_intent(client: Client, task: Task, is_unwanted: Callable[[], boo
             await _patch_status(client, task, patch, TIMEOUTS[0])
             return
         except KubeError as error:
-            if isinstance(error, ApiError) and is_denial(error):
+            if is_denial(error):
                 return
             await asyncio.sleep(backoff.delay())
 
@@ -151,22 +146,23 @@ async def _write(
             return None
         except KubeError as error:
             failure = error
-        api_error = failure if isinstance(failure, ApiError) else None
-        denied = api_error is not None and is_denial(api_error)
-        if denied or api_error is None or api_error.status != 429:
+        denied = is_denial(failure)
+        if denied or failure.status != 429:
             pod = await _read(client, task)
             if is_done(pod):
                 return None
             failures += 1
             if pod is None or pod.metadata.deletion_timestamp:
                 return Refused("the pod was deleted")
-            if denied or (api_error and api_error.status in _OUT_OF_DATE) or failures == len(TIMEOUTS):
+            if denied or failure.status in _OUT_OF_DATE or failures == len(TIMEOUTS):
                 return Refused(str(failure), denied)
-        await asyncio.sleep(backoff.delay(api_error.retry_after if api_error else None))
+        await asyncio.sleep(backoff.delay(failure.retry_after))
 
 
-def is_denial(error: ApiError) -> bool:
+def is_denial(error: KubeError) -> bool:
     """True if a policy refused. PDBs and admission webhooks use 429 and 5xx too, so check the message."""
+    if not isinstance(error, ApiError):
+        return False
     text = error.message.lower().replace(" ", "")
     if any(words in text for words in ("disruptionbudget", "deniedtherequest", "deniedrequest")):
         return True

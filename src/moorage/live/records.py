@@ -5,13 +5,11 @@ from collections.abc import Callable
 import msgspec
 
 from moorage.kube.client import MERGE_PATCH, METADATA_ONLY, Client
-from moorage.kube.errors import ApiError
+from moorage.kube.errors import KubeError
 from moorage.kube.listing import Change, identify
 from moorage.kube.resource import CONFIG_MAPS
 from moorage.kube.watch import Watcher
 from moorage.objects.writes.patches import Json
-
-_NOT_FOUND, _CONFLICT = 404, 409
 
 
 async def read_record(client: Client, key: str) -> Json | None:
@@ -27,10 +25,9 @@ def record_watcher(client: Client, key: str, deliver: Callable[[list[Change[Json
     return Watcher(client, CONFIG_MAPS, dict, deliver, namespace=namespace, selectors=by_name, optional=True)
 
 
-def is_outdated(error: Exception, version: str | None) -> bool:
+def is_outdated(error: KubeError, version: str | None) -> bool:
     """True if `write_record` failed only because that version is no longer the stored one."""
-    statuses = (_CONFLICT,) if version is None else (_CONFLICT, _NOT_FOUND)
-    return isinstance(error, ApiError) and error.status in statuses
+    return error.status == 409 or (error.status == 404 and version is not None)
 
 
 def version_of(config_map: Json | None) -> str | None:

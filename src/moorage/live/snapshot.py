@@ -23,7 +23,6 @@ from moorage.objects.usage import record_manifest, record_text
 from moorage.objects.wire import waiting
 from moorage.objects.wire.meta import Metadata
 
-_FORBIDDEN, _NOT_FOUND = 403, 404
 _RETRY_SECONDS = 2.0
 _ESSENTIAL = (kinds.POD, kinds.NODE)
 _JOB_KINDS = (
@@ -39,7 +38,7 @@ _JOB_KINDS = (
 @dataclass
 class Snapshot:
     manifests: list[dict[str, Any]] = field(default_factory=list)
-    forbidden: dict[Kind, ApiError] = field(default_factory=dict)  # kinds that exist and may not be listed
+    forbidden: dict[Kind, KubeError] = field(default_factory=dict)  # kinds that exist and may not be listed
     failed: dict[Resource, KubeError] = field(default_factory=dict)  # lists that a plan can do without
 
     def gaps(self) -> list[str]:
@@ -129,7 +128,7 @@ async def _pages_of(client: Client, kind: Kind, namespace: str) -> AsyncIterator
                 yield page
             return
         except ApiError as error:
-            if error.status != _NOT_FOUND or resource is oldest:
+            if error.status != 404 or resource is oldest:
                 raise
 
 
@@ -149,7 +148,7 @@ async def _records_in(client: Client, namespace: str, selectors: Params) -> list
     try:
         found = await client.get(CONFIG_MAPS.path(namespace), {"labelSelector": USAGE_RECORD, **selectors})
     except ApiError as error:
-        if error.status == _FORBIDDEN:
+        if error.status == 403:
             return None
         raise
     return [
@@ -160,10 +159,10 @@ async def _records_in(client: Client, namespace: str, selectors: Params) -> list
 
 async def _record_failure(snapshot: Snapshot, client: Client, kind: Kind, error: KubeError) -> None:
     """Record that a kind could not be listed, or raise if a snapshot without it would mislead."""
-    if isinstance(error, ApiError) and error.status == _FORBIDDEN:
+    if error.status == 403:
         if await _is_served(client, kind):
             snapshot.forbidden[kind] = error
-    elif isinstance(error, ApiError) and error.status == _NOT_FOUND:
+    elif error.status == 404:
         if kind in _ESSENTIAL:
             raise KubeError(f"{client.config.server} has no {kind.plural}: is it an API server's address?")
     elif kind.is_operator_owner:
@@ -180,7 +179,7 @@ async def _is_served(client: Client, kind: Kind) -> bool:
         try:
             served = await client.get(f"/apis/{each.api_version}")
         except ApiError as error:
-            if error.status != _NOT_FOUND:
+            if error.status != 404:
                 return True
         else:
             if any(resource["name"] == kind.plural for resource in served.get("resources") or ()):

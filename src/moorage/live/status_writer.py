@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from moorage.kube.client import JSON, MERGE_PATCH, METADATA_ONLY, STRATEGIC_PATCH, Client
-from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.errors import KubeError
 from moorage.kube.nesting import decode_deep
 from moorage.kube.resource import Resource
 from moorage.live.informers import Informers, Wire
@@ -147,9 +147,9 @@ class StatusWriter:
         try:
             response = await self._patch(kind, key, stored, update)
         except KubeError as error:
-            if isinstance(error, ApiError) and error.is_permanent:
+            if error.is_permanent:
                 self._on_unchanged(kind, key, target, desired)
-            elif not (isinstance(error, ApiError) and error.status == 409):
+            elif error.status != 409:
                 target.based_on = ""
             raise
         if response.metadata.resource_version == target.based_on:  # the patch changed nothing

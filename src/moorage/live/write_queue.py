@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.errors import KubeError
 from moorage.kube.rate_limit import RateLimit
 
 log = logging.getLogger(__name__)
@@ -108,16 +108,15 @@ class WriteQueue:
             self._due.task_done()
 
     def _failed(self, key: Hashable, entry: _Entry, error: KubeError) -> None:
-        api_error = error if isinstance(error, ApiError) else None
-        if api_error and api_error.status in (404, 409):  # gone, changed meanwhile, or already there
+        if error.status in (404, 409):  # gone, changed meanwhile, or already there
             return
         self._warn(str(error))
         delay = INITIAL_BACKOFF * 2 ** min(entry.failures, 10)
-        permanent = api_error is not None and api_error.is_permanent
-        if permanent or key in self._entries or (self._capacity is not None and delay > 2 * MAX_BACKOFF):
+        gives_up = self._capacity is not None and delay > 2 * MAX_BACKOFF
+        if error.is_permanent or gives_up or key in self._entries:
             return
         entry.failures += 1
-        self._add(key, entry, max(min(delay, MAX_BACKOFF), (api_error and api_error.retry_after) or 0.0))
+        self._add(key, entry, max(min(delay, MAX_BACKOFF), error.retry_after or 0.0))
 
     def _warn(self, cause: str) -> None:
         if time.monotonic() - self._warned_at >= WARNING_INTERVAL:

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from moorage.engine.engine import Engine
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.errors import KubeError
 from moorage.live.informers import Informers
 from moorage.live.ring import Shard
 from moorage.model.nodes import Node
@@ -19,7 +19,6 @@ from moorage.objects.kinds import POD
 log = logging.getLogger(__name__)
 
 RETRY_AFTER = 30.0
-_NOT_FOUND, _CONFLICT = 404, 409
 
 
 @dataclass(eq=False)
@@ -68,8 +67,8 @@ class Context:
             await write()
             self._failed.pop(action, None)
         except KubeError as error:
-            if isinstance(error, ApiError) and error.status in (_NOT_FOUND, _CONFLICT):
-                return  # the cache lags, and the next pass will know better
+            if error.status in (404, 409):
+                return  # the cache is behind the API server, so the next pass decides again
             if action not in self._failed:
                 log.warning("cannot %s: %s", action, error)
             self._failed[action] = now + RETRY_AFTER

@@ -27,7 +27,6 @@ REQUESTS = Resource("autoscaling.x-k8s.io/v1", "provisioningrequests", ("v1beta1
 TEMPLATES = Resource("v1", "podtemplates")
 ANSWER_WITHIN = 120.0  # seconds; after that, no autoscaler is taken to read the requests
 SHORTEST_LIFE = 60.0  # of a request that has ended, before it is made anew
-_CONFLICT = 409
 
 
 class _Wanted(NamedTuple):
@@ -99,7 +98,7 @@ class ProvisioningRequests:
             try:
                 await self._client.create(TEMPLATES.path(namespace), template)
             except ApiError as error:
-                if error.status != _CONFLICT:
+                if error.status != 409:
                     raise
         await self._client.create(
             resource.path(namespace), wanted.request | {"apiVersion": resource.api_version}

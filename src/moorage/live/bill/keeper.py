@@ -33,7 +33,6 @@ _QUIET_FACTOR = 4
 STANDBY_MEMORY = 900.0  # the leader has had a pod's end for long by then
 HISTORY_TRIES, _HISTORY_PAUSE = 3, 0.2
 LAST_WRITE_TIMEOUT = 1.0  # it delays the failover, and the next leader can count the same time
-_CONFLICT = 409
 
 
 class BillKeeper(Observer):
@@ -185,7 +184,7 @@ class BillKeeper(Observer):
         return True
 
     def _warn(self, error: Failure) -> None:
-        is_overtaken = isinstance(error, ApiError) and error.status == _CONFLICT
+        is_overtaken = isinstance(error, ApiError) and error.status == 409
         if not (is_overtaken or isinstance(error, NotSent) or str(error) in self._warned):
             self._warned.add(str(error))
             log.warning("cannot save the bill in %s, and will try again: %s", self._records.key, error)

@@ -17,7 +17,6 @@ from moorage.objects.bill import MONTHS, month_of
 from moorage.objects.keys import BILL_RECORD
 
 CHARTS_BILL = "moorage-system/moorage-bill"  # where the manual's `helm install` puts it
-_FORBIDDEN = 403
 _RETRY_SECONDS = 2.0
 
 
@@ -53,7 +52,7 @@ async def _read(config: ClusterConfig, keys: Sequence[str], days: range, by: Seq
                 latest, _ = await records.read_latest()
                 amounts = await records.read_months(range(first, last + 1)[-MONTHS:])
             except ApiError as error:
-                if error.status != _FORBIDDEN:
+                if error.status != 403:
                     raise
                 raise Failure(
                     f"you may not read the bill {key}. It takes `list` on that ConfigMap and its months, as "
@@ -75,7 +74,7 @@ async def _find(client: Client) -> list[str]:
         listed = pages(client, CONFIG_MAPS.path(), selectors, METADATA_LIST)
         found = [identify(raw) async for page in listed for raw in page.items or ()]
     except ApiError as error:
-        if error.status != _FORBIDDEN:
+        if error.status != 403:
             raise
         return [CHARTS_BILL]
     keys = [f"{each.namespace}/{each.name}" for each in found]

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from moorage.kube.client import JSON, MERGE_PATCH, STRATEGIC_PATCH, Client
-from moorage.kube.errors import ApiError, KubeError, NoResponse
+from moorage.kube.errors import ApiError, KubeError
 from moorage.kube.listing import identify
 from moorage.kube.rate_limit import Backoff
 from moorage.live.binder import IN_FLIGHT
@@ -193,11 +193,9 @@ async def _retrying(attempt: Callable[[int], Awaitable[T]]) -> T:
         except KubeError as error:
             if not _needs_another_read(error):
                 raise
-            await asyncio.sleep(backoff.delay(error.retry_after if isinstance(error, ApiError) else None))
+            await asyncio.sleep(backoff.delay(error.retry_after))
     return await attempt(MAX_ATTEMPTS - 1)
 
 
 def _needs_another_read(error: KubeError) -> bool:
-    if isinstance(error, ApiError):
-        return error.status in (401, 404, 409, 429) or error.may_have_applied
-    return isinstance(error, NoResponse)
+    return error.status in (401, 404, 409, 429) or error.may_have_applied
