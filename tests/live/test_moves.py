@@ -6,7 +6,7 @@ import json
 from moorage.kube.client import Client
 from moorage.kube.config import load_config
 from moorage.live.move_store import MoveStore
-from moorage.live.snapshot_moves import move_records
+from moorage.live.snapshot_records import move_records
 from moorage.model.decisions import Evict
 from moorage.model.reasons import EvictionReason
 from moorage.model.requirements import PodRequirements

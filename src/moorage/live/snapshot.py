@@ -5,21 +5,19 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from moorage.kube.client import Client, Params
+from moorage.kube.client import Client
 from moorage.kube.config import ClusterConfig
 from moorage.kube.errors import ApiError, KubeError
 from moorage.kube.listing import Page, pages
 from moorage.kube.nesting import pruned
 from moorage.kube.resource import CONFIG_MAPS, Resource
 from moorage.live.paths import resource_of
-from moorage.live.snapshot_moves import move_records
 from moorage.live.snapshot_owners import OwnerReader
+from moorage.live.snapshot_records import move_records, usage_records
 from moorage.objects import kinds
-from moorage.objects.keys import USAGE_RECORD, USAGE_RECORD_NAME
 from moorage.objects.kinds import KINDS, Kind
 from moorage.objects.owners.queue import has_volcano_queue
 from moorage.objects.snapshot import snapshot_manifest
-from moorage.objects.usage import record_manifest, record_text
 from moorage.objects.wire import waiting
 from moorage.objects.wire.meta import Metadata
 
@@ -112,7 +110,7 @@ async def _read(config: ClusterConfig, wanted: Sequence[Kind], namespace: str) -
             snapshot.manifests += await owners.owners_of(writer.owned)
             snapshot.failed |= owners.failed
             try:
-                snapshot.manifests += await _usage_records(client, listed.get(kinds.POD, ()))
+                snapshot.manifests += await usage_records(client, listed.get(kinds.POD, ()))
                 snapshot.manifests += await move_records(client, listed.get(kinds.POD, ()))
             except KubeError as error:
                 snapshot.failed[CONFIG_MAPS] = error
@@ -130,31 +128,6 @@ async def _pages_of(client: Client, kind: Kind, namespace: str) -> AsyncIterator
         except ApiError as error:
             if error.status != 404 or resource is oldest:
                 raise
-
-
-async def _usage_records(client: Client, pods: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """List the records of past usage. A user who may not list all ConfigMaps gets those that pods name."""
-    records = await _records_in(client, "", {})
-    if records is None:
-        records = []
-        labelled = (pod["metadata"] for pod in pods if USAGE_RECORD_NAME in pod["metadata"].get("labels", ()))
-        for namespace, name in sorted({(m["namespace"], m["labels"][USAGE_RECORD_NAME]) for m in labelled}):
-            records += await _records_in(client, namespace, {"fieldSelector": f"metadata.name={name}"}) or ()
-    return records
-
-
-async def _records_in(client: Client, namespace: str, selectors: Params) -> list[dict[str, Any]] | None:
-    """Return the records without anything else that their ConfigMaps hold, or None if that is forbidden."""
-    try:
-        found = await client.get(CONFIG_MAPS.path(namespace), {"labelSelector": USAGE_RECORD, **selectors})
-    except ApiError as error:
-        if error.status == 403:
-            return None
-        raise
-    return [
-        record_manifest("{namespace}/{name}".format_map(each["metadata"]), record_text(each))
-        for each in found.get("items") or ()
-    ]
 
 
 async def _record_failure(snapshot: Snapshot, client: Client, kind: Kind, error: KubeError) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated, TypeVar
 import msgspec
 
 from moorage.model.bill import OTHER, Account, Amounts, Bill, add_amount
+from moorage.objects.config_maps import config_map_manifest
 from moorage.objects.keys import BILL_RECORD
 from moorage.objects.writes.patches import Json
 
@@ -107,13 +108,9 @@ def _manifest(key: str, part: str, document: _Month, amounts: Amounts) -> Json:
             break
         most = most * 3 // 4
         amounts = _merge_smallest(amounts, most)
-    namespace, _, name = key.partition("/")
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": name, "namespace": namespace, "labels": {BILL_RECORD: part}},
-        "binaryData": {_ENTRY: base64.b64encode(packed).decode()},
-    }
+    return config_map_manifest(
+        key, {BILL_RECORD: part}, binaryData={_ENTRY: base64.b64encode(packed).decode()}
+    )
 
 
 def _merge_smallest(amounts: Amounts, most: int) -> Amounts:

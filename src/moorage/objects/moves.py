@@ -7,6 +7,7 @@ import msgspec
 
 from moorage.model.format import format_time
 from moorage.model.moves import Move, RecentMoves
+from moorage.objects.config_maps import config_map_manifest
 from moorage.objects.keys import MOVES_RECORD
 from moorage.objects.scalars import parse_time
 from moorage.objects.writes.patches import Json
@@ -33,19 +34,10 @@ def moves_record_beside(usage_record: str) -> str:
     return f"{usage_record.rpartition('-usage')[0]}-moves"
 
 
-def is_moves_record(manifest: Json) -> bool:
-    match manifest:
-        case {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"labels": dict(labels)}}:
-            return MOVES_RECORD in labels
-    return False
-
-
 def moves_manifest(key: str, moves: Iterable[Move]) -> Json:
-    namespace, _, name = key.partition("/")
     entries = [_Move(m.pod, m.uid, m.controller, m.to, format_time(m.at), m.group) for m in moves]
-    metadata = {"name": name, "namespace": namespace, "labels": {MOVES_RECORD: "true"}}
     text = msgspec.json.encode(_Document(1, entries)).decode()
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_ENTRY: text}}
+    return config_map_manifest(key, {MOVES_RECORD: "true"}, data={_ENTRY: text})
 
 
 def parse_moves(config_map: Json) -> RecentMoves:

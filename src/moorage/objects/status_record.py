@@ -11,6 +11,7 @@ from moorage.model.groups import Dialect
 from moorage.model.queues import Queue
 from moorage.model.settings import Settings
 from moorage.model.statuses import QueueStatus
+from moorage.objects.config_maps import config_map_manifest
 from moorage.objects.keys import STATUS_RECORD
 from moorage.objects.writes.patches import Json
 from moorage.resources import Resources
@@ -63,8 +64,7 @@ def status_record_name(lease: str) -> str:
 
 def status_manifest(name: str, record: StatusRecord) -> Json:
     text = msgspec.json.encode(record, enc_hook=Resources.to_dict, order="deterministic").decode()
-    metadata = {"name": name, "namespace": NAMESPACE, "labels": {STATUS_RECORD: "true"}}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_ENTRY: text}}
+    return config_map_manifest(f"{NAMESPACE}/{name}", {STATUS_RECORD: "true"}, data={_ENTRY: text})
 
 
 def parse_status(config_map: Json) -> StatusRecord | None:

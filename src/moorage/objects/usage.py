@@ -8,6 +8,7 @@ import msgspec
 
 from moorage.model.format import format_time
 from moorage.model.usage import PastUsage, QueueUsage
+from moorage.objects.config_maps import config_map_manifest
 from moorage.objects.keys import USAGE_RECORD
 from moorage.objects.scalars import parse_time
 from moorage.objects.writes.patches import Json
@@ -44,13 +45,6 @@ def record_name(lease: str, shard: int | None) -> str:
     return f"{lease}-usage" if shard is None else f"{lease}-usage-{shard}"
 
 
-def is_record(manifest: Json) -> bool:
-    match manifest:
-        case {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"labels": dict(labels)}}:
-            return USAGE_RECORD in labels
-    return False
-
-
 def record_text(config_map: Json) -> str:
     """Return the ConfigMap's JSON, or "" if it has none."""
     data = config_map.get("data")
@@ -59,9 +53,7 @@ def record_text(config_map: Json) -> str:
 
 
 def record_manifest(key: str, text: str) -> Json:
-    namespace, _, name = key.partition("/")
-    metadata = {"name": name, "namespace": namespace, "labels": {USAGE_RECORD: "true"}}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_ENTRY: text}}
+    return config_map_manifest(key, {USAGE_RECORD: "true"}, data={_ENTRY: text})
 
 
 def parse_record(text: str) -> UsageRecord:

@@ -13,16 +13,16 @@ from msgspec.structs import replace
 from moorage.errors import InputError
 from moorage.model.reasons import ObjectWarning
 from moorage.objects import ignored
+from moorage.objects.config_maps import is_config_map_with
 from moorage.objects.expand.ephemeral import ephemeral_claims
 from moorage.objects.expand.table import WORKLOADS
 from moorage.objects.expand.trainer import RUNTIME_KINDS
-from moorage.objects.keys import STAND_IN_SCHEDULER, UNREADABLE
+from moorage.objects.keys import MOVES_RECORD, STAND_IN_SCHEDULER, UNREADABLE, USAGE_RECORD
 from moorage.objects.kinds import CLAIM, KINDS, OTHER_OWNER, OWNER_KINDS, POD, Kind, kind_of
-from moorage.objects.moves import is_moves_record
 from moorage.objects.owners.others import controllers_of, is_other
 from moorage.objects.text.coerce import BadQuantity, coerced, scalar_text
 from moorage.objects.text.spelling import intended
-from moorage.objects.usage import is_record, record_text
+from moorage.objects.usage import record_text
 from moorage.objects.wire.meta import Object, OwnerReference, Unreadable
 from moorage.objects.wire.pod import Pod
 from moorage.objects.wire.workloads import OtherOwner
@@ -76,11 +76,11 @@ class Inventory:
         api_version, kind_name = str(manifest.get("apiVersion") or ""), manifest["kind"]
         group, kind = api_version.rpartition("/")[0], kind_of(api_version, kind_name)
         is_workload = (group, kind_name) in WORKLOADS
-        if is_moves_record(manifest):
+        if is_config_map_with(MOVES_RECORD, manifest):
             key = key_of({"metadata": _named_metadata(found, api_version, namespaced=True)})
             self.move_records[key] = manifest
             return
-        if is_record(manifest):
+        if is_config_map_with(USAGE_RECORD, manifest):
             key = key_of({"metadata": _named_metadata(found, api_version, namespaced=True)})
             self.usage_records[key] = record_text(manifest)
             return
