@@ -11,6 +11,7 @@ from moorage.kube.errors import KubeError
 from moorage.kube.resource import Resource
 
 TIMEOUT = 5.0
+NO_SUCH_KIND = "the API server has no such kind"  # for a kind that `discover` leaves out
 
 
 async def discover(client: Client, kinds: Collection[str]) -> dict[str, Resource]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from moorage.kube.client import Client
-from moorage.kube.discovery import discover
+from moorage.kube.discovery import NO_SUCH_KIND, discover
 from moorage.kube.errors import KubeError
 from moorage.kube.listing import Change
 from moorage.kube.resource import Resource
@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 
 DISCOVERY_POLL = 10.0
 DISCOVERY_PAUSE = 0.2  # so that pods which name ever new kinds cannot flood the API server
-NO_SUCH_KIND = "the API server has no such kind"
 
 
 class OtherOwners:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from moorage.kube.client import METADATA_LIST, Client
-from moorage.kube.discovery import discover
+from moorage.kube.discovery import NO_SUCH_KIND, discover
 from moorage.kube.errors import KubeError
 from moorage.kube.listing import pages
 from moorage.kube.nesting import pruned
@@ -56,7 +56,7 @@ class OwnerReader:
 
     async def _list(self, kinds: set[str]) -> None:
         new = kinds - self._causes.keys()
-        self._causes |= dict.fromkeys(new, "the API server has no such kind")
+        self._causes |= dict.fromkeys(new, NO_SUCH_KIND)
         for kind, resource in (await discover(self._client, new) if new else {}).items():
             try:
                 async for page in pages(self._client, resource.path(), {}, METADATA_LIST):

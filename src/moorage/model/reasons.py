@@ -26,6 +26,10 @@ class Reason(StrEnum):
     def more_nodes_help(self) -> bool:
         return self in _CURED_BY_NODES
 
+    @property
+    def fits_no_node(self) -> bool:
+        return self in (Reason.NO_MATCHING_NODE, Reason.INSUFFICIENT_RESOURCES)
+
 
 _CURED_BY_NODES = frozenset(
     {

@@ -186,7 +186,7 @@ class Catalog:
         if not pod.spec.node_name:
             return None
         _trim(kinds.POD, pod)
-        was_running = pod.status.phase not in ("Succeeded", "Failed")
+        was_running = not pod.status.has_ended
         if was_running:
             pod.status.phase = "Failed"  # so that its templates stand for the claims that went with it
         try:

@@ -1,6 +1,5 @@
 """A Queue's quotas and limits by GPU model, from its annotation."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,11 +11,11 @@ from moorage.model.queues import Queue
 from moorage.objects import keys
 from moorage.objects.amounts import parse_amount
 from moorage.objects.context import ParseIssues
+from moorage.objects.core.selectors import LABEL_VALUE
 from moorage.objects.scalars import quoted
 from moorage.objects.text.stream import documents
 from moorage.resources import Resources
 
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
 _MOST_MODELS = 64
 _EXAMPLE = "H100: {quota: 8, limit: 16}"
 
@@ -54,7 +53,7 @@ def _entries(text: str) -> dict[Any, Any]:
 
 
 def _fields(model: str, entry: object) -> dict[Any, Any]:
-    if not _LABEL_VALUE.fullmatch(model):
+    if not (model and LABEL_VALUE.fullmatch(model)):
         raise ValueError(f"no node can have that value of the label {MODEL_LABEL}")
     if not (isinstance(entry, dict) and entry):
         raise ValueError(f"it needs a quota or a limit, as in {_EXAMPLE}")

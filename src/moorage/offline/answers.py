@@ -87,7 +87,7 @@ def recorded_answer(target: Target) -> Answer:
     """Answer from what the scheduler last wrote. Needs only the target's own namespace."""
     if target.reservation:
         return _recorded_reservation(target.key, getattr(target.reservation, "status", {}))
-    alive = [pod for pod in target.pods if pod.status.phase not in ("Succeeded", "Failed")]
+    alive = [pod for pod in target.pods if not pod.status.has_ended]
     unplaced = [pod for pod in alive if not pod.spec.node_name]
     if alive and not unplaced:
         return Answer(target.key, JobState.PLACED, f"on {some_of(pod.spec.node_name for pod in alive)}")

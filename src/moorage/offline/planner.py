@@ -27,8 +27,6 @@ from moorage.offline.recent_moves import recent_moves
 from moorage.offline.selections import unbound_pods
 from moorage.offline.what_if import remove_nodes
 
-_NO_FIT = (Reason.NO_MATCHING_NODE, Reason.INSUFFICIENT_RESOURCES)
-
 
 class Planner:
     """An engine that is loaded with the inventory's objects and has decided nothing yet.
@@ -150,7 +148,9 @@ class Planner:
             return []
         placed = (*(each.task for each in placements), *(task for task in self.tasks.values() if task.node))
         self._unused_claims -= {key for task in placed for key in task.claims}
-        stuck = (each.task for each in self.engine.report().pending if each.pending_status.reason in _NO_FIT)
+        stuck = (
+            each.task for each in self.engine.report().pending if each.pending_status.reason.fits_no_node
+        )
         keys = self._unused_claims & {key for task in stuck for key in task.claims}
         self._unused_claims -= keys
         return [ResourceClaim(key) for key in sorted(keys)]

@@ -17,7 +17,7 @@ def remove_nodes(inventory: Inventory, names: Collection[str]) -> None:
     for each in list(inventory.each(kinds.POD, pod.Pod)):
         if each.status.nominated_node_name in names:
             each.status.nominated_node_name = ""
-        if each.spec.node_name not in names or each.status.phase in ("Succeeded", "Failed"):
+        if each.spec.node_name not in names or each.status.has_ended:
             continue
         leaving.add(each.metadata.key)
         if _goes_with_its_node(each):

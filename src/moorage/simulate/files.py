@@ -10,7 +10,15 @@ from moorage.objects.text.encoding import to_utf8
 from moorage.simulate.csv_file import CsvFile, Layout, Row, csv_text
 from moorage.simulate.formats import acme, alibaba, philly, recorded, slurm
 from moorage.simulate.formats.history import pods_of
-from moorage.simulate.trace import MAX_CARDS, MAX_PODS, MILLI_PER_GPU, ActualRun, TraceNode, TracePod
+from moorage.simulate.trace import (
+    MAX_CARDS,
+    MAX_GPUS,
+    MAX_PODS,
+    MILLI_PER_GPU,
+    ActualRun,
+    TraceNode,
+    TracePod,
+)
 
 _NODES = Layout(("sn", "cpu_milli", "memory_mib", "gpu"), ("model",))
 _PODS = Layout(
@@ -97,7 +105,7 @@ def _listed_pods(file: CsvFile) -> list[TracePod]:
 
 
 def _pod(row: Row, name: str) -> TracePod:
-    num_gpu = row.integer("num_gpu", maximum=1_000_000) or 0
+    num_gpu = row.integer("num_gpu", maximum=MAX_GPUS) or 0
     gpu_milli = row.integer("gpu_milli", 1 if num_gpu else 0, MILLI_PER_GPU) or MILLI_PER_GPU
     arrival, scheduled = row.seconds("creation_time") or 0.0, row.seconds("scheduled_time")
     return TracePod(

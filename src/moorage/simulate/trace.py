@@ -20,6 +20,7 @@ from moorage.resources.names import CPU, MEMORY, PODS
 MILLI_PER_GPU = 1000
 MAX_PODS = 2_000_000
 MAX_CARDS = 1024  # of one node
+MAX_GPUS = 1_000_000  # in one row of a trace
 AMPLE_CPU_MILLI, AMPLE_MEMORY_MIB = 100_000_000, 1 << 30  # for a node of which only the GPUs are known
 
 

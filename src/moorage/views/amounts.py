@@ -5,7 +5,7 @@ from fractions import Fraction
 from moorage.model.format import format_time
 from moorage.model.gpus import GPU, is_model, model_name
 from moorage.resources import Resources
-from moorage.resources.names import MEMORY, PODS
+from moorage.resources.names import EPHEMERAL_STORAGE, HUGE_PAGES, MEMORY, PODS
 
 _BYTE_UNITS = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 _TIME_UNITS = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "m"))  # from, length, name
@@ -13,7 +13,7 @@ _TIME_UNITS = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "m"))  
 
 def amount_text(name: str, amount: Fraction) -> str:
     power = 0
-    if name in (MEMORY, "ephemeral-storage") or name.startswith("hugepages-"):
+    if name in (MEMORY, EPHEMERAL_STORAGE) or name.startswith(HUGE_PAGES):
         while amount >= 1024 and power < len(_BYTE_UNITS) - 1:
             amount, power = amount / 1024, power + 1
     if amount >= 10**9:

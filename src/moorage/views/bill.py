@@ -8,6 +8,7 @@ from typing import Any
 from moorage.model.bill import DAY, BillRow
 from moorage.model.format import format_time
 from moorage.resources import NANO
+from moorage.views.amounts import optional_time
 from moorage.views.text import printable, table
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -36,7 +37,7 @@ def bill_document(
     return {
         "since": format_time(days.start * DAY),
         "until": format_time(days.stop * DAY),
-        "countedTo": None if counted_to is None else format_time(counted_to),
+        "countedTo": optional_time(counted_to),
         "usage": [dict(zip(by, row.names, strict=True)) | _figures(row) for row in rows],
         "total": _figures(_total(rows, ())),
     }

@@ -18,7 +18,6 @@ from moorage.live.informers import Informers, Wire
 from moorage.live.observer import Observer
 from moorage.live.write_queue import WriteQueue
 from moorage.model.decisions import Placement, Start
-from moorage.model.reasons import Reason
 from moorage.model.statuses import PendingPod, Status
 from moorage.model.tasks import Task
 from moorage.objects.keys import EXTENDED_RESOURCE_CLAIM
@@ -29,7 +28,6 @@ log = logging.getLogger(__name__)
 
 LINGER = 2.0  # long enough for the engine to place the pod on the devices that it has
 RESUME_TIMEOUT = 5.0
-_NO_FIT = (Reason.NO_MATCHING_NODE, Reason.INSUFFICIENT_RESOURCES)
 
 
 class ClaimCleanup(Observer):
@@ -73,7 +71,7 @@ class ClaimCleanup(Observer):
             if isinstance(status, PendingPod) and status.task.claims and status.task.ours:
                 for key in status.task.claims:
                     self._consider(key)
-                    if status.pending_status.reason in _NO_FIT and self._is_unused(key):
+                    if status.pending_status.reason.fits_no_node and self._is_unused(key):
                         self._write_queue.put((key, None), partial(self._deallocate, key), LINGER)
 
     async def release(self, reserved: Collection[tuple[str, Task]]) -> None:

@@ -15,13 +15,13 @@ from moorage.objects import keys
 from moorage.objects.wire.pod import Pod
 from moorage.objects.writes.patches import Json
 from moorage.resources import NANO, Resources
-from moorage.resources.names import CPU, MEMORY, PODS
+from moorage.resources.names import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
 from moorage.resources.pods import pod_request
 
 _COPIED = ("nodeSelector", "tolerations", "affinity", "priorityClassName")
 _COPIED_BESIDE_PODS = ("topologySpreadConstraints", "resourceClaims")  # these need the pod's namespace
 _MERGED_INTO_SELECTOR = ("matchLabelKeys", "mismatchLabelKeys")  # by the API server, in affinity terms
-_MAY_HAVE_NO_LIMIT = (CPU, MEMORY, "ephemeral-storage")
+_MAY_HAVE_NO_LIMIT = (CPU, MEMORY, EPHEMERAL_STORAGE)
 
 
 class PodSet(msgspec.Struct, frozen=True):

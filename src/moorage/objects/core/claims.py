@@ -82,7 +82,7 @@ def _claim_of(pod: Pod, entry: PodResourceClaim, context: ParseContext) -> tuple
         name, shared = made.resource_claim_name, False
     key = f"{namespace}/{name}"
     claim: wire.ResourceClaim | None = context.lookup(RESOURCE_CLAIM, key)
-    if claim is None and not shared and pod.status.phase in ("Succeeded", "Failed"):
+    if claim is None and not shared and pod.status.has_ended:
         asked = _from_template(pod, entry.resource_claim_template_name, context)  # it may be yet to be billed
         return key, asked[1] if asked else _UNKNOWN
     if claim is None:

@@ -23,7 +23,6 @@ from moorage.resources.names import PODS, is_schedulable
 _CACHE_SIZE = 4096
 _MAX_KEY_BYTES = 16 * 1024
 _READ_ANNOTATIONS = (keys.NUMA_POLICY, keys.VGPU_MODE, *keys.VGPU_SELECTORS)
-_ENDED = frozenset({"Succeeded", "Failed"})
 
 
 class _Parsed(NamedTuple):
@@ -51,7 +50,7 @@ def pod_requirements(
             (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
             has_rules and (metadata.namespace, [*map(metadata.labels.get, constraints.own_label_keys(spec))]),
             # Each pod that has ended has statuses of its own, and they no longer count for anything.
-            status.phase in _ENDED or (status.container_statuses, status.init_container_statuses),
+            status.has_ended or (status.container_statuses, status.init_container_statuses),
             spec.resources and (status.resources, status.allocated_resources),
             (status.container_statuses or spec.resources) and requests.is_resize_infeasible(status),
             annotations and (share_annotations(annotations), *map(annotations.get, _READ_ANNOTATIONS)),
@@ -85,7 +84,7 @@ def _share_fields(pod: Pod, equal_pod: Pod) -> None:
     spec.containers, spec.init_containers = same.containers, same.init_containers
     spec.affinity, spec.topology_spread_constraints = same.affinity, same.topology_spread_constraints
     spec.tolerations, spec.node_selector = same.tolerations, same.node_selector
-    if pod.status.phase not in _ENDED:
+    if not pod.status.has_ended:
         pod.status.container_statuses = equal_pod.status.container_statuses
     if spec.resources is None:
         pod.status.resources = pod.status.allocated_resources = None  # read only beside pod-level resources

@@ -10,7 +10,7 @@ from moorage.objects.wire import meta
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}")
-_VALUE = re.compile(rf"(?:{_NAME})?")
+LABEL_VALUE = re.compile(rf"(?:{_NAME})?")
 
 _NODE_OPERATORS = tuple(Operator)
 _LABEL_OPERATORS = (Operator.IN, Operator.NOT_IN, Operator.EXISTS, Operator.DOES_NOT_EXIST)
@@ -52,7 +52,7 @@ def node_term(term: meta.NodeSelectorTerm) -> NodeTerm:
 
 
 def _check_value(value: str) -> None:
-    if not _VALUE.fullmatch(value):
+    if not LABEL_VALUE.fullmatch(value):
         raise ValueError(f"{quoted(value)} is not a valid label value")
 
 

@@ -10,7 +10,7 @@ from moorage.objects.scalars import quoted
 from moorage.objects.wire.meta import ResourceList
 from moorage.objects.wire.pod import Affinity, Container, Pod, PodSpec, PodStatus, Requirements, Toleration
 from moorage.resources import Quantity
-from moorage.resources.names import CPU, MEMORY, is_extended
+from moorage.resources.names import CPU, EPHEMERAL_STORAGE, MEMORY, is_extended
 
 # A driver that is larger than this is sized for its own work, and says little about its executors.
 _MOST_ASSUMED = {CPU: Quantity("4"), MEMORY: Quantity("16Gi")}
@@ -24,7 +24,7 @@ def parse_requests(text: str) -> ResourceList:
     requests: ResourceList = {}
     for entry in () if text.strip() == "none" else text.split(","):
         name, equals, amount = (part.strip() for part in entry.partition("="))
-        if not (equals and (name in (CPU, MEMORY, "ephemeral-storage") or is_extended(name))):
+        if not (equals and (name in (CPU, MEMORY, EPHEMERAL_STORAGE) or is_extended(name))):
             raise ValueError(f"{quoted(entry)} is not a request such as cpu=4 or nvidia.com/gpu=1")
         requests[name] = amount
     issues = ParseIssues()

@@ -214,6 +214,10 @@ class PodStatus(Wire):
     resource_claim_statuses: tuple[MadeClaim, ...] = ()
     extended_resource_claim_status: MadeClaim | None = None
 
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
 
 class Pod(Object):
     spec: PodSpec = field(default_factory=PodSpec)

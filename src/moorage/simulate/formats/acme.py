@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from moorage.simulate.csv_file import CsvFile, Layout
 from moorage.simulate.formats.history import MOST_NODES, JobRun, split_over
+from moorage.simulate.trace import MAX_GPUS
 
 # `queue` is the wait in seconds, and Kalos's `duration` includes that wait, so neither is read.
 LAYOUT = Layout(
@@ -19,7 +20,7 @@ def read(file: CsvFile) -> Iterator[JobRun]:
         cpu_milli, memory_mib = row.scaled("cpu_num", 1000), nodes * row.scaled("mem_per_pod_GB", 1024)
         yield JobRun(
             (row.text("job_id") or "").removesuffix(".0"),  # as pandas may save Seren's numbers
-            split_over(nodes, cpu_milli, memory_mib, row.integer("gpu_num", maximum=1_000_000) or 0),
+            split_over(nodes, cpu_milli, memory_mib, row.integer("gpu_num", maximum=MAX_GPUS) or 0),
             row.queue("type"),
             row.time("submit_time"),
             row.time("start_time"),

@@ -7,7 +7,7 @@ from moorage.model.recording import RecordedRun
 from moorage.model.replay import RunOutcome
 from moorage.simulate.csv_file import CsvFile, Layout, csv_text
 from moorage.simulate.formats.history import JobRun, PodSize
-from moorage.simulate.trace import MILLI_PER_GPU
+from moorage.simulate.trace import MAX_GPUS, MILLI_PER_GPU
 
 _TIMES = ("submit_time", "start_time", "end_time")
 LAYOUT = Layout(
@@ -42,7 +42,7 @@ def read(file: CsvFile) -> Iterator[JobRun]:
     for row in file.rows():
         if (outcome := (row.text("outcome") or "").lower()) not in _OUTCOMES:
             raise row.error("outcome", f"{outcome[:40]!r} is not one of {', '.join(_OUTCOMES)}")
-        num_gpu = row.integer("num_gpu", maximum=1_000_000) or 0
+        num_gpu = row.integer("num_gpu", maximum=MAX_GPUS) or 0
         gpu_milli = row.integer("gpu_milli", 1 if num_gpu else 0, MILLI_PER_GPU) or MILLI_PER_GPU
         yield JobRun(
             row.text("pod") or "",

@@ -55,17 +55,10 @@ function layout(chart) {
 }
 
 function addSamples() {
-  const shape = (tag, attributes) => {
-    const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-    return made;
-  };
   for (const cell of document.querySelectorAll("td[data-label]")) {
     const index = series.findIndex((each) => each.label === cell.dataset.label);
-    const sample = shape("svg", { "aria-hidden": true });
     const style = `stroke: var(--c${index % COLOURS}); stroke-width: 2.5; stroke-dasharray: ${DASHES[index % DASHES.length]}`;
-    sample.append(shape("path", { d: "M0 5h26", style }));
-    cell.prepend(sample);
+    cell.prepend(element("svg", { "aria-hidden": true }, element("path", { d: "M0 5h26", style })));
   }
 }
 
