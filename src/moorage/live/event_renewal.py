@@ -24,7 +24,7 @@ class LastingState(NamedTuple):
 class EventRenewal:
     """Renews each Event after half of `ttl`, the oldest first.
 
-    A new leader does not know when the last one did, so it starts from when each state began.
+    A new leader does not know when the last one renewed them, so it starts from when each state began.
     """
 
     def __init__(

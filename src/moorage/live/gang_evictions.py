@@ -112,7 +112,7 @@ class GangEvictions:
             self._to_follow.put_nowait(gang)
         with suppress(TimeoutError):
             async with asyncio.timeout(TAKEOVER_WAIT):
-                await self._informers.until(lambda: not any(map(self._is_in_part, gangs)))
+                await self._informers.until(lambda: not any(map(self._must_finish, gangs)))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -140,7 +140,7 @@ class GangEvictions:
         """Evict until no pod is left, or the gang runs at its minimum again with new pods."""
         backoff, report_at = Backoff(FIRST_RETRY, LONGEST_RETRY), time.monotonic() + REFUSAL_PATIENCE
         while self._running(gang):
-            if self._is_in_part(gang):
+            if self._must_finish(gang):
                 await self._evict_rest(gang)
             await asyncio.sleep(backoff.delay())
             if (running := self._running(gang)) and self._is_whole(gang, running[0].task):
@@ -171,7 +171,7 @@ class GangEvictions:
             if (task := current(each.task)) and task.deleted is None and not task.finished
         ]
 
-    def _is_in_part(self, gang: _GangEviction) -> bool:
+    def _must_finish(self, gang: _GangEviction) -> bool:
         """True if the rest must go: it lacks pods, or is all that is left of a gang taken as a whole."""
         keys = [each.task.key for each in self._running(gang)] if gang.is_committed else []
         if any(map(self._engine.is_below_minimum, keys)):
@@ -182,7 +182,7 @@ class GangEvictions:
     def _is_whole(self, gang: _GangEviction, member: Task) -> bool:
         is_known = self._informers.up_to_date and self._has_first_left(gang)
         is_bound = all(task.node for task in self._engine.placed_with(member.key))
-        return is_known and is_bound and not self._is_in_part(gang)
+        return is_known and is_bound and not self._must_finish(gang)
 
     def _has_first_left(self, gang: _GangEviction) -> bool:
         first = self._informers.all(Task).get(gang.intent.first_key)

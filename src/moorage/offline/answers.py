@@ -23,7 +23,7 @@ _WARNINGS_SHOWN = 5
 
 
 def planned_answer(planner: Planner, target: Target) -> Answer:
-    """Answer from a plan of the whole cluster. What holds only after that plan is said to."""
+    """Answer from a plan of the whole cluster. The answer says if it holds only after that plan."""
     engine, keys = planner.engine, {pod.metadata.key for pod in target.pods}
     unplaced = [pod.metadata.key for pod in target.pods if not pod.spec.node_name]
     names = [target.key, *(unplaced[:1] if keys else (each.metadata.key for each in target.groups))]
@@ -72,7 +72,7 @@ def _yet_to_happen(plan: Plan, leaving: int) -> str:
 
 
 def _apart_from_plan(answer: Answer, planned: Explanation, present: Explanation | None, after: str) -> Answer:
-    """Give the answer its present standing, and mark the rest if it holds only once `after` is so."""
+    """Give the answer the standing from before the plan. If the plan changes the rest, name `after`."""
     if not after:
         return answer
     answer = replace(answer, standing=present.standing if present else ())

@@ -23,7 +23,7 @@ from moorage.simulate.trace import MILLI_PER_GPU, Trace, TracePod
 
 Progress = Callable[[int], None]
 _NAMESPACE = "trace"
-_MOST_TIMERS = 1000  # of those that could keep a replay going for ever, served until a pod next ends
+_MOST_TIMERS = 1000  # in a row once no pod is left to arrive; see `_serve_timers`
 
 
 def replay(

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 REQUESTS = Resource("autoscaling.x-k8s.io/v1", "provisioningrequests", ("v1beta1",))
 TEMPLATES = Resource("v1", "podtemplates")
 ANSWER_WITHIN = 120.0  # seconds; after that, no autoscaler is taken to read the requests
-SHORTEST_LIFE = 60.0  # of a request that has ended, before it is made anew
+SHORTEST_LIFE = 60.0  # seconds; a request that has ended is made again only once it is this old
 
 
 class _Wanted(NamedTuple):

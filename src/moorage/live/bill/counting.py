@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 
 from moorage.model.bill import DAY, Amounts, Bill, Life, add_amount, days_in, only_days
 
-# A pod is listed by its UID for so long after its start and its end, and may be reported that late. The
-# longest of these spans is taken that lists at most `MOST_LISTED` pods.
+# The bill lists a pod by its UID for some seconds after its start and its end, so a report that comes that
+# late is still counted once. It takes the longest of these spans that lists at most `MOST_LISTED` pods.
 LISTED_FOR = (600, 60, 10, 0)
 MOST_LISTED = 15_000
 KEPT_DAYS = 366

@@ -30,7 +30,7 @@ TICK = 1.0
 SHORTEST_PERIOD, LONGEST_PERIOD = 3.0, 60.0
 _PERIOD_PER_POD = 0.005  # a write takes longer with more pods, so it is made less often
 _QUIET_FACTOR = 4
-STANDBY_MEMORY = 900.0  # the leader has had a pod's end for long by then
+STANDBY_MEMORY = 900.0  # seconds for which a standby keeps an ended pod, which the leader bills sooner
 HISTORY_TRIES, _HISTORY_PAUSE = 3, 0.2
 LAST_WRITE_TIMEOUT = 1.0  # it delays the failover, and the next leader can count the same time
 

@@ -12,7 +12,8 @@ from moorage.model.tasks import Phase, Task
 
 MOST_ENDED = 200_000  # the oldest lives are forgotten if no write succeeds for so many
 _LONGEST_NAME = 253
-# After this many seconds without news, the deletions of the next few may have happened at any time since.
+# If the watch of pods was down for more than `_BLIND_AFTER` seconds, the deletions that arrive in the next
+# `_CATCHING_UP` seconds may have happened at any time in that gap.
 _BLIND_AFTER, _CATCHING_UP = 5.0, 3.0
 
 
@@ -66,7 +67,7 @@ class Meter:
         self._informed_at = now
 
     def is_catching_up(self, now: float) -> bool:
-        """True just after a pause of the process or of its watch, while the news of it comes in."""
+        """True just after a pause of the process or of its watch, while the missed events arrive."""
         return now <= self._blind[1]
 
     def refresh(self, now: float) -> None:

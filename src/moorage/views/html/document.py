@@ -23,7 +23,7 @@ _HOUR = 3600
 
 
 def cluster_document(preview: PlanPreview, *, live: bool) -> Row:
-    """Return: the current state if `live`, else the state after the plan. Both list the plan."""
+    """Return the current state if `live`, else the state after the plan. Both list the plan."""
     plan, now = preview.plan, preview.plan.report.now
     page = current_state(preview) if live else planned_state(preview)
     return {
