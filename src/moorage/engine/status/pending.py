@@ -100,7 +100,7 @@ class PendingReasons:
         if also and own is not None and own in asleep and _is_worth_estimating(own) and also not in jobs:
             # A start time would be a guess without the jobs in between, but `never_fits` is certain.
             self._estimates[also] = Estimate(never_fits=estimator.never_fits(also))
-        return [job for job in {*before, *self._estimates} if before.get(job) != self._estimates.get(job)]
+        return [job for job in before | self._estimates if before.get(job) != self._estimates.get(job)]
 
     def first_estimate(self) -> float:
         """Return the earliest estimated start that lies ahead."""
