@@ -104,7 +104,8 @@ def is_owed(job):
     return all(is_within_quota(level, asked) for level in job.queue.path[:-1])
 
 
-@pytest.mark.parametrize("seed", range(16))
+# In 180, a hold under a limit is forecast anew, and leaves more room with the same start.
+@pytest.mark.parametrize("seed", [*range(16), 180])
 def test_no_job_sleeps_that_could_start(seed):
     cluster = WatchedCluster(seed)
     cluster.play_over_time(math.inf, lambda arrived: None)

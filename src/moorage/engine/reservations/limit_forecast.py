@@ -65,6 +65,13 @@ class LimitHold:
             gained = min(gained, 0)
         return margin.left + gained - self.asked[margin.bound]
 
+    def spares_more_than(self, earlier: "LimitHold") -> bool:
+        """True if this forecast leaves others room under some bound, and more than an earlier one does."""
+        return any(
+            self.gained[bound] > max(earlier.gained.get(bound, 0), asked - self._left[bound])
+            for bound, asked in self.asked.items()
+        )
+
     def forecast(
         self, cluster: Cluster, free_at: Floats, seniors: Iterable["LimitHold"], earlier_start: float
     ) -> bool:

@@ -214,7 +214,8 @@ class LimitGrants:
         if renewed is None:
             return self.release(job)
         was_postponed = hold.is_stale and _is_large(hold)
-        if changes.freed_rows or was_postponed or (renewed.start, renewed.asked) != (hold.start, hold.asked):
+        has_moved = (renewed.start, renewed.asked) != (hold.start, hold.asked)
+        if changes.freed_rows or was_postponed or has_moved or renewed.spares_more_than(hold):
             changes.queues |= self.holds.blocked[job]
             self.holds.blocked[job] = set()
         if hold.made < hold.start <= self._cluster.now:  # it may now evict pods that have outrun their end
