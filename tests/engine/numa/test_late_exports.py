@@ -385,3 +385,25 @@ def test_a_pod_that_follows_a_torn_export_may_be_in_either_zone():
     cluster.step()
     cluster.put(running("y", 4)).step()
     assert cluster.put(pinned("p", 3, gpu=1)).placed() == {}
+
+
+def test_containers_that_may_be_in_different_zones_are_not_traced_to_one():
+    # Its init container holds the GPU of zone 1, and its main container the CPUs of zone 0.
+    exported = zones("a", SINGLE, {"cpu": 6, GPU: 1}, {"cpu": 8, GPU: 1}, size={"cpu": 8, GPU: 1})
+    theirs = pinned("x", 2, on="a", ran=600, initContainers=[container("prepare", "500m", gpu=1)])
+    cluster = LiveEngine(node("a", gpu=2), exported, theirs, pinned("p", 8, gpu=1))
+    assert cluster.placed() == {}
+
+
+def test_a_pod_that_arrived_beside_an_init_container_may_have_lost_a_zone_to_its_memory():
+    def exported(gibibytes, showing):
+        marked = {"nodeTopologyPodsFingerprint": fingerprint(f"default/{name}" for name in showing)}
+        free = {"cpu": 8, "memory": f"{gibibytes}Gi"}, {"cpu": 8, GPU: 1, "memory": "32Gi"}
+        return zones("a", SINGLE, *free, size={"cpu": 8, GPU: 1, "memory": "32Gi"}, **marked)
+
+    x = {"cpu": "500m", "memory": "1Gi", "initContainers": [container("prepare", "500m", "20Gi")]}
+    cluster = LiveEngine(node("a", gpu=1), exported(32, []), pod("x", **x))
+    assert cluster.placed() == {"x": [0]}
+    cluster.put(pod("x", on="a", **x) | {"status": {"phase": "Pending"}}, exported(31, ["x"])).step()
+    cluster.put(pod("y", on="a", cpu=8, memory="20Gi")).step()
+    assert cluster.put(pod("x", on="a", **x), pinned("p", 8, gpu=1)).placed() == {}

@@ -10,9 +10,8 @@ import numpy as np
 
 from moorage.engine.devices.numa.late_exports.pods import TrackedPod
 from moorage.engine.devices.numa.layout import Layout
-from moorage.engine.devices.numa.topology_manager import FIRST_RESOURCE
+from moorage.engine.devices.numa.topology_manager import FIRST_RESOURCE, POD_SCOPE
 from moorage.engine.state.node_table import Ints, Mask
-from moorage.model.tasks import Phase
 
 
 def listed_range(pod: TrackedPod, zones: int) -> tuple[Ints, Ints]:
@@ -38,27 +37,27 @@ def correct_usages(layout: Layout, shown: Sequence[TrackedPod], used: Ints) -> N
     """
     _drop_contradicted(shown, shown, used)
     for pod in shown:
-        if not pod.usages and (pod.request.peak > pod.request.kept)[layout.memory.stop :].any():
+        if not pod.usages and _hides_some_in_one_zone(layout, pod):
             alone = (layout.empty * row[:, None] for row in np.eye(len(used), dtype=np.int64))
             fitting = (free for free in alone if layout.admit(free, pod.request) is not None)
             pod.usages = [layout.take(free, pod.request).lasting for free in fitting]
             _drop_contradicted([pod], shown, used)
 
 
-def drop_initial_usages(pod: TrackedPod, layout: Layout) -> None:
-    """Drop the usages that include the memory of init containers, once those have ended."""
-    if len(pod.usages) > 1 and pod.task.phase is not Phase.PENDING:
+def drop_initial_usages(pod: TrackedPod, layout: Layout, tick: float) -> None:
+    """Drop the usages that include the memory of init containers, if those had ended by this tick."""
+    if len(pod.usages) > 1 and pod.initialized < tick:
         kept = pod.request.kept[layout.memory].sum()
         pod.usages = [usage for usage in pod.usages if usage[:, layout.memory].sum() <= kept] or pod.usages
 
 
-def unlisted(layout: Layout, shown: Sequence[TrackedPod], used: Ints) -> tuple[Ints, Ints]:
-    """Return the least and the most that these pods hold in each zone beyond the `used` of their export."""
+def unlisted(layout: Layout, shown: Sequence[TrackedPod], used: Ints, tick: float) -> tuple[Ints, Ints]:
+    """Return the least and the most that these pods held at this tick beyond the `used` of their export."""
     kept, held, by_zone, spare = np.zeros((4, *used.shape), np.int64)
     for pod in shown:
         most = np.max(pod.usages, axis=0) if pod.usages else pod.request.peak
         total = np.max([usage.sum(axis=0) for usage in pod.usages], axis=0) if pod.usages else most.copy()
-        if pod.task.phase is not Phase.PENDING:
+        if pod.initialized < tick:
             total[layout.memory] = pod.request.kept[layout.memory]
         kept += pod.request.kept
         held += total
@@ -70,6 +69,17 @@ def unlisted(layout: Layout, shown: Sequence[TrackedPod], used: Ints) -> tuple[I
     missing[:, :FIRST_RESOURCE] = 0
     certain = np.clip(in_all - (missing.sum(axis=0) - missing), 0, missing)  # what no other zone can hold
     return certain, missing
+
+
+def _hides_some_in_one_zone(layout: Layout, pod: TrackedPod) -> bool:
+    """True if an init container leaves CPUs or devices over, and no container can be in another zone."""
+    request, part = pod.request, np.s_[layout.memory.stop :]
+    left_over = (request.peak > request.kept)[part]
+    if layout.config[POD_SCOPE] or not left_over.any():
+        return bool(left_over.any())
+    # What the first container leaves over ties each later one that asks for the same resource to its zone.
+    rows = np.flatnonzero(request.amounts[:-1].any(axis=1))
+    return not request.keeps[rows[0]] and bool((left_over & request.amounts[rows, part].all(axis=0)).any())
 
 
 def _drop_contradicted(pods: Sequence[TrackedPod], shown: Sequence[TrackedPod], used: Ints) -> None:

@@ -251,6 +251,8 @@ class History:
         pod.bound = True
         if pod.started == math.inf and (task.started is not None or task.phase is not Phase.PENDING):
             pod.started = next(self._ticks)
+        if pod.initialized == math.inf and task.phase is not Phase.PENDING:
+            pod.initialized = next(self._ticks)
         if pod.allocation.status is not AllocationStatus.TERMINATING:
             pod.terminating = None
         elif pod.terminating is None:
@@ -260,16 +262,19 @@ class History:
         if (match, any_may_leave) not in self._replays:
             shown = [pod for pod in aligned if match.shows(pod)]
             free = self._available.copy()
+            # The first pod that the export lacks may have met init containers that have ended since.
+            lacking = (pod.arrived for pod in aligned if pod.bound and pod not in match.arrivals)
+            start = min(filter(None, lacking), default=math.inf)
             for pod in shown:
-                amounts.drop_initial_usages(pod, self.layout)
+                amounts.drop_initial_usages(pod, self.layout, start)
                 if pod.usages:  # no export says which sets of zones hold memory
                     free[:, :FIRST_RESOURCE] -= pod.usages[0][:, :FIRST_RESOURCE]
             self._replays[match, any_may_leave] = Replay(
-                self.layout, self._corrected(free, shown), len(shown)
+                self.layout, self._corrected(free, shown, start), len(shown)
             )
         return self._replays[match, any_may_leave]
 
-    def _corrected(self, free: Ints, shown: list[TrackedPod]) -> list[Ints]:
+    def _corrected(self, free: Ints, shown: list[TrackedPod], tick: float) -> list[Ints]:
         """Return the least and the most of `free` that is left after what the export leaves out.
 
         A pod that arrives later may get other zones in the one state than in the other.
@@ -277,7 +282,7 @@ class History:
         if not (shown and self.export.lags):
             return [free]
         layout = self.layout
-        certain, possible = amounts.unlisted(layout, shown, layout.empty - self._available)
+        certain, possible = amounts.unlisted(layout, shown, layout.empty - self._available, tick)
         certain[:, layout.memory] = 0  # init containers give theirs back at any moment
         return distinct([layout.clamp(free - possible), layout.clamp(free - certain)])
 

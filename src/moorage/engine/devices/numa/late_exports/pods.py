@@ -8,6 +8,7 @@ from moorage.engine.state.node_table import Ints
 from moorage.engine.state.records import Allocation
 from moorage.model.gpus import GPU, SharingProtocol
 from moorage.model.numa import ContainerKind, ContainerRequirements, NumaRequirements
+from moorage.model.tasks import Phase
 from moorage.resources import Resources
 
 _HOLDER = NumaRequirements((ContainerRequirements(ContainerKind.MAIN, Resources({GPU: 1})),))
@@ -24,6 +25,8 @@ class TrackedPod:
         self.bound = False
         self.arrived: float | None = tick  # None once an export has included the pod
         self.started = math.inf  # the kubelet had admitted the pod by this tick
+        # Its init containers had given their memory back by this tick.
+        self.initialized = math.inf if assumed or self.task.phase is Phase.PENDING else 0
         self.terminating: int | None = None  # from this tick on, the kubelet may free the pod's zones
         self.evicted = False  # by this scheduler, so only after the pods placed earlier were admitted
         self.left: int | None = None  # permanently if `gone`, otherwise only in a trial
