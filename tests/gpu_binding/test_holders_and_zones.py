@@ -2,7 +2,7 @@
 
 from moorage.objects import keys
 from moorage.sandbox.kubelet.layout import Layout, Zone
-from tests.support.cluster import GPU, bound, node, phases
+from tests.support.cluster import GPU, bound, node, phases, pod
 from tests.support.live import VOLCANO, condition, events, gang_pod, manifest
 from tests.support.sharing import holders, sharer
 from tests.support.waiting import eventually
@@ -42,3 +42,23 @@ def test_a_sharer_that_loses_several_cards_is_evicted_and_told_once(api, proxy, 
     start_scheduler(kubeconfig=proxy.kubeconfig)
     eventually(lambda: events(api, "CardLost"))
     assert len(proxy.requests("POST", "/eviction")) == 1
+
+
+def test_no_pod_counts_on_the_zones_of_a_gang_that_is_being_rolled_back(
+    api, kubelets, webhook, proxy, start_scheduler
+):
+    def refuse_the_gang_and_stall_its_roll_back(seen):
+        if seen.path.endswith(("part/binding", "whole/binding")):
+            return 403
+        is_undo = seen.method == "PATCH" and seen.path.partition("?")[0].endswith("/pods/part")
+        return "stall" if is_undo and proxy.requests("POST", "/binding") else None
+
+    proxy.fault = refuse_the_gang_and_stall_its_roll_back
+    members = gang_pod("g", "part", 0, {keys.GPU_FRACTION: "0.5"}), gang_pod("g", "whole", 1)
+    api.create_all([zoned("a", 2, 2), manifest(VOLCANO, "PodGroup", "g", minMember=2), *members])
+    eventually(lambda: api.items("noderesourcetopologies"))
+    start_scheduler(kubeconfig=proxy.kubeconfig)
+    eventually(lambda: proxy.requests("POST", "/binding"))
+    api.create(pod("late", 1))
+    eventually(lambda: "was to reach a first did not" in condition(api, "late").get("message", ""))
+    assert not bound(api)

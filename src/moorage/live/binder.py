@@ -77,6 +77,7 @@ class Binder:
         self._last_turns: dict[str, asyncio.Task[None]] = {}  # by node, while pods are bound in turn there
         self._progress = asyncio.Event()
         self._suspended: set[str] = set()
+        self._failed: set[_GangBind] = set()  # with unbound pods that the engine still counts on
         self._backoffs: dict[str, tuple[float, float]] = {}  # job: (last delay, when it failed)
         informers.on_events.append(self._cancel_stale_prebinds)
 
@@ -207,8 +208,15 @@ class Binder:
         for placement in placements:
             if self._engine.overcommits(placement.task.key):
                 return f"the room of {placement.task.key} on {placement.node} was taken while it waited"
-            if placement.zones and self._engine.is_misaligned(placement.task.key):
-                return f"the zones of {placement.task.key} on {placement.node} were taken while it waited"
+        return None
+
+    def _misalignment_cause(self, placements: Collection[Placement]) -> str | None:
+        """A pod's zones assume that earlier pods arrive. The engine hears otherwise after the roll-back."""
+        for placement in (each for each in placements if each.zones):
+            if any(placement.node in self._nodes_with_zones(gang.unbound) for gang in self._failed):
+                return f"a pod that was to reach {placement.node} first did not"
+            if self._engine.is_misaligned(placement.task.key):
+                return f"the zones of {placement.task.key} on {placement.node} changed while it waited"
         return None
 
     def _zone_risk(self, placements: Collection[Placement]) -> str | None:
@@ -275,6 +283,8 @@ class Binder:
         gang.failure = gang.failure or self._stale_cause([placement] if gang.begun else placements)
         if gang.waited and not gang.begun:
             gang.failure = gang.failure or self._overcommit_cause(placements)
+        if not gang.begun:
+            gang.failure = gang.failure or self._misalignment_cause(placements)
         if not (gang.begun or gang.failure):
             gang.failure = self._zone_risk(placements)
             # Trying again at once would create and delete its holders without end.
@@ -303,6 +313,7 @@ class Binder:
                 observer.bound(placement)
         else:
             gang.unbound.append(placement)
+            self._failed.add(gang)
         gang.remaining -= 1
         if gang.remaining == 0 and gang.unbound:
             self._tasks.create_task(self._roll_back(gang))
@@ -335,6 +346,7 @@ class Binder:
             for observer in self._observers:
                 observer.not_bound(gang.start, placement, cause)
         self._gangs.remove(gang)
+        self._failed.remove(gang)
         self._notify_progress()
 
     def _next_backoff(self, job: str) -> float:
