@@ -102,7 +102,7 @@ def _report_card(api: Api, container: Container) -> None:
             api.patch(
                 "pods",
                 container.pod,
-                device_patch(container.env["NVIDIA_VISIBLE_DEVICES"]),
+                device_patch(container.env["NVIDIA_VISIBLE_DEVICES"], None),
                 container.namespace,
             )
 
