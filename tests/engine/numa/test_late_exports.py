@@ -407,3 +407,13 @@ def test_a_pod_that_arrived_beside_an_init_container_may_have_lost_a_zone_to_its
     cluster.put(pod("x", on="a", **x) | {"status": {"phase": "Pending"}}, exported(31, ["x"])).step()
     cluster.put(pod("y", on="a", cpu=8, memory="20Gi")).step()
     assert cluster.put(pod("x", on="a", **x), pinned("p", 8, gpu=1)).placed() == {}
+
+
+def test_a_departure_after_an_export_does_not_make_it_add_up():
+    # The export has `old` and half of `torn`. Those four CPUs are also all of `torn` without `old`.
+    cluster = LiveEngine(node("a"), export(6), running("old", 2, 0, ran=600))
+    cluster.step()
+    cluster.put(running("torn", 4, 0), export(4)).step()
+    assert cluster.delete("old").put(pinned("p", 4)).placed() == {}
+    cluster.now += EXPORT_LAG
+    assert cluster.placed() == {"p": [0]}

@@ -47,7 +47,9 @@ def match_export(
     proven = bool(matches)
     if len(matches) != 1:
         aligned = [pod for pod in pods if pod.request.aligned]
-        guesses = matches or list(_guesses(aligned, received))
+        # A pod that began to leave after the export came could make a torn export add up by chance.
+        later = {pod for pod in aligned if (pod.terminating or 0) > received}
+        guesses = matches or [each for each in _guesses(aligned, received) if not later & each.departures]
         used = layout.empty - layout.available(export)
         guesses = _by_totals(guesses, used, aligned)
         matches = _by_zones(guesses, used, aligned) or matches or _fallback_matches(aligned, received)
