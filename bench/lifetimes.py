@@ -24,9 +24,9 @@ from tests.support.live_claims import CLAIM_CONTROLLER, dra_node, dra_object, fr
 from tests.support.sharing import sharer
 from tests.support.waiting import eventually
 
-WAVE = 500  # pods that are bound
-GANGS, GANG_SIZE, LONE, OF_EACH_DEVICE_KIND, URGENT, TOO_LARGE = 50, 6, 120, 8, 8, 5
-NODES = 55  # of 8 GPUs: a wave leaves fewer whole nodes free than its urgent pods need
+WAVE = 2000  # pods that are bound
+GANGS, GANG_SIZE, LONE, OF_EACH_DEVICE_KIND, URGENT, TOO_LARGE = 20, 16, 20, 16, 2, 5
+NODES = 44  # of 8 GPUs: a wave leaves fewer whole nodes free than its urgent pods need
 SAMPLES = 10
 MAX_GROWTH = 1.03
 _AT_ONCE = {"terminationGracePeriodSeconds": 0}
@@ -44,7 +44,7 @@ def lifetimes(plane: ControlPlane, waves: int) -> Iterator[Figure]:
     plane.start_controller_manager(CLAIM_CONTROLLER)
     start_webhook(plane, ["moorage"])
     rng, samples, evicted = random.Random(0), [], 0
-    with Kubelets(plane.kubeconfig):
+    with Kubelets(plane.kubeconfig, pod_labels="!job"):  # running all pods would triple the time
         scheduler = Scheduler(plane)
         for number in range(1, waves + 1):
             evicted += _run_wave(plane, f"w{number}", rng)
@@ -95,19 +95,20 @@ def _run_wave(plane: ControlPlane, name: str, rng: random.Random) -> int:
 def _wave(wave: str, rng: random.Random) -> Iterator[Json]:
     """One wave's objects. No name or label comes twice, requests vary, and some pods never fit."""
 
-    def options() -> Json:
-        return {"resources": {"cpu": f"{rng.randint(1, 400) * 10}m"}, "annotations": PREEMPTIBLE} | _AT_ONCE
+    def options(job: str) -> Json:
+        cpu = {"cpu": f"{rng.randint(1, 400)}m"}
+        return {"resources": cpu, "labels": {"job": job}, "annotations": PREEMPTIBLE} | _AT_ONCE
 
     task = {"name": "worker", "replicas": 2, "template": {"spec": pod("", 1)["spec"]}}
     yield manifest(VOLCANO, "Reservation", wave, tasks=[task], owners=[{"object": {"name": "nobody"}}])
     for index in range(GANGS):
-        yield from gang(f"{wave}-{index}", GANG_SIZE, labels={"job": f"{wave}-{index}"}, **options())
-    yield from (pod(f"{wave}-lone-{index}", 1, **options()) for index in range(LONE))
+        yield from gang(f"{wave}-{index}", GANG_SIZE, **options(f"{wave}-{index}"))
+    yield from (pod(f"{wave}-lone-{index}", 1, **options(wave)) for index in range(LONE))
     for index in range(OF_EACH_DEVICE_KIND):
         memory = {CARD_MEMORY: str(rng.randint(1, 4096))}
         yield pod(f"{wave}-indexed-{index}", resources=memory, **_AT_ONCE)
-        yield sharer(f"{wave}-sharer-{index}", f"0.{rng.randint(10, 50)}", **_AT_ONCE)
+        yield sharer(f"{wave}-sharer-{index}", f"0.{rng.randint(10, 25)}", **_AT_ONCE)
         yield pod(f"{wave}-claim-{index}", **from_template("one"), **_AT_ONCE)
     rest = WAVE - GANGS * GANG_SIZE - LONE - 3 * OF_EACH_DEVICE_KIND - URGENT
-    yield from (pod(f"{wave}-plain-{index}", **options()) for index in range(rest))
+    yield from (pod(f"{wave}-plain-{index}", **options(f"{wave}-plain-{index}")) for index in range(rest))
     yield from (pod(f"{wave}-huge-{index}", 16) for index in range(TOO_LARGE))

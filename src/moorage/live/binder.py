@@ -114,7 +114,7 @@ class Binder:
 
     @contextmanager
     def in_backlog(self, pods: int) -> Iterator[None]:
-        """Count pods as backlog while a PreBind step writes for them, so that the engine keeps pace."""
+        """Count pods as backlog while a PreBind step or an eviction writes, so that others give way."""
         self.idle.clear()
         self.backlog += pods
         try:

@@ -114,7 +114,9 @@ class Driver:
         self.binder = Binder(client, self.informers, self.engine, self._refusals, *sinks)
         self._moves = MoveStore(client, moves_record_beside(options.usage_record), self.send_to_engine)
         self._moves.configure(self.settings.max_moves_per_hour)
-        self.evictor = Evictor(client, self.informers, self.engine, self._refusals, self._moves, *sinks)
+        self.evictor = Evictor(
+            client, self.informers, self.engine, self.binder, self._refusals, self._moves, *sinks
+        )
         self._hider = NameHider(self.informers, self.engine)
         self._recorder = Recorder(client, self.binder.idle, self._hider)
         overcommits = self.engine.overcommits

@@ -9,6 +9,7 @@ from moorage.engine.engine import Engine
 from moorage.kube.client import Client
 from moorage.live import pod_writes
 from moorage.live.bind_refusals import BindRefusals
+from moorage.live.binder import Binder
 from moorage.live.gang_evictions import GangEvictions, Repair, Victim
 from moorage.live.informers import Informers
 from moorage.live.move_store import MoveStore
@@ -42,6 +43,7 @@ class Evictor:
         client: Client,
         informers: Informers,
         engine: Engine,
+        binder: Binder,
         refusals: BindRefusals,
         moves: MoveStore,
         observers: list[Observer],
@@ -49,6 +51,7 @@ class Evictor:
     ) -> None:
         self._client = client
         self._engine = engine
+        self._binder = binder
         self._refusals = refusals
         self._moves = moves
         self._observers = observers
@@ -150,12 +153,10 @@ class Evictor:
         self._send_to_engine([EvictionRefused(task.key, task.uid, task.uid in at_fault) for task in tasks])
 
     async def _evict(self, victim: Victim) -> pod_writes.Refused | None:
-        task = victim.task
+        task, reason = victim.task, ""
         if self._engine.gpu_use(task).gpus and not self.gangs.is_committed(task):  # its intent has the reason
             reason = victim.event_spec.reason if isinstance(victim, Repair) else victim.reason.value
-            async with self._slots:
-                await pod_writes.record_reason(self._client, task, reason)
-        if refused := await self._request(task):
+        if refused := await self._request(task, reason):
             return refused
         if isinstance(victim, Repair):
             fields = {"pod": task.key, "node": task.node, "reason": victim.event_spec.reason}
@@ -169,9 +170,15 @@ class Evictor:
                 observer.evicted(victim)
         return None
 
-    async def _request(self, task: Task, dry_run: bool = False) -> pod_writes.Refused | None:
+    async def _request(
+        self, task: Task, reason: str = "", dry_run: bool = False
+    ) -> pod_writes.Refused | None:
+        """Record any reason and evict in one turn, or all victims' reasons would be written first."""
         async with self._slots:
-            refused = await pod_writes.evict(self._client, task, dry_run=dry_run)
+            with self._binder.in_backlog(1):  # a start waits for it, so routine writes give way
+                if reason:
+                    await pod_writes.record_reason(self._client, task, reason)
+                refused = await pod_writes.evict(self._client, task, dry_run=dry_run)
         if refused:
             log.warning("%s was not evicted: %s", task.key, refused.cause)
             for observer in self._observers:

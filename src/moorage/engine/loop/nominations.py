@@ -6,8 +6,9 @@ A holder is the pod that reserves a shared GPU. `Committer` emits the Start and 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from moorage.engine.cache.job_cache import JobCache
 from moorage.engine.devices.dra.alternatives import NO_SKIPS
@@ -15,7 +16,8 @@ from moorage.engine.eviction.tracker import EvictionTracker
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gang_state import largest_first
 from moorage.engine.placement.gangs import Gangs
-from moorage.engine.queues.limits import violation
+from moorage.engine.queues.limits import is_bounded, violation
+from moorage.engine.state.changes import Changes
 from moorage.engine.state.records import (
     BOUND,
     NOMINATED,
@@ -25,6 +27,7 @@ from moorage.engine.state.records import (
     JobInfo,
     PodInfo,
 )
+from moorage.engine.state.shapes import Shape
 from moorage.model.reasons import Rule
 
 
@@ -46,6 +49,36 @@ class Nominations:
         self._placer, self._cluster = self.gangs.placer, self.gangs.cluster
         self.by_job: dict[JobInfo, list[Nomination]] = {}
         self.next_timer = math.inf  # when an awaited pod will be long past its grace period, or a node calm
+        self._reviewed_at = -1  # the node table's clock
+
+    def to_review(self, changes: Changes) -> Iterator[JobInfo]:
+        """Yield, in order, the jobs whose nominations the changes could let start or make invalid.
+
+        A review takes several trials, and hundreds of pods may be waiting for their victims at once.
+        """
+        cluster, jobs = self._cluster, list(self.by_job)
+        if changes.everything or changes.changed_nodes or self.next_timer <= cluster.now:
+            self.next_timer = math.inf
+        elif jobs:
+            freed = cluster.node_table.free[list(changes.freed_rows)]
+            fits_freed = cache(lambda shape: bool((freed >= shape.ask).all(axis=1).any()))
+            jobs = [job for job in jobs if not self._still_waits(job, fits_freed)]
+        yield from sorted(jobs, key=lambda job: job.order)
+        self._reviewed_at = cluster.node_table.clock  # only now, since the reviews' trials advance it
+
+    def _still_waits(self, job: JobInfo, fits_freed: Callable[[Shape], bool]) -> bool:
+        """True for a lone pod whose node and victims are as they were, and that no freed room can take."""
+        if job.is_gang or is_bounded(self._cluster.queues, job):
+            return False
+        nomination = self.by_job[job][0]
+        if not (nomination.awaited and self._is_intact(job, nomination)):
+            return False
+        (alloc,), awaited = allocations_of(nomination.pods), nomination.awaited
+        return (
+            self._cluster.node_table.version[alloc.row] <= self._reviewed_at
+            and all(pod.allocation and pod.allocation.status is TERMINATING for pod in awaited)
+            and not (alloc.devices or alloc.pod.shape.requirements.peers or fits_freed(alloc.pod.shape))
+        )
 
     def add(self, job: JobInfo, allocs: Sequence[Allocation], awaited: Sequence[PodInfo]) -> None:
         """Record a nomination for pending pods that `Cluster.allocate` has already been given."""

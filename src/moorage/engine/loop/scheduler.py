@@ -131,8 +131,7 @@ class Scheduler:
             with self.guard(job):
                 self.committer.restore_nominations(job)
         if changed:
-            nominations.next_timer = math.inf
-            for job in sorted(nominations.by_job, key=lambda job: job.order):
+            for job in nominations.to_review(self.changes):
                 with self.guard(job):
                     self.committer.review_nominations(job)
         if self.replacements.kept or self.moves.history.inherited:

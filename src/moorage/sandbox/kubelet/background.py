@@ -16,10 +16,10 @@ from moorage.sandbox.kubelet.machine import Machine
 class Kubelets:
     """Runs a kubelet for every node, including nodes created later, for the length of a `with` block."""
 
-    def __init__(self, kubeconfig: Path) -> None:
+    def __init__(self, kubeconfig: Path, pod_labels: str = "") -> None:
         self.refusals: list[tuple[str, str]] = []
         """The `namespace/name` and reason of each pod that a kubelet rejected."""
-        self._kubeconfig = kubeconfig
+        self._kubeconfig, self._pod_labels = kubeconfig, pod_labels
         self._synced = threading.Event()
         self._stopping = threading.Event()
         self._thread = ThreadPoolExecutor(1, "kubelets")
@@ -52,7 +52,7 @@ class Kubelets:
     async def _serve(self) -> None:
         async with Client(load_config(self._kubeconfig)) as client:
             self._fleet = Fleet(client, lambda pod, reason: self.refusals.append((pod, reason)))
-            running = asyncio.create_task(self._fleet.run(self._synced.set))
+            running = asyncio.create_task(self._fleet.run(self._synced.set, self._pod_labels))
             while not self._stopping.is_set() and not running.done():
                 await asyncio.sleep(0.05)
             running.cancel()

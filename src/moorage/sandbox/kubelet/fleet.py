@@ -67,8 +67,9 @@ class Fleet:
     def machines(self) -> list[Machine]:
         return [node.machine for node in list(self._nodes.values()) if node.present.is_set()]
 
-    async def run(self, synced: Callable[[], None]) -> None:
-        bound = {"fieldSelector": "spec.nodeName!="}
+    async def run(self, synced: Callable[[], None], pod_labels: str = "") -> None:
+        """Runs the bound pods, or only those that the label selector `pod_labels` matches."""
+        bound = {"fieldSelector": "spec.nodeName!=", "labelSelector": pod_labels}
         async with self._tasks:
             for watcher in (
                 Watcher(self._client, NODES, dict, self._nodes_changed),
