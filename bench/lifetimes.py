@@ -27,6 +27,7 @@ from tests.support.waiting import eventually
 WAVE = 2000  # pods that are bound
 GANGS, GANG_SIZE, LONE, OF_EACH_DEVICE_KIND, URGENT, TOO_LARGE = 20, 16, 20, 16, 2, 5
 NODES = 44  # of 8 GPUs: a wave leaves fewer whole nodes free than its urgent pods need
+DELETED_AT_ONCE = 200  # all of them could outlast the API server's request timeout
 SAMPLES = 10
 MAX_GROWTH = 1.03
 _AT_ONCE = {"terminationGracePeriodSeconds": 0}
@@ -86,7 +87,9 @@ def _run_wave(plane: ControlPlane, name: str, rng: random.Random) -> int:
         pod(f"{name}-urgent-{i}", 8, priorityClassName="urgent", **_AT_ONCE) for i in range(URGENT)
     )
     await_binds()
-    left = len(api.request("DELETE", api.path("pods", namespace="default"))["items"])
+    left, some = 0, f"{api.path('pods', namespace='default')}?limit={DELETED_AT_ONCE}"
+    while deleted := api.request("DELETE", some)["items"]:
+        left += len(deleted)
     for resource in (VOLCANO_GROUPS, RESERVATIONS):
         api.request("DELETE", api.path(resource, namespace="default"))
     return WAVE + TOO_LARGE - left

@@ -68,7 +68,14 @@ class Arena:
             done = threading.Event()
             ticking = stack.enter_context(ThreadPoolExecutor(1)).submit(arena._tick_until, done)
             stack.callback(done.set)
-            yield arena
+            try:
+                yield arena
+            except Exception as error:  # the logs go with the control plane
+                for replica in arena.replicas:
+                    error.add_note(
+                        f"replica {replica.pid}, running={replica.running}:\n{replica.log()[-3000:]}"
+                    )
+                raise
         ticking.result()
 
     def start_replicas(self, replicas: int, lease_seconds: int | None) -> None:
