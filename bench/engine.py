@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from bench.figures import Figure, Options
+from bench.support.baseline import COMMIT, baseline
 from bench.support.device_cluster import claims_and_tasks, nodes_and_slices
 from moorage.engine.engine import Engine
 from moorage.engine.warmup import warm_up
@@ -42,7 +43,7 @@ def measure(options: Options) -> Iterator[Figure]:
     nodes = round(5_000 * options.scale)
     alike = rate(nodes, 2 * nodes)
     yield Figure(f"{nodes:,} nodes, empty", alike, "placements/s", at_least=20_000)
-    yield Figure(f"{nodes:,} nodes, 85% full", rate(nodes, nodes // 2, 0.85), "placements/s", at_least=20_000)
+    yield from _against_baseline(nodes)
     different = rate(nodes, 2 * nodes, different=True)
     yield Figure(f"{nodes:,} nodes, empty, every pod different", different, "placements/s", at_least=2_000)
     crowded = rate(nodes, nodes // 2, 0.85, different=True)
@@ -59,6 +60,21 @@ def measure(options: Options) -> Iterator[Figure]:
         "placements/s",
         at_least=round(2_000 / 3),
     )
+
+
+def _against_baseline(nodes: int) -> Iterator[Figure]:
+    """The baseline and this tree take turns, because a virtual machine's speed changes within seconds."""
+    code = (
+        "from bench import engine; engine.warm_up(); engine.collect_seldom(); "
+        f"print(engine.rate({nodes}, {nodes // 2}, 0.85))"
+    )
+    with baseline() as run:
+        turns = [(rate(nodes, nodes // 2, 0.85), float(run(code))) for _ in range(3)]
+    ours, theirs = map(median, zip(*turns, strict=True))
+    name = f"{nodes:,} nodes, 85% full"
+    yield Figure(name, ours, "placements/s", at_least=20_000)
+    yield Figure(f"{name}, commit {COMMIT}", theirs, "placements/s")
+    yield Figure(f"{name}, over that commit", ours / theirs, "x", at_least=2)
 
 
 def rate(nodes: int, pods: int, full: float = 0.0, different: bool = False, rounds: int = 3) -> float:

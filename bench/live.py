@@ -9,7 +9,7 @@ from bench.support.backlog import Backlog
 from bench.support.race import BARE_BINDS, KUBE_SCHEDULER, MOORAGE, Result, race
 
 ROUNDS = 9
-MAX_MEBIBYTES = 350
+MAX_MEBIBYTES = 220
 MEMORY_NOISE = 1.05
 
 
@@ -37,9 +37,8 @@ def measure(options: Options) -> Iterator[Figure]:
 
     thin = _mean(singly)
     yield from _compare("Moorage singly", singly, peer, ceilings, backlog)
-    yield Figure(
-        "Moorage, create to bound", thin.lone_pod_milliseconds, "ms", at_most=peer.lone_pod_milliseconds
-    )
+    most = round(peer.lone_pod_milliseconds * 2 / 3, 2)
+    yield Figure("Moorage, create to bound", thin.lone_pod_milliseconds, "ms", at_most=most)
     yield from _compare("Moorage in gangs", in_gangs, peer, ceilings, backlog)
 
     fat = race(MOORAGE, replace(backlog, environment_bytes=100 << 10))
@@ -67,7 +66,7 @@ def _compare(
     shares = [100 * each.rate / ceiling.rate for each, ceiling in zip(rounds, ceilings, strict=True)]
     yield from _rates(name, rounds)
     yield Figure(f"{name}, over kube-scheduler", ours.rate / peer.rate, "x", at_least=4)
-    yield Figure(f"{name}, of the ceiling", statistics.mean(shares), "%", at_least=75)
+    yield Figure(f"{name}, of the ceiling", statistics.mean(shares), "%", at_least=88)
     yield Figure(f"{name}, its standard error", statistics.stdev(shares) / len(shares) ** 0.5, "points")
     yield Figure(f"{name}, CPU", ours.cpu_seconds, "s", at_most=peer.cpu_seconds / 3)
     yield Figure(f"{name}, peak memory", ours.peak_mebibytes, "MiB", at_most=MAX_MEBIBYTES)

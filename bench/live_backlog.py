@@ -48,7 +48,7 @@ async def _measure(plane: ControlPlane, nodes: int) -> list[Figure]:
             await binds.time_of(running)
             scheduler = Scheduler(plane, f"--scheduler-name={SCHEDULER_NAME}")
             scheduler.wait_until(scheduler.ready)
-            await lone_pod_seconds(client, binds, islice(fitting, 1))  # it waits for the first pass
+            (first,) = await lone_pod_seconds(client, binds, islice(fitting, 1))
             began, elapsed = time.monotonic(), 0.0
             busy = await lone_pod_seconds(client, binds, islice(fitting, LONE_PODS))
             while (await _cpu_load(scheduler, 3) > SETTLED or elapsed < TIMERS_DUE) and elapsed < PATIENCE:
@@ -57,6 +57,7 @@ async def _measure(plane: ControlPlane, nodes: int) -> list[Figure]:
             idle = await _cpu_load(scheduler, IDLE_SECONDS)
             quiet = await lone_pod_seconds(client, binds, islice(fitting, LONE_PODS))
     return [
+        Figure("the first pod that fits, during the first pass", 1000 * first, "ms", at_most=100),
         Figure("writing why the others wait, making holds and retrying them", elapsed, "s"),
         Figure("pods that fit, meanwhile", len(busy)),
         Figure("a pod that fits, meanwhile, median", 1000 * statistics.median(busy), "ms", at_most=100),
