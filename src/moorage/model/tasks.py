@@ -10,6 +10,8 @@ from moorage.model.selectors import Labels
 from moorage.model.storage import Mount
 from moorage.model.value import Value
 
+DEFAULT_GRACE_PERIOD = 30
+
 
 class Phase(StrEnum):
     PENDING = "Pending"
@@ -81,6 +83,7 @@ class Task(Value, frozen=True):
     retries: int | None = None  # how many evicted pods that controller would still replace; None: any number
 
     lifecycle: Lifecycle = Lifecycle()
+    grace_period: int = DEFAULT_GRACE_PERIOD  # terminationGracePeriodSeconds
     mounts: tuple[Mount, ...] = ()
     claims: tuple[str, ...] = ()  # the key of each of `requirements.claims`; empty for one not made yet
     # Why the pod cannot be tried: a reason up to ClaimMissing. GroupMissing is for an unseen owner.

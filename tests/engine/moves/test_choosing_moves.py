@@ -198,6 +198,32 @@ def test_no_pod_moves_to_a_node_that_is_emptied_for_maintenance():
     assert plan(closed, node("b", gpu=8), NEW, BIG, settings=MOVES).evicted == {}
 
 
+def serviced(name, start):
+    window = {"moorage.dev/maintenance": f"{minutes(start)}/{minutes(start + 60)}"}
+    return node(name, gpu=8, annotations=window)
+
+
+@pytest.mark.parametrize(
+    ("start", "options", "moved"),
+    [
+        (2, {}, {}),
+        (24 * 60, {}, {}),
+        (24 * 60 + 1, {}, {"new": "a"}),
+        (130, {"runtime": "2h"}, {"new": "a"}),
+        (130, {"runtime": "2h", "terminationGracePeriodSeconds": 600}, {}),
+    ],
+)
+def test_a_pod_moves_only_where_no_window_will_soon_end_it(start, options, moved):
+    running = PINNED, movable("new", "b", gpu=4, **options)
+    assert moves_of(plan(serviced("a", start), node("b", gpu=8), running, BIG, settings=MOVES)) == moved
+
+
+@pytest.mark.parametrize(("own", "moved"), [(300, {"new": "a"}), (301, {})])
+def test_a_pod_moves_to_a_window_that_is_no_sooner_than_its_own(own, moved):
+    short = pod("big", gpu=8, runtime="1h")
+    assert moves_of(plan(serviced("a", 300), serviced("b", own), PINNED, NEW, short, settings=MOVES)) == moved
+
+
 def test_shares_move_together_to_free_a_card():
     halves = [movable(card, "a", fraction=0.5, labels={"runai-gpu-group": card}) for card in ("c1", "c2")]
     result = plan(node("a", gpu=2), halves, pod("p", gpu=1), settings=MOVES)

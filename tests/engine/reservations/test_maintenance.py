@@ -78,6 +78,47 @@ def test_nobody_is_evicted_for_a_window_or_for_a_job_that_it_refuses():
         )
 
 
+def victim(name, on, grace, gpu=4, **options):
+    return pod(name, gpu=gpu, on=on, preemptible=True, terminationGracePeriodSeconds=grace, **options)
+
+
+@pytest.mark.parametrize(("grace", "evicted"), [(0, {"x"}), (570, {"x"}), (571, set()), (3000, set())])
+def test_nobody_is_evicted_whose_grace_period_would_push_the_job_into_a_window(grace, evicted):
+    result = plan(serviced("a", 70, 180), victim("x", "a", grace), pod("p", gpu=4, priority=9, runtime="1h"))
+    assert set(result.evicted) == evicted
+
+
+def test_a_dearer_victim_goes_if_only_it_stops_in_time():
+    running = victim("slow", "a", 900, gpu=2, ran=1), victim("quick", "a", 300, gpu=2, ran=50)
+    waiting = pod("p", gpu=2, priority=9, runtime="1h")
+    assert set(plan(serviced("a", 70, 180), running, waiting).evicted) == {"quick"}
+    assert set(plan(serviced("a", 80, 180), running, waiting).evicted) == {"slow"}
+
+
+def test_a_slow_victim_goes_on_a_node_that_stays_open():
+    running = victim("cheap", "a", 900, ran=1), victim("dear", "b", 900, ran=50)
+    result = plan(
+        serviced("a", 70, 180), node("b", gpu=4), running, pod("p", gpu=4, priority=9, runtime="1h")
+    )
+    assert set(result.evicted) == {"dear"}
+
+
+def test_a_gang_waits_for_its_slowest_victim_on_any_node():
+    setup = serviced("a", 70, 180), node("b", gpu=4), victim("x", "a", 30)
+    waiting = gang("g", 2, gpu=4, priority=9, runtime="1h")
+    assert set(plan(setup, victim("y", "b", 300), waiting).evicted) == {"x", "y"}
+    assert plan(setup, victim("y", "b", 900), waiting).evicted == {}
+
+
+@pytest.mark.parametrize(("left", "evicted"), [(5, {"x"}), (15, set())])
+def test_nobody_is_evicted_beside_a_terminating_pod_that_stays_too_long(left, evicted):
+    leaving = victim("leaving", "a", 3000, gpu=2)
+    leaving["metadata"]["deletionTimestamp"] = minutes(left)
+    running = leaving, victim("x", "a", 30, gpu=2)
+    result = plan(serviced("a", 70, 180), running, pod("p", gpu=4, priority=9, runtime="1h"))
+    assert set(result.evicted) == evicted
+
+
 def test_an_estimate_skips_a_window_that_the_job_would_run_into():
     setup = serviced("a", 120, 180), pod("x", gpu=4, on="a", runtime="90m")
     assert estimate(plan(setup, pod("p", gpu=4, runtime="1h")), "p") == minutes(60)

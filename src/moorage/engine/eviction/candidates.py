@@ -11,6 +11,7 @@ from moorage.engine.cache.allocation_table import AllocationTable, loss_rate
 from moorage.engine.eviction.elastic import elastic_pods, elastic_sets
 from moorage.engine.eviction.policies.base import EvictionPolicy, Preemptor
 from moorage.engine.eviction.removed_pods import still_allocated
+from moorage.engine.eviction.time_to_stop import time_to_stop
 from moorage.engine.state.node_table import Floats, Ints, Mask
 from moorage.engine.state.records import NOMINATED, TERMINATING, Allocation, JobInfo
 
@@ -32,8 +33,9 @@ class Candidates:
     """
 
     def __init__(
-        self, preemptor: Preemptor, policies: Sequence[EvictionPolicy], *, last_resort: bool
+        self, preemptor: Preemptor, policies: Sequence[EvictionPolicy], too_slow: float, *, last_resort: bool
     ) -> None:
+        """Leaves out the pods whose `time_to_stop` is `too_slow` or more."""
         self._cluster = cluster = preemptor.cluster
         self._gang_rules = preemptor.gangs
         self._evictor, self._protections = preemptor.queue, preemptor.protections
@@ -46,6 +48,9 @@ class Candidates:
                 named = named & ~policy.last_resort
             numbers[named] = number
         slots = np.flatnonzero(numbers)
+        if too_slow < math.inf:
+            allocs = filter(None, (table.allocations[slot] for slot in slots.tolist()))
+            slots = slots[[time_to_stop((alloc.pod,), cluster.now) < too_slow for alloc in allocs]]
         self._gangs = _GangFacts(table, slots)
         slots = self._evictable(table, slots)
         facts, gangs = table.facts, self._gangs

@@ -15,3 +15,4 @@ MANY_CANDIDATES = 1000  # above this many, a job backs off after a long search t
 TRIALS_BEFORE_BACKOFF = 200
 BACKOFF_PER_TRIAL = 0.02  # in seconds
 LONGEST_BACKOFF = 60.0
+SEARCHES_BEFORE_A_WINDOW = 16  # searches for victims that stop before a maintenance window keeps the job out

@@ -7,6 +7,8 @@ for candidates, drops the protected ones (`Candidates`), and runs `Search` in a 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from moorage.engine.eviction.protections import Protections
 from moorage.engine.eviction.scenario import Scenario
 from moorage.engine.eviction.search import Search, SearchResult
 from moorage.engine.eviction.terminating_pods import TerminatingPods
+from moorage.engine.eviction.time_to_stop import SHORTEST_WAIT, time_to_stop
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gangs import Gangs
 from moorage.engine.queues.limits import Bound, LimitKind, is_bounded, violation
@@ -39,6 +42,19 @@ class EvictionPlan(NamedTuple):
 
     def harm(self, now: float) -> Harm:
         return harm_of([alloc for alloc, _ in self.victims], now)
+
+
+class _Waits(NamedTuple):
+    """What one search takes for granted of the seconds until its victims are gone."""
+
+    assumed: float  # the job's nodes must still take it after so long
+    too_slow: float  # pods that take so long are neither evicted nor awaited
+
+
+class _Searched(NamedTuple):
+    plans: list[EvictionPlan]
+    candidates: Candidates
+    trials: int
 
 
 class Solver:
@@ -103,26 +119,61 @@ class Solver:
             self.retry_at, self.outlook = math.inf, Outlook.NONE
             return None
         self.has_searched = True
-        # A lone pod's own search falls back on its node, so only a limit can call for more.
-        may_fall_back = len(pods) > 1 or is_bounded(cluster.queues, job)
-        fallbacks = cluster.dra.alternatives.fallbacks(pods) if may_fall_back else ()
         for last_resort in (
             (False, True) if any(each.last_resort is not None for each in policies) else (True,)
         ):
-            candidates = Candidates(preemptor, policies, last_resort=last_resort)
-            plans, trials = [], 0
+            found = self._search_all(preemptor, policies, stuck, within, last_resort=last_resort)
+            if found.plans:
+                return min(found.plans, key=lambda plan: plan.harm(cluster.now))
+            self.retry_at = min(self.retry_at, found.candidates.retry_at)
+            is_large = len(found.candidates) > search_budget.MANY_CANDIDATES
+            if is_large and found.trials > search_budget.TRIALS_BEFORE_BACKOFF:
+                self._back_off(key, found.trials)
+        return None
+
+    def _search_all(
+        self,
+        preemptor: Preemptor,
+        policies: Sequence[EvictionPolicy],
+        stuck: list[PodInfo],
+        within: Mask | None,
+        *,
+        last_resort: bool,
+    ) -> _Searched:
+        """Search for each order of the claims' alternatives, and again wherever victims stop too late."""
+        cluster, pods = self._cluster, preemptor.pods
+        # A lone pod's own search falls back on its node, so only a limit can call for more.
+        may_fall_back = len(pods) > 1 or is_bounded(cluster.queues, preemptor.job)
+        fallbacks = cluster.dra.alternatives.fallbacks(pods) if may_fall_back else ()
+        choose = partial(Candidates, preemptor, policies, last_resort=last_resort)
+        everyone = choose(math.inf)
+        plans, trials, waits = [], 0, [_Waits(SHORTEST_WAIT, math.inf)]
+        for each in islice(waits, search_budget.SEARCHES_BEFORE_A_WINDOW):  # `waits` grows meanwhile
+            candidates = everyone if each.too_slow == math.inf else choose(each.too_slow)
+            staying = [*stuck, *self._terminating(stuck).slower_than(each.too_slow)]
+            terminating = self._terminating(staying)
             for skips in NO_SKIPS, *fallbacks:
                 with cluster.dra.alternatives.skipping(skips):
                     scenario = Scenario(preemptor, candidates, terminating)
-                    plans.append(_search(scenario, stuck, within))
+                    found = _search(scenario, staying, within, each.assumed)
                 trials += scenario.trials
-            if any(plans):
-                return min(filter(None, plans), key=lambda plan: plan.harm(cluster.now))
-            self.retry_at = min(self.retry_at, candidates.retry_at)
-            is_large = len(candidates) > search_budget.MANY_CANDIDATES
-            if is_large and trials > search_budget.TRIALS_BEFORE_BACKOFF:
-                self._back_off(key, trials)
-        return None
+                if found and (wait := self._wait_into_window(found)):
+                    halves = _Waits(each.assumed, wait), _Waits(wait, each.too_slow)
+                    waits += [half for half in halves if half not in waits]
+                elif found:
+                    plans.append(found)
+        return _Searched(plans, everyone, trials)
+
+    def _wait_into_window(self, plan: EvictionPlan) -> float | None:
+        """Return the wait for the plan's victims, if a maintenance window would keep the job out by then.
+
+        The job must then take victims that stop sooner, or nodes that stay open for longer.
+        """
+        maintenance, now = self._cluster.maintenance, self._cluster.now
+        if not (maintenance.windows and plan.victims):
+            return None
+        wait = time_to_stop([*(alloc.pod for alloc, _ in plan.victims), *plan.awaited], now)
+        return wait if maintenance.refuses(plan.allocations, now + wait) else None
 
     @contextmanager
     def previewing(self) -> Iterator[None]:
@@ -177,9 +228,11 @@ def _has_candidates_in(preemptor: Preemptor, queue: QueueInfo) -> bool:
     return any(np.isin(facts["queue"][mask], below).any() for mask in preemptor.candidates.values())
 
 
-def _search(scenario: Scenario, stuck: list[PodInfo], within: Mask | None) -> EvictionPlan | None:
+def _search(
+    scenario: Scenario, stuck: list[PodInfo], within: Mask | None, wait: float
+) -> EvictionPlan | None:
     cluster, policy_of = scenario.cluster, scenario.candidates.policy_of
-    with cluster.trial(), cluster.maintenance.after_evictions():
+    with cluster.trial(), cluster.maintenance.after_evictions(wait):
         for alloc in allocations_of(stuck):  # stuck terminating pods count under queue limits again
             cluster.deallocate(alloc)
             cluster.allocate(replace(alloc, status=BOUND))

@@ -1,8 +1,11 @@
 """What the victim search knows of the room that terminating pods are about to free."""
 
+import math
+
 import numpy as np
 
 from moorage.engine.cache.cluster import Cluster
+from moorage.engine.eviction.time_to_stop import time_to_stop
 from moorage.engine.state.fit import shortfall
 from moorage.engine.state.node_table import Floats, Mask
 from moorage.engine.state.records import TERMINATING, Allocation, PodInfo
@@ -24,6 +27,11 @@ class TerminatingPods:
         slots = [table.slot_of(alloc.pod) for alloc in self.allocations]
         np.add.at(self.free, table.facts["row"][slots], table.asks[slots])
         self._most: Floats = self.free[self.rows].max(axis=0, initial=0)
+
+    def slower_than(self, seconds: float) -> list[PodInfo]:
+        """Return the pods that may take this long, or longer, to go."""
+        pods = (alloc.pod for alloc in self.allocations) if seconds < math.inf else ()
+        return [pod for pod in pods if time_to_stop((pod,), self._cluster.now) >= seconds]
 
     def may_help(self, pod: PodInfo) -> bool:
         """True if waiting for these pods might fit the pod on a node. Queue limits are not considered."""

@@ -12,13 +12,12 @@ import numpy as np
 from moorage.engine.state.backfill_window import BackfillWindow
 from moorage.engine.state.node_table import ClearedBy, FilterResult, Floats, Mask, NodeTable
 from moorage.engine.state.protocols import Filter, Ledger
-from moorage.engine.state.records import PodInfo
+from moorage.engine.state.records import Allocation, PodInfo
 from moorage.engine.state.shapes import Shape
 from moorage.model.nodes import MaintenanceWindow
 from moorage.model.reasons import Rule
 
 _NOTICE = 86400.0  # seconds before a window from which a pod with no known end must be preemptible
-_TIME_TO_STOP = 60.0  # seconds that evicted pods are given to go
 
 
 class Maintenance(Ledger, Filter):
@@ -84,9 +83,28 @@ class Maintenance(Ledger, Filter):
         finally:
             self._times = before
 
-    def after_evictions(self) -> AbstractContextManager[None]:
-        """Meanwhile, allow only the nodes that would take a pod both now and once victims have stopped."""
-        return self.starting_at(self._now(), self._now() + _TIME_TO_STOP)
+    def after_evictions(self, wait: float) -> AbstractContextManager[None]:
+        """Meanwhile, allow only the nodes that would take a pod both now and after this wait for victims."""
+        return self.starting_at(self._now(), self._now() + wait)
+
+    def refuses(self, allocs: Iterable[Allocation], time: float) -> bool:
+        """True if one of these pods could not start on its node at that time."""
+        return any(each.row in self.windows and self.closed((each.pod,), time)[each.row] for each in allocs)
+
+    def destinations(self, pods: Iterable[PodInfo]) -> Mask | None:
+        """Return the rows to which one job's running pods may be moved, or None for any.
+
+        A pod with no run time would lose its work a second time to a window that is near. So the job goes
+        to such a node only if the nodes that it leaves have a window no later.
+        """
+        running = [pod for pod in pods if pod.task.node is not None] if self.windows else []
+        if all(pod.run_time is not None for pod in running):
+            return None
+        rows = (self._node_table.rows[pod.task.node or ""] for pod in running)
+        own = min((self.windows[row].start for row in rows if row in self.windows), default=math.inf)
+        starts, ends = self._edges_by_row()
+        allowed: Mask = (ends <= self._now()) | (starts >= own) | (self._now() < starts - _NOTICE)
+        return allowed
 
     def applies_to(self, shape: Shape) -> bool:
         return bool(self.windows)

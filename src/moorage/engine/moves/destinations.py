@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from moorage.engine.eviction.time_to_stop import time_to_stop
 from moorage.engine.placement.allocate import allocations_of
 from moorage.engine.placement.gang_state import largest_first
 from moorage.engine.placement.gangs import Gangs
@@ -27,10 +28,11 @@ def find_destinations(
         by_job.setdefault(pod.job, []).append(pod)
     rows = {job: _rows_for(gangs, some, within) for job, some in by_job.items()}
     any_model = dict.fromkeys(filter(gangs.placer.models.has_choice, ordered), OTHER_MODELS)
+    wait = time_to_stop(ordered, cluster.now)  # some controllers replace a pod only once it is gone
     with (
         _as_replacements(ordered, cluster.now),
         gangs.placer.models.choosing(any_model),
-        cluster.maintenance.after_evictions(),
+        cluster.maintenance.after_evictions(wait),
         cluster.trial(),
     ):
         for job, some in by_job.items():
@@ -48,8 +50,10 @@ def _rows_for(gangs: Gangs, pods: Sequence[PodInfo], within: Mask | None) -> Mas
 
     Pods within their queue's quota of a GPU model must stay within a quota, or they could be reclaimed next.
     """
-    own = gangs.placer.models.rows_within_quota(pods)
-    return within if own is None else own if within is None else own & within
+    for rows in gangs.placer.models.rows_within_quota(pods), gangs.cluster.maintenance.destinations(pods):
+        if rows is not None:
+            within = rows if within is None else rows & within
+    return within
 
 
 def names_a_claim(pod: PodInfo) -> bool:

@@ -187,7 +187,8 @@ class Reservations(Ledger):
         elif changed := self.changes.changed_nodes:
             for alloc in [a for a in job.allocations.values() if a.row in changed and a.status is RESERVED]:
                 is_open = allowed(alloc.pod.shape.requirements.node)[alloc.row]
-                if not is_open or self._overfull(alloc) or self._meets_maintenance(alloc):
+                is_open = is_open and not self.cluster.maintenance.refuses((alloc,), self.cluster.now)
+                if not is_open or self._overfull(alloc):
                     self.jobs.unplace(alloc.pod)
 
     def warnings(self) -> list[ObjectWarning]:
@@ -201,12 +202,6 @@ class Reservations(Ledger):
                     message = f"claims reservation {key}, which {fault}; it waits as any other job"
                     found.append(ObjectWarning.about("PodGroup", job.key, message))
         return found
-
-    def _meets_maintenance(self, alloc: Allocation) -> bool:
-        maintenance = self.cluster.maintenance
-        return (
-            alloc.row in maintenance.windows and maintenance.closed((alloc.pod,), self.cluster.now)[alloc.row]
-        )
 
     def _overfull(self, alloc: Allocation) -> bool:
         """True if the placeholder's node is overcommitted."""

@@ -8,7 +8,7 @@ from moorage.model.queues import KAI_DEFAULT_QUEUE
 from moorage.model.reasons import PendingStatus, Reason
 from moorage.model.requirements import PodRequirements
 from moorage.model.storage import Mount
-from moorage.model.tasks import Lifecycle, Phase, Task
+from moorage.model.tasks import DEFAULT_GRACE_PERIOD, Lifecycle, Phase, Task
 from moorage.objects import keys
 from moorage.objects.bound_as import as_bound, parse_bound_as
 from moorage.objects.context import ParseContext
@@ -97,6 +97,7 @@ def read_pod(pod: Pod, context: ParseContext) -> tuple[Task] | tuple[Group, Task
         controller=replacing_controller(metadata) if is_replaced else "",
         retries=retries_left(metadata, context) if is_replaced else None,
         lifecycle=_lifecycle(pod, preempts, inherited, context),
+        grace_period=_grace_period(spec.termination_grace_period_seconds),
         mounts=mounts,
         claims=claims,
         obstacle=None if spec.node_name else context.obstacle,
@@ -210,6 +211,10 @@ def _lifecycle(pod: Pod, preempts: bool, inherited: Inheritance, context: ParseC
             lifecycle, preempts=preempts, critical=critical, permanent=permanent, per_node=per_node
         )
     return lifecycle
+
+
+def _grace_period(stated: int | None) -> int:
+    return DEFAULT_GRACE_PERIOD if stated is None else min(max(stated, 0), 2**63 - 1)
 
 
 def _mounts(pod: Pod, context: ParseContext) -> tuple[Mount, ...]:

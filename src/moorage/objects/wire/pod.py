@@ -165,6 +165,7 @@ class PodSpec(Wire):
     volumes: tuple[Volume, ...] = ()
     host_network: bool = False
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int | None = None
     host_users: bool = True
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None  # only in Kubernetes 1.35
