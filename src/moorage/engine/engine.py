@@ -118,7 +118,7 @@ class Engine:
         self._explainer = Explainer(
             jobs, allocator, solver, moves, manager, waiting, admission, pending, timeshare
         )
-        self.node_needs = NodeNeeds(gangs, manager, nominations, self._replacements)
+        self.node_needs = NodeNeeds(gangs, manager, nominations)
         self._publisher = StatusPublisher(
             cluster, jobs, manager, waiting, changes.unpublished, pending, QueueGates(gangs, jobs, waiting),
             JobStatuses(gangs, manager, admission, waiting),
@@ -331,4 +331,4 @@ class Engine:
         for error in (*self._guard.faults.values(), *self._pending.guard.faults.values()):
             raise error
         reserved = (info.job for info in self._manager.reservations.by_key.values())
-        recount(self.cluster, [*self.jobs.jobs(), *reserved, *self._replacements.placeholder_jobs()])
+        recount(self.cluster, [*self.jobs.jobs(), *reserved, *self.jobs.kept_for_moves])

@@ -40,7 +40,7 @@ def test_the_pod_that_loses_least_moves_and_its_room_is_kept():
     result = plan(TWO, OLD, NEW, BIG, pod("late", gpu=4, age=1), settings=MOVES)
     assert (moves_of(result), result.placed) == ({"new": "a"}, {"big": "b"})
     assert result.by_name("evictions")["new"]["for"] == "default/big"
-    assert result.waiting == {"late": "InsufficientResources"}
+    assert result.waiting == {"late": "Reserved"}
 
 
 @pytest.mark.parametrize(

@@ -186,6 +186,22 @@ def test_no_room_is_kept_on_a_node_that_would_refuse_the_replacement_a_minute_la
     assert cluster.moved == moved
 
 
+def test_a_pod_that_only_the_kept_room_stops_is_reserved():
+    cluster = after_a_move()
+    cluster.put(pod("rival", 4))
+    status = cluster.engine.explain("ns/rival").pending_status
+    assert status.reason is Reason.RESERVED and "held for the replacement of ns/y" in status.message
+
+
+def test_the_kept_room_follows_a_change_of_the_ignored_resources():
+    cluster = after_a_move()
+    cluster.engine.step(
+        [replace(cluster.settings, ignored_resources=frozenset({"nvidia.com/gpu"}))], cluster.now
+    )
+    (queue,) = (each for each in cluster.engine.report().queues if each.queue.key == "default")
+    assert "nvidia.com/gpu" not in queue.allocated
+
+
 def test_the_room_is_kept_for_a_while_after_the_pod_has_gone():
     cluster = after_a_move()
     cluster.put(pod("rival", 4))

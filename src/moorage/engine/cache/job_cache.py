@@ -38,6 +38,7 @@ class JobCache(Ledger):
         self.pods: dict[str, PodInfo] = {}
         self.gangs: dict[str, JobInfo] = {}
         self.follower_sets = FollowerSets()
+        self.kept_for_moves: dict[JobInfo, PodInfo] = {}  # the placeholders of moved pods' replacements
         self.queue_gated: dict[PodInfo, None] = {}  # the unbound pods that have the queue allocation gate
         self._by_card_size: dict[PodInfo, None] = {}  # pending pods whose demand depends on the card size
 

@@ -215,7 +215,7 @@ class EventHandlers:
 
     def _all_jobs(self) -> list[JobInfo]:
         reserved = [info.job for info in self.manager.reservations.by_key.values() if not info.ended]
-        return [*self.jobs.jobs(), *reserved]
+        return [*self.jobs.jobs(), *reserved, *self.jobs.kept_for_moves]
 
     def _recycle_rows(self) -> None:
         cluster, node_table = self.cluster, self.cluster.node_table

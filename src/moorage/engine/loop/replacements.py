@@ -59,9 +59,6 @@ class Replacements:
     def next_timer(self) -> float:
         return min((room.until for room in self._rooms()), default=math.inf) if self.kept else math.inf
 
-    def placeholder_jobs(self) -> list[JobInfo]:
-        return [room.placeholder.job for room in self._rooms() if room.placeholder]
-
     def keep(self, destinations: Sequence[Allocation]) -> None:
         """Record the moves of pods that have just been evicted, and keep these allocations for them."""
         for alloc in destinations:
@@ -237,6 +234,7 @@ class Replacements:
             obstacle=_NEVER_TRIED,
         )
         placeholder = self.jobs.add_pod(task, JobInfo(task.key, task.namespace, is_gang=False))
+        self.jobs.kept_for_moves[placeholder.job] = placeholder
         self._cluster.allocate(replace(destination, pod=placeholder, status=RESERVED))
         self.jobs.set_status(placeholder, RESERVED)  # enters it in its queue's demand
         return placeholder
@@ -247,6 +245,7 @@ class Replacements:
         if not rooms:
             del self.kept[room.move.controller]
         if room.placeholder:
+            del self.jobs.kept_for_moves[room.placeholder.job]
             self.jobs.remove_pod(room.placeholder)
 
     def _rooms(self) -> list[_KeptRoom]:

@@ -99,14 +99,13 @@ class ReservationManager:
 
     @property
     def may_have_placeholders(self) -> bool:
-        return bool(self.reservations.by_key or self._jobs.follower_sets.by_name)
+        return bool(self.reservations.by_key or self._jobs.follower_sets.by_name or self._jobs.kept_for_moves)
 
     def placeholders(self) -> list[Allocation]:
-        """Return the room that placeholders have: those of reservations, and those for leaders' followers."""
+        """Return the room that placeholders have: for reservations, leaders' followers and moved pods."""
         allocs = [alloc for info in self.reservations.by_key.values() for alloc in info.allocations(RESERVED)]
-        kept = (
-            pod.allocation for each in self._jobs.follower_sets.by_name.values() for pod in each.placeholders
-        )
+        followers = (pod for each in self._jobs.follower_sets.by_name.values() for pod in each.placeholders)
+        kept = (pod.allocation for pod in (*followers, *self._jobs.kept_for_moves.values()))
         return allocs + [alloc for alloc in kept if alloc and alloc.status is RESERVED]
 
     def place_reserved(self, job: JobInfo) -> Sequence[Allocation]:

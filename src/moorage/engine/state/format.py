@@ -9,6 +9,7 @@ from moorage.engine.state.shapes import Amount, Shape
 from moorage.model.dra import DeviceRequest
 from moorage.model.format import counted
 from moorage.model.gpus import VGPU_MEMORY
+from moorage.model.moves import REPLACEMENT_SUFFIX
 from moorage.model.reasons import Refusal
 from moorage.resources import NANO, Resources
 from moorage.resources.names import PODS
@@ -61,4 +62,6 @@ def describe_refusals(refusals: Sequence[Refusal], nodes: int) -> str:
 def title_of(job: JobInfo) -> str:
     if job.reservation is not None:
         return job.reservation.key
+    if job.key.endswith(REPLACEMENT_SUFFIX):
+        return f"the replacement of {job.key.removesuffix(REPLACEMENT_SUFFIX)}"
     return job.group.title if job.group else job.key

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from moorage.engine.loop.nominations import Nominations
-from moorage.engine.loop.replacements import Replacements
 from moorage.engine.placement.gangs import Gangs
 from moorage.engine.reservations.manager import ReservationManager
 from moorage.engine.state.records import NOMINATED, RESERVED, JobInfo, PodInfo
@@ -20,7 +19,6 @@ class NodeNeeds:
     gangs: Gangs
     manager: ReservationManager
     nominations: Nominations
-    replacements: Replacements
 
     def lacking_nodes(self, job: JobInfo) -> list[Task]:
         """Return the job's pods that more nodes would start."""
@@ -37,10 +35,9 @@ class NodeNeeds:
 
     def kept_nodes(self) -> set[str]:
         """Return the nodes with room that is kept for pods which are not bound, and so may look idle."""
-        jobs = *self.nominations.by_job, *self.replacements.placeholder_jobs()
         allocs = (
             *self.manager.placeholders(),
-            *(alloc for job in jobs for alloc in job.allocations.values()),
+            *(alloc for job in self.nominations.by_job for alloc in job.allocations.values()),
         )
         rows = {alloc.row for alloc in allocs if alloc.status in (NOMINATED, RESERVED)}
         rows.update(
