@@ -172,6 +172,18 @@ def test_a_bad_history_gets_its_place_and_cause(text, message):
     assert message in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("state", "groups"), [("REQUEUED", ["10+", "10+", "10+#2", "10+#2"]), ("PREEMPTED", ["10+", "10+"])]
+)
+def test_each_try_of_a_heterogeneous_job_is_a_gang_of_its_own(state, groups):
+    rows = [
+        f"10+{part}|{day}T08:00:00|{day}T09:00:0{part}|{day}T10:00:00|gres/gpu=1,node=1|{ended}\n"
+        for part in (0, 1)
+        for day, ended in (("2026-03-15", "COMPLETED"), ("2026-03-14", state))
+    ]
+    assert [each.group for each in read(SHORT + "".join(rows))[0]] == groups
+
+
 def test_a_slurm_site_that_does_not_account_for_gpus_is_warned_of():
     _, [warning] = read(SHORT + "1|1700000000|1700000000|1700000100|cpu=1|COMPLETED\n")
     assert "AccountingStorageTRES" in warning

@@ -1,7 +1,8 @@
 """The output of Slurm's `sacct --parsable2`, with whichever columns it was asked for."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -58,7 +59,18 @@ def read(file: CsvFile) -> Iterator[JobRun]:
         raise orphan.error("JobID", f"{orphan.text('JobID')!r} is a step, and its job has no row")
     if runs and not any(run.pods[0].num_gpu for run in runs.values()):
         file.warnings.append(f"{file.source}: no job has {_GPU}; is that in Slurm's AccountingStorageTRES?")
+    _separate_tries(runs.values())
     return iter(runs.values())
+
+
+def _separate_tries(runs: Iterable[JobRun]) -> None:
+    """Give each later try of a heterogeneous job a gang of its own, since a requeued job keeps its ID."""
+    tries: Counter[str] = Counter()
+    started = (run for run in runs if run.group and run.start is not None)
+    for run in sorted(started, key=lambda run: run.start or 0.0):
+        tries[run.name] += 1
+        if tries[run.name] > 1:
+            run.group = f"{run.group}#{tries[run.name]}"
 
 
 def _run(row: Row, job: str) -> JobRun:
