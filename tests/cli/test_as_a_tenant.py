@@ -7,8 +7,11 @@ import sysconfig
 
 import pytest
 
+from moorage.kube.config import load_config
 from moorage.live import answer_writer, status_record
 from moorage.live.settings_file import SettingsFile
+from moorage.model.settings import Settings
+from moorage.objects.status_record import StatusRecord, status_manifest
 from moorage.sandbox.programs import program
 from tests.support import manifests
 from tests.support.cluster import GPU, bound, namespace, node, pod
@@ -30,10 +33,10 @@ def no_pauses(monkeypatch):
     monkeypatch.setattr(status_record, "PERIOD", 0.05)
 
 
-def grant(api, where, resources):
+def grant(api, where, resources, **rule):
     groups = ["", "scheduling.volcano.sh", "batch.volcano.sh"]
     role, user = ({"apiGroup": RBAC, "kind": kind, "name": "alice"} for kind in ("Role", "User"))
-    rules = [{"apiGroups": groups, "resources": resources, "verbs": ["list"]}]
+    rules = [{"apiGroups": groups, "resources": resources, "verbs": ["list"], **rule}]
     api.create(obj(f"{RBAC}/v1", "Role", f"{where}/alice", rules=rules))
     api.create(obj(f"{RBAC}/v1", "RoleBinding", f"{where}/alice", roleRef=role, subjects=[user]))
 
@@ -103,6 +106,15 @@ def test_a_tenant_gets_the_whole_answer_and_no_name_of_another(moorage, plane, a
 
         api.delete("pods", "hush-big", "secret")
         eventually(lambda: len(bound(api, "team")) == 2 and WHY not in annotations(api, "pods", "train-0"))
+
+
+def test_the_record_of_a_release_of_any_name_is_read_with_a_right_to_that_name_alone(api, alice):
+    for name in ("gpus-moorage", "other-moorage"):
+        api.create(status_manifest(f"{name}-status", StatusRecord(frozenset({name}), Settings())))
+    assert status_record.read_status_records(load_config(alice)) is None
+    grant(api, "kube-public", ["configmaps"], resourceNames=["gpus-moorage-status"])
+    (record,) = eventually(lambda: status_record.read_status_records(load_config(alice)))
+    assert record.scheduler_names == {"gpus-moorage"}
 
 
 def test_a_booking_does_not_tell_where_others_pods_run_or_until_when(plane, api, alice):

@@ -37,17 +37,19 @@ def _usage_keys(pods: Sequence[Json]) -> Iterable[str]:
 
 async def _labelled(client: Client, label: str, keys: Iterable[str]) -> list[Json]:
     """List the ConfigMaps with this label: in all namespaces or, if that is forbidden, those with `keys`."""
-    found = await _list(client, "", labelSelector=label)
+    found = await list_config_maps(client, "", labelSelector=label)
     if found is None:
         found = []
         for key in sorted(set(keys)):
             namespace, _, name = key.partition("/")
             by_name = f"metadata.name={name}"
-            found += await _list(client, namespace, labelSelector=label, fieldSelector=by_name) or ()
+            found += (
+                await list_config_maps(client, namespace, labelSelector=label, fieldSelector=by_name) or ()
+            )
     return found
 
 
-async def _list(client: Client, namespace: str, **selectors: str) -> list[Json] | None:
+async def list_config_maps(client: Client, namespace: str, **selectors: str) -> list[Json] | None:
     """Return None if listing is forbidden."""
     try:
         found = await client.get(CONFIG_MAPS.path(namespace), selectors)

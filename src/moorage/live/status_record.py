@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from moorage.kube.config import ClusterConfig
 from moorage.kube.errors import ApiError, KubeError
 from moorage.kube.resource import CONFIG_MAPS
 from moorage.live.observer import Observer
+from moorage.live.snapshot_records import list_config_maps
 from moorage.model.events import Event, Gone
 from moorage.model.format import format_time
 from moorage.model.settings import Settings
@@ -29,7 +31,8 @@ log = logging.getLogger(__name__)
 
 PERIOD, RETRY_PERIOD = 2.0, 60.0
 _PERIOD_PER_QUEUE = 0.05  # so that a record of a thousand queues is written about once a minute
-_FORBIDDEN, _NOT_FOUND = 403, 404
+_NOT_FOUND = 404
+_AUTHORIZATION = "authorization.k8s.io/v1"
 
 
 class StatusRecordWriter(Observer):
@@ -85,17 +88,32 @@ def read_status_records(config: ClusterConfig) -> list[StatusRecord] | None:
 
 
 async def _read(config: ClusterConfig) -> list[StatusRecord] | None:
-    by_name = {"fieldSelector": f"metadata.name={status_record_name('moorage')}"}
     async with Client(config, retry_for=2.0) as client:
-        for selectors in ({}, by_name):  # a role may grant only that name
-            try:
-                found = await client.get(
-                    CONFIG_MAPS.path(NAMESPACE), {"labelSelector": STATUS_RECORD, **selectors}
-                )
-            except ApiError as error:
-                if error.status != _FORBIDDEN:
-                    raise
-            else:
-                records = filter(None, map(parse_status, found.get("items") or ()))
-                return sorted(records, key=lambda record: record.at, reverse=True)
-    return None
+        found = await list_config_maps(client, NAMESPACE, labelSelector=STATUS_RECORD)
+        if found is None:
+            for name in await _granted_names(client):
+                selectors = {"labelSelector": STATUS_RECORD, "fieldSelector": f"metadata.name={name}"}
+                if (named := await list_config_maps(client, NAMESPACE, **selectors)) is not None:
+                    found = [*(found or ()), *named]
+    if found is None:
+        return None
+    return sorted(filter(None, map(parse_status, found)), key=lambda record: record.at, reverse=True)
+
+
+async def _granted_names(client: Client) -> list[str]:
+    """Return the records that the user may be able to list by name, as the chart's role allows.
+
+    The name depends on the Helm release, so the API server is asked which names the user's roles state.
+    """
+    review = {
+        "apiVersion": _AUTHORIZATION,
+        "kind": "SelfSubjectRulesReview",
+        "spec": {"namespace": NAMESPACE},
+    }
+    names = {status_record_name("moorage")}  # not every authorizer can list its rules
+    with suppress(ApiError):
+        answer = await client.create(f"/apis/{_AUTHORIZATION}/selfsubjectrulesreviews", review)
+        for rule in answer["status"].get("resourceRules") or ():
+            if "configmaps" in rule.get("resources", ()):
+                names.update(rule.get("resourceNames", ()))
+    return sorted(name for name in names if name.endswith(status_record_name("")))
