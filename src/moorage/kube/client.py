@@ -226,9 +226,10 @@ class Client:
         )
         if response.status < 300:
             return response
-        error = _api_error(response.status, response.headers.get("Retry-After", ""), await _read(response))
-        if error.status != 401 or token_is_fresh:
-            raise error
+        body = await _read(response)
+        if response.status != 401 or token_is_fresh:
+            # In a variable, the error would form a cycle with this frame, and keep the connection's buffers.
+            raise _api_error(response.status, response.headers.get("Retry-After", ""), body)
         self.config.credentials.invalidate(token)
         return await self._send(method, url, data, content_type, accept, timeouts, token_is_fresh=True)
 

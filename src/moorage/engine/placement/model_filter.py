@@ -18,14 +18,13 @@ from moorage.engine.state.gpu_models import OTHER_MODELS, charged_on, model_in, 
 from moorage.engine.state.node_table import GPU_COLUMN, FilterResult, Mask
 from moorage.engine.state.protocols import Filter
 from moorage.engine.state.records import JobInfo, PodInfo, QueueInfo
-from moorage.engine.state.shapes import Amount, Charge, Shape
+from moorage.engine.state.shapes import Amount, Charge, Shape, ShapeCache
 from moorage.model.gpus import GPU, MODEL_LABEL, model_name, model_resource
 from moorage.model.reasons import Rule
 from moorage.model.selectors import Operator
 from moorage.resources import NANO
 
 Choice = Mapping[PodInfo, str]  # the model that each pod is to use; `OTHER_MODELS` leaves it open
-_SHAPES_CACHED = 4096
 
 
 class ModelFilter(Filter):
@@ -37,8 +36,8 @@ class ModelFilter(Filter):
         self.stale = False  # devices have changed since `refresh`
         self._rows: dict[str, Mask] = {}
         self._rows_at: object = None
-        self._usable: dict[Shape, dict[str, Amount | None]] = {}
-        self._usable_at, self._prune_at = -1, _SHAPES_CACHED
+        self._usable = ShapeCache(self._find_usable)
+        self._usable_at = -1
         self._awaited: dict[JobInfo, Choice] = {}  # see `wait_for`
         self._excluded: frozenset[str] = frozenset()
 
@@ -56,7 +55,7 @@ class ModelFilter(Filter):
         if not self.stale and self._usable_at == self._node_table.layout:
             return set()
         self.stale, self._usable_at = False, self._node_table.layout
-        before, self._usable = self._usable, {}
+        before, self._usable = self._usable, ShapeCache(self._find_usable)
         return {shape for shape, models in before.items() if shape.users and self.usable(shape) != models}
 
     def rows_of(self, model: str) -> Mask:
@@ -68,11 +67,6 @@ class ModelFilter(Filter):
 
     def usable(self, shape: Shape) -> Mapping[str, Amount | None]:
         """Return the models of the nodes that the shape could use, each with a share's cost on its cards."""
-        if shape not in self._usable:
-            if len(self._usable) >= self._prune_at:
-                self._usable = {each: models for each, models in self._usable.items() if each.users}
-                self._prune_at = 2 * len(self._usable) + _SHAPES_CACHED
-            self._usable[shape] = self._find_usable(shape) if self.applies_to(shape) else {}
         return self._usable[shape]
 
     def has_choice(self, pod: PodInfo) -> bool:
@@ -219,6 +213,8 @@ class ModelFilter(Filter):
             queues.set_demand(pod, wanted)
 
     def _find_usable(self, shape: Shape) -> dict[str, Amount | None]:
+        if not self.applies_to(shape):
+            return {}
         cluster, table, share = self._cluster, self._node_table, shape.share
         rows = cluster.fits_if_empty(shape) & cluster.dra.suitable(shape)
         if share:

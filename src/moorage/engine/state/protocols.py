@@ -8,12 +8,11 @@ from msgspec import Struct
 from moorage.engine.state.changes import Changes
 from moorage.engine.state.node_table import FilterResult, Mask
 from moorage.engine.state.records import Allocation, PodInfo
-from moorage.engine.state.shapes import Charge, Shape
+from moorage.engine.state.shapes import Charge, Shape, ShapeCache
 from moorage.model.reasons import ObjectWarning, Rule
 from moorage.model.settings import Settings
 
 T = TypeVar("T")
-_SHAPES_CACHED = 16_384
 
 
 class Ledger:
@@ -92,10 +91,11 @@ class ShapeFilters(Struct):
     assigning: list[Filter]
 
 
-class FilterChain(dict[Shape, ShapeFilters]):
+class FilterChain(ShapeCache[ShapeFilters]):
     """All filters in order, and as a dict a cache of those that apply to each shape."""
 
     def __init__(self, filters: Sequence[Filter]) -> None:
+        super().__init__(self._applying_to)
         self._by_method = [
             overriding(filters, Filter, name) for name in ("key", "masks", "last_choices", "charge", "assign")
         ]
@@ -104,16 +104,13 @@ class FilterChain(dict[Shape, ShapeFilters]):
         for each in filters:
             each.chain = self
 
-    def __missing__(self, shape: Shape) -> ShapeFilters:
-        if len(self) > _SHAPES_CACHED:
-            self.clear()
+    def _applying_to(self, shape: Shape) -> ShapeFilters:
         subset = tuple([each for each in self._filters if each.applies_to(shape)])
         if subset not in self._subsets:
             self._subsets[subset] = ShapeFilters(
                 *([f for f in some if f in subset] for some in self._by_method)
             )
-        found = self[shape] = self._subsets[subset]
-        return found
+        return self._subsets[subset]
 
     def charge(self, pod: PodInfo, row: int | None) -> Charge:
         charge = pod.shape.charge

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Set
 from fractions import Fraction
+from typing import TypeVar
 
 from moorage.engine.state.node_table import Ints, NodeTable, in_units
 from moorage.model.dra import ClaimSpec
@@ -12,6 +13,9 @@ from moorage.resources.names import CPU, MEMORY
 
 Amount = int | Fraction  # in units of 1e-9; a share of a card's memory need not be a whole number of them
 Charge = tuple[tuple[str, Amount], ...]  # what a pod counts against its queue, by resource
+V = TypeVar("V")
+
+_UNUSED_KEPT = 256
 
 
 class Shape:
@@ -68,6 +72,22 @@ class Shape:
             card_memory = (share.memory or 0) * share.devices
         devices = sum(amount for name, amount in nanos.items() if "/" in name)
         return gpus, card_memory, devices, nanos.get(CPU, 0), nanos.get(MEMORY, 0)
+
+
+class ShapeCache(dict[Shape, V]):
+    """Finds a value for each shape when first asked. Whenever it has doubled, it drops the unused shapes."""
+
+    def __init__(self, find: Callable[[Shape], V]) -> None:
+        self._find = find
+        self._prune_at = _UNUSED_KEPT
+
+    def __missing__(self, shape: Shape) -> V:
+        if len(self) >= self._prune_at:
+            for unused in [each for each in self if not each.users]:
+                del self[unused]
+            self._prune_at = 2 * len(self) + _UNUSED_KEPT
+        found = self[shape] = self._find(shape)
+        return found
 
 
 class Shapes:
