@@ -128,6 +128,10 @@ def _backlog(engine: Engine, pods: int) -> Iterator[Figure]:
     seconds, decisions = _timed(engine, waiting, NOW, None)
     yield Figure(f"{pods:,} pods that cannot run, taken in and tried", seconds, "s")
     yield Figure("decisions for them", len(decisions), at_most=0)
+    gc.collect(1)
+    began = time.process_time()
+    gc.collect()  # as if they had all come after the first sync, which is the worst case
+    yield Figure("the hourly garbage collection", 1000 * (time.process_time() - began), "ms", at_most=100)
     gc.freeze()
 
     yield from _beside(engine, "beside them", NOW)
