@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -88,3 +89,16 @@ def test_the_probes_fail_while_the_loop_leaves_events_unread():
     assert probes.unhealthy() == probes.unready() == []
     driver.oldest_event_age = 121
     assert probes.unhealthy() == probes.unready() == ["the scheduling loop has left news unread for 121 s"]
+
+
+def test_the_probes_fail_if_a_replica_that_lost_the_lease_never_stands_by():
+    synced = asyncio.Event()
+    synced.set()
+    driver = SimpleNamespace(informers=SimpleNamespace(watchers={}, synced=synced), oldest_event_age=0)
+    watcher = SimpleNamespace(served=False, last_response_at=0)
+    election = SimpleNamespace(watcher=watcher, lost_at=time.monotonic())
+    probes = Probes(driver, election, stuck_after=120)
+    assert probes.unhealthy() == []
+    election.lost_at -= 121
+    (failure,) = probes.unhealthy()
+    assert "is still no standby" in failure

@@ -116,7 +116,8 @@ class ExecPlugin(Credentials):
             stderr=None if os.isatty(2) else asyncio.subprocess.PIPE,  # a login's prompt must be seen
         )
         try:
-            output, stderr = await asyncio.wait_for(process.communicate(), PLUGIN_TIMEOUT)
+            async with asyncio.timeout(PLUGIN_TIMEOUT):
+                output, stderr = await process.communicate()
         finally:
             if process.returncode is None:
                 process.kill()

@@ -91,7 +91,8 @@ class AnswerWriter(Observer):
             self._forget(key)
             return
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._idle.wait(), BIND_WAIT)
+            async with asyncio.timeout(BIND_WAIT):
+                await self._idle.wait()
         began = time.perf_counter()
         self._answer(key)
         await asyncio.sleep(max((time.perf_counter() - began) * PAUSE_FACTOR, 1 / MOST_PER_SECOND))

@@ -51,6 +51,7 @@ class Election:
         )
         self.acquired_expired = False  # the previous leader let the Lease expire instead of releasing it
         self.refusal = ""  # why the API server does not let us have the Lease, while it does not
+        self.lost_at = math.inf  # when another replica took our Lease, until we stand by again
         self.watcher.report_error = lambda error: self._report("read", error)
         self._client = client
         self._rivals = RivalLeases(client, config.namespace, config.scope)
@@ -81,6 +82,7 @@ class Election:
     async def acquire(self) -> None:
         await self.watcher.synced.wait()
         self._deadline, self._leading, self._lost_lease = -math.inf, False, False
+        self.lost_at = math.inf
         while not self.holds_lease():
             if (left := self._others_time_left()) > 0:
                 self.refusal, leader = "", leases.holder(self._latest()) or "another"
@@ -102,6 +104,7 @@ class Election:
             pause = await self._try_acquire_or_renew() or self.config.retry_period
             if was_expired and self.holds_lease():
                 self._log_once("renewed the Lease, which had run out; writing again")
+        self.lost_at = time.monotonic()
         log.warning("lost the Lease; standing by again", extra={"lease": self.config.lease})
 
     async def release(self) -> None:

@@ -51,7 +51,8 @@ class MoveStore:
         """Return once the last leader's record is on its way to the engine, or cannot be read in time."""
         if self._enabled.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._watcher.refresh(), TIMEOUT)
+                async with asyncio.timeout(TIMEOUT):
+                    await self._watcher.refresh()
 
     async def add(self, victims: Sequence[Evict]) -> bool:
         """Record those victims that are moves. Return False if other shards have left too few moves."""

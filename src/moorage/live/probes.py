@@ -39,6 +39,8 @@ class Probes:
     def _stuck(self, limit: float) -> Iterator[str]:
         if (waited := self._driver.oldest_event_age) > limit:
             yield f"the scheduling loop has left news unread for {waited:.0f} s"
+        if self._election and (since := time.monotonic() - self._election.lost_at) > limit:
+            yield f"the Lease was lost {since:.0f} s ago, and this replica is still no standby"
         yield from self._stuck_watches(limit)
 
     def _stuck_watches(self, limit: float) -> Iterator[str]:

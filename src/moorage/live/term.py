@@ -48,8 +48,10 @@ class LeaderTerm:
             if self.driver.deciding and self.driver.holds_lease():
                 log.info("stopping, once the gangs being bound are whole")
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.driver.drain(), DRAIN_TIMEOUT)
-                    await asyncio.wait_for(self.driver.flush(), FLUSH_TIMEOUT)
+                    async with asyncio.timeout(DRAIN_TIMEOUT):
+                        await self.driver.drain()
+                    async with asyncio.timeout(FLUSH_TIMEOUT):
+                        await self.driver.flush()
             for task in (following, leading, stopping):
                 task.cancel()
 

@@ -68,7 +68,8 @@ class UsageStore(Observer):
         """Return once the engine has the last leader's record, or that cannot be read in time."""
         if self._enabled.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._watcher.refresh(), READ_TIMEOUT)
+                async with asyncio.timeout(READ_TIMEOUT):
+                    await self._watcher.refresh()
             if not self._watcher.synced.is_set():
                 self._warn_once("read", "no answer")
 
@@ -95,7 +96,8 @@ class UsageStore(Observer):
         """Write what has been used since the last write, if this replica is the one that writes."""
         if self._is_saving and self._unsaved.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._save(), LAST_WRITE_TIMEOUT)
+                async with asyncio.timeout(LAST_WRITE_TIMEOUT):
+                    await self._save()
 
     async def _save(self) -> bool:
         """Return True if the record was written."""

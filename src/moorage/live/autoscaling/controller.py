@@ -63,7 +63,8 @@ class Autoscaling(Observer):
     async def catch_up(self) -> None:
         """Return once it is known whether requests work, since that decides the first conditions."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._requests.watcher.synced.wait(), SYNC_TIMEOUT)
+            async with asyncio.timeout(SYNC_TIMEOUT):
+                await self._requests.watcher.synced.wait()
         self._requests.check_for_answers()
 
     async def run(self) -> None:

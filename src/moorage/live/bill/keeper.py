@@ -99,7 +99,8 @@ class BillKeeper(Observer):
     async def flush(self) -> None:
         if self._is_saving:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._save(), LAST_WRITE_TIMEOUT)
+                async with asyncio.timeout(LAST_WRITE_TIMEOUT):
+                    await self._save()
 
     async def _save(self) -> bool:
         """Return True if the stored bill has all that the meter had."""

@@ -56,7 +56,8 @@ class ClaimCleanup(Observer):
         extended = [key for key, claim in claims if EXTENDED_RESOURCE_CLAIM in claim.metadata.annotations]
         cleanups = [self._clean(key) for key in extended if self._idle_holders(key)]
         with suppress(TimeoutError):  # `run` tries again whatever fails
-            await asyncio.wait_for(asyncio.gather(*cleanups, return_exceptions=True), RESUME_TIMEOUT)
+            async with asyncio.timeout(RESUME_TIMEOUT):
+                await asyncio.gather(*cleanups, return_exceptions=True)
 
     def bound(self, placement: Placement) -> None:
         if self.in_progress:
