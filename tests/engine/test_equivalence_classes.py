@@ -1,8 +1,11 @@
 """A job that cannot start does not keep a later one waiting that looks like it and can."""
 
+import gc
+
 import pytest
 from msgspec.structs import replace
 
+from moorage.engine.loop.scheduling_queue import EquivalenceClass
 from moorage.model.events import Gone
 from moorage.model.queues import Pdb
 from moorage.model.selectors import Selector
@@ -124,3 +127,17 @@ def test_a_job_that_becomes_the_head_while_it_is_taken_out_to_backfill_gets_the_
         events = []
     timeline.remove(long)
     assert [hold.owner for hold in engine.report().holds] == ["default/short"]
+
+
+def test_a_class_whose_jobs_have_started_is_freed_without_the_cycle_collector():
+    def classes():
+        return sum(isinstance(each, EquivalenceClass) for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = classes()
+        play = Play(node("a", gpu=8), pod("x", gpu=1), pod("y", gpu=2))
+        assert "start" in play.step()
+        assert classes() == before
+    finally:
+        gc.enable()

@@ -152,8 +152,8 @@ class EquivalenceClass(Struct, eq=False):
         elif len(heap) > 2 * len(entries) + 16:
             heap[:] = entries.values()
             heapify(heap)
-        if heap:
-            self.head = heap[0]
+        # A last head that pointed back would keep the class and its job until the hourly garbage collection.
+        self.head = heap[0] if heap else replace(entry, eq_class=None)
         return bool(heap)
 
 
