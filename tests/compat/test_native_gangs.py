@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from moorage.live.partial_gangs import inseparable_peers, peers_to_release
+from moorage.live.gang_peers import inseparable_peers, peers_to_release
 from moorage.model.groups import Group
 from moorage.model.tasks import Task
 from moorage.objects.kinds import kind_of

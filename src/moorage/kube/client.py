@@ -75,6 +75,15 @@ class Client:
     async def get(self, path: str, params: Params | None = None) -> Any:
         return _decode(await self.request("GET", path, params=params))
 
+    async def find(self, path: str) -> Any:
+        """Return the object, or None if there is none."""
+        try:
+            return await self.get(path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
     async def create(self, path: str, body: object) -> Any:
         return _decode(await self.request("POST", path, body))
 

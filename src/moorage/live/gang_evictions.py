@@ -9,7 +9,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -110,9 +109,7 @@ class GangEvictions:
             gang.commits_by = time.monotonic() + pod_writes.LONGEST_REQUEST
             gang.is_committed = self._has_first_left(gang)
             self._to_follow.put_nowait(gang)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(TAKEOVER_WAIT):
-                await self._informers.until(lambda: not any(map(self._must_finish, gangs)))
+        await self._informers.within(TAKEOVER_WAIT, lambda: not any(map(self._must_finish, gangs)))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -75,6 +75,13 @@ class Informers:
         while not condition():
             await self._changed.wait()
 
+    async def within(self, seconds: float, condition: Callable[[], object]) -> bool:
+        """Like `until`, but gives up after that long. Return whether the condition holds."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.until(condition)
+        return bool(condition())
+
     async def catch_up(self) -> None:
         """Return once the cache shows everything that another scheduler wrote before this call."""
         await self.synced.wait()

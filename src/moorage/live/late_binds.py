@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from moorage.engine.engine import Engine
 from moorage.live.claims.lost_devices import LostDevices
 from moorage.live.evictor import Evictor
+from moorage.live.gang_peers import is_active, peers_to_release
 from moorage.live.informers import Informers
 from moorage.live.observer import Observer
-from moorage.live.partial_gangs import is_active, peers_to_release
 from moorage.live.pod_writes import LONGEST_REQUEST
 from moorage.live.rival_binds import RivalBinds
 from moorage.model.decisions import Decision, Placement, Start

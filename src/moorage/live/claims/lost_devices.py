@@ -11,9 +11,9 @@ from moorage.engine.devices.dra.inventory import matches_term
 from moorage.engine.engine import Engine
 from moorage.live.claims.holders import DeviceHolders
 from moorage.live.evictor import Evictor
+from moorage.live.gang_peers import is_active, peers_to_release
 from moorage.live.informers import Informers
 from moorage.live.observer import Observer
-from moorage.live.partial_gangs import is_active, peers_to_release
 from moorage.live.write_queue import WriteQueue
 from moorage.model.decisions import Placement, Start
 from moorage.model.dra import ResourceClaim

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -11,7 +10,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from moorage.kube.client import JSON, MERGE_PATCH, STRATEGIC_PATCH, Client
-from moorage.kube.errors import ApiError, KubeError
+from moorage.kube.errors import KubeError
 from moorage.kube.listing import identify
 from moorage.kube.rate_limit import Backoff
 from moorage.live.binder import IN_FLIGHT
@@ -87,7 +86,9 @@ class ClaimWriter:
             async with self._slots:
                 version = await _retrying(partial(self._release, key, uids, is_unwanted))
             if version:
-                await self._until(lambda: key not in self._cached or self._shows(key, version))
+                await self._informers.within(
+                    WATCH_TIMEOUT, lambda: key not in self._cached or self._shows(key, version)
+                )
 
     async def until_seen(self, versions: dict[str, str]) -> None:
         """Return once the cache has these versions of claims, and so every allocation written before them."""
@@ -98,16 +99,11 @@ class ClaimWriter:
                 unseen.pop()
             return not unseen
 
-        if not await self._until(shows_all):
+        if not await self._informers.within(WATCH_TIMEOUT, shows_all):
             raise PreBindError(f"the watch has not shown the allocation of the claim {unseen[-1][0]}")
 
     async def read(self, key: str) -> Json | None:
-        try:
-            stored: Json = await self._client.get(path_of(RESOURCE_CLAIM, key))
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        stored: Json | None = await self._client.find(path_of(RESOURCE_CLAIM, key))
         return stored
 
     async def _reserve(
@@ -173,12 +169,6 @@ class ClaimWriter:
         """Whether the cache has this version or a later one. Versions of one resource are ordered numbers."""
         cached = self._cached.get(key)
         return cached is not None and int(cached.metadata.resource_version) >= int(version)
-
-    async def _until(self, condition: Callable[[], bool]) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(WATCH_TIMEOUT):
-                await self._informers.until(condition)
-        return condition()
 
 
 def _timeout(attempt: int) -> float:

@@ -8,11 +8,11 @@ import logging
 from functools import partial
 
 from moorage.live.evictor import Evictor
+from moorage.live.gang_peers import inseparable_peers
 from moorage.live.gpu_binding.holders import Holders
 from moorage.live.gpu_binding.sharers import Sharers
 from moorage.live.gpu_binding.usage import Card, CardKey, Usage
 from moorage.live.informers import Informers
-from moorage.live.partial_gangs import inseparable_peers
 from moorage.live.write_queue import WriteQueue
 from moorage.model.tasks import Task
 from moorage.objects.kai.shares import labelled_cards

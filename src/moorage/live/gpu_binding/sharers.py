@@ -30,7 +30,7 @@ class Sharers:
 
     async def read(self, task: Task) -> Json | None:
         """GET the full pod, as the cache drops its environment. None if it is gone, replaced or bound."""
-        pod = await self._find(path_of(POD, task.key))
+        pod: Json | None = await self._client.find(path_of(POD, task.key))
         return pod if pod and pod["metadata"]["uid"] == task.uid and not pod["spec"].get("nodeName") else None
 
     async def label(self, task: Task, pod: Json | None, cards: Sequence[str]) -> None:
@@ -58,7 +58,7 @@ class Sharers:
                 if not _needs_reread(error) or attempt == MAX_CONFLICTS:
                     raise PreBindError(f"cannot create the ConfigMap {name}: {error}") from error
             path = CONFIG_MAPS.path(task.namespace, name)
-            if existing := await self._find(path):
+            if existing := await self._client.find(path):
                 if not self._is_replaceable(task, existing):
                     break
                 await self._client.delete(path, uid=existing["metadata"]["uid"])
@@ -73,7 +73,7 @@ class Sharers:
         env_refs = gpu_env_refs(pod) if pod else None
         for name in (env_refs.config_map, env_refs.extra_config_map) if env_refs else ():
             path = CONFIG_MAPS.path(task.namespace, name)
-            existing = await self._find(path)
+            existing = await self._client.find(path)
             if existing and any(owner["uid"] == task.uid for owner in _owners(existing)) and is_unwanted():
                 await self._client.delete(path, uid=existing["metadata"]["uid"])
         for _ in range(MAX_CONFLICTS):
@@ -100,15 +100,6 @@ class Sharers:
             return False
         owner = self._informers.all(Task).get(f"{task.namespace}/{owners[0]['name']}")
         return owner is None or owner.uid == task.uid or owner.uid != owners[0]["uid"]
-
-    async def _find(self, path: str) -> Json | None:
-        try:
-            found: Json = await self._client.get(path)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
-        return found
 
 
 def _needs_reread(error: KubeError) -> bool:

@@ -6,10 +6,8 @@ only once the last has been served or is gone. Any other pod that the plugin cou
 that the kubelet refused or a copy of a bound pod's manifest, has `volcano.sh/devices-to-allocate` emptied.
 """
 
-import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError
@@ -102,9 +100,7 @@ class VgpuCards(PreBind):
                     raise PreBindError(message, [placement.task.key])
                 if not is_due:
                     await self._withdraw(pod)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(RECHECK):
-                    await self._informers.until(lambda: not unserved())
+            await self._informers.within(RECHECK, lambda: not unserved())
 
     async def _withdraw(self, pod: Pod) -> None:
         """The version keeps the patch off a pod that has been bound since."""
