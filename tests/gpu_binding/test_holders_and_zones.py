@@ -1,6 +1,14 @@
 """Holders on nodes with NUMA zones, and cards that have lost theirs."""
 
+import asyncio
+from unittest.mock import Mock
+
+import pytest
+
+from moorage.live.binder import INITIAL_BACKOFF, Binder
+from moorage.model.decisions import Placement, Start
 from moorage.objects import keys
+from moorage.resources import Resources
 from moorage.sandbox.kubelet.layout import Layout, Zone
 from tests.support.cluster import GPU, bound, node, phases, pod
 from tests.support.live import VOLCANO, condition, events, gang_pod, manifest
@@ -29,6 +37,26 @@ def test_a_gang_makes_its_holder_only_where_that_leaves_a_zone_for_the_rest(
     api.patch("nodes", "b", {"spec": {"unschedulable": False}})
     eventually(lambda: phases(api) == {"part": "Running", "whole": "Running"})
     assert "b" in bound(api).values() and kubelets.refusals == []
+
+
+@pytest.mark.parametrize(("cards", "delays"), [(("card",), [1, 2, 4]), ((), [0, 0, 0])])
+async def test_only_a_gang_with_holders_backs_off_while_its_zones_are_at_risk(cards, delays):
+    informers = Mock(**{"current.return_value.deleted": None, "all.return_value": {"a"}})
+    engine = Mock(**{"is_misaligned.return_value": False, "risks_refusal.return_value": True})
+    failures = asyncio.Queue()
+    binder = Binder(Mock(), informers, engine, Mock(), [], failures.put_nowait)
+    start = Start("g", (Placement(Mock(), "a", cards), Placement(Mock(), "a", zones={0: Resources(cpu=4)})))
+
+    async def serve():
+        async with binder.running():
+            pass
+
+    async with asyncio.TaskGroup() as tasks:
+        serving = tasks.create_task(serve())
+        for delay in delays:
+            binder.submit(start)
+            assert [each.retry_after for each in await failures.get()] == [delay * INITIAL_BACKOFF] * 2
+        serving.cancel()
 
 
 def test_a_sharer_that_loses_several_cards_is_evicted_and_told_once(api, proxy, start_scheduler):

@@ -96,7 +96,8 @@ def small_containers(random, name):
 def test_certain_admission_and_predicted_free_amounts_hold_whichever_pods_leave():
     amounts = np.s_[:, topology_manager.FIRST_RESOURCE :]
     misled, results = 0, []
-    for seed in range(30):
+    # In 52 a departure changes how a wide container is split; in 142 it opens a zone to another memory set.
+    for seed in (*range(30), 52, 142):
         locks = 0
         for kubelet, pod, layout, free, requirements in admissions(
             seed, STRICT, (random_pod, small_containers)[seed % 2]

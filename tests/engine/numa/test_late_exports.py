@@ -10,6 +10,7 @@ from moorage.engine.devices.numa.ledger import CALM_AFTER, PATIENCE
 from moorage.engine.engine import Engine
 from moorage.engine.state.changes import Changes
 from moorage.model.events import BindFailed
+from moorage.model.format import format_time
 from moorage.model.gpus import GPU
 from moorage.model.nodes import Node
 from moorage.model.numa import NodeZones, Zone
@@ -129,7 +130,9 @@ def test_a_pod_that_may_have_taken_a_departed_pods_zone_is_charged_to_both_zones
 def test_a_pod_that_came_and_went_between_exports_leaves_no_doubt_about_where_it_was():
     cluster = LiveEngine(node("a"), export(6, 8, showing=["x"]), running("x", 2, 0))
     cluster.put(running("brief", 4, 1)).step()
-    assert cluster.delete("brief").put(pinned("p", 8)).placed() == {"p": [1]}
+    cluster.delete("brief").step()
+    cluster.now += 2 * EXPORT_LAG  # no export follows, since nothing in it has changed
+    assert cluster.put(pinned("p", 8), pinned("q", 6)).placed() == {"p": [1], "q": [0]}
 
 
 def test_a_failed_bind_gives_its_zones_back():
@@ -417,3 +420,38 @@ def test_a_departure_after_an_export_does_not_make_it_add_up():
     assert cluster.delete("old").put(pinned("p", 4)).placed() == {}
     cluster.now += EXPORT_LAG
     assert cluster.placed() == {"p": [0]}
+
+
+def test_a_pod_does_not_count_on_a_terminating_one_to_keep_its_init_container_out_of_a_zone():
+    cluster = LiveEngine(node("a"), export(0, 8, showing=["small", "large"]), FULL_ZONE)
+    cluster.step()
+    leaving = running("small", 2, 0, ran=30)
+    leaving["metadata"]["deletionTimestamp"] = format_time(cluster.now + 30)
+    assert cluster.put(leaving, zone_sensitive("p")).placed() == {}
+
+
+def test_a_pod_that_is_bound_first_takes_its_zone_before_one_that_was_placed_first():
+    cluster = LiveEngine(node("a"), export(8, 6, showing=[]), pinned("p", 4))
+    assert cluster.placed() == {"p": [0]}
+    assert cluster.put(running("theirs", 6), pinned("q", 4), pinned("r", 2)).placed() == {"r": [0]}
+
+
+def test_a_pod_does_not_free_a_recorded_zone_that_the_export_contradicts():
+    # x is in zone 1, beside w.
+    bound = running("x", 4, 0, ran=30), running("y", 1, 0, ran=30), running("w", 2, 1, ran=30)
+    cluster = LiveEngine(node("a"), export(7, 2, showing=["x", "y", "w"]), bound)
+    cluster.step()
+    assert cluster.delete("x").put(pinned("p", 8), pinned("q", 7)).placed() == {"q": [0]}
+
+
+def test_a_zone_that_only_an_init_container_had_memory_in_can_join_a_set_once_its_pod_runs():
+    def exported(gpus, gibibytes, showing):
+        marked = {"nodeTopologyPodsFingerprint": fingerprint(f"default/{name}" for name in showing)}
+        free = {"memory": "32Gi"}, {GPU: gpus, "memory": f"{gibibytes}Gi"}, {"memory": "32Gi"}
+        return zones("a", "restricted", *free, size={GPU: 1, "memory": "32Gi"}, **marked)
+
+    x = {"gpu": 1, "cpu": "500m", "memory": "1Gi", "initContainers": [container("prepare", "500m", "20Gi")]}
+    cluster = LiveEngine(node("a", gpu=1), exported(1, 32, []), pod("x", **x))
+    assert cluster.placed() == {"x": [0, 1]}
+    cluster.put(pod("x", on="a", **x), exported(0, 31, ["x"]), pod("p", cpu="500m", memory="36Gi"))
+    assert cluster.placed() == {"p": [0, 2]}
