@@ -455,3 +455,11 @@ def test_a_zone_that_only_an_init_container_had_memory_in_can_join_a_set_once_it
     assert cluster.placed() == {"x": [0, 1]}
     cluster.put(pod("x", on="a", **x), exported(0, 31, ["x"]), pod("p", cpu="500m", memory="36Gi"))
     assert cluster.placed() == {"p": [0, 2]}
+
+
+def test_what_a_departed_pod_left_in_an_export_does_not_hide_an_init_containers_gpu_in_another_zone():
+    # The export has the GPU of a pod that is gone from zone 0, and lacks the one that x holds in zone 1.
+    exported = zones("a", SINGLE, {"cpu": 8, GPU: 0}, {"cpu": 6, GPU: 1}, size={"cpu": 8, GPU: 1})
+    record = {"volcano.sh/topology-decision": json.dumps({"numa": {"1": {"cpu": "2", GPU: "1"}}})}
+    x = pinned("x", 2, on="a", ran=600, annotations=record, initContainers=[container("prepare", 1, gpu=1)])
+    assert LiveEngine(node("a", gpu=2), exported, x, pinned("p", 1, gpu=1)).placed() == {}

@@ -63,8 +63,9 @@ def unlisted(layout: Layout, shown: Sequence[TrackedPod], used: Ints, tick: floa
         held += total
         by_zone += most
         spare += np.minimum(most, total - pod.request.kept)
-    torn = np.maximum(kept - used.sum(axis=0), 0)
-    in_all = held - used.sum(axis=0)
+    listed = np.minimum(used, by_zone).sum(axis=0)  # any more in a zone is another pod's, which may have left
+    torn = np.maximum(kept - listed, 0)
+    in_all = held - listed
     missing: Ints = np.maximum(np.minimum.reduce([in_all, by_zone - used, spare + torn]), 0)
     missing[:, :FIRST_RESOURCE] = 0
     certain = np.clip(in_all - (missing.sum(axis=0) - missing), 0, missing)  # what no other zone can hold
