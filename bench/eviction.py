@@ -131,7 +131,7 @@ def _backlog(engine: Engine, pods: int) -> Iterator[Figure]:
     gc.collect(1)
     began = time.process_time()
     gc.collect()  # as if they had all come after the first sync, which is the worst case
-    yield Figure("the hourly garbage collection", 1000 * (time.process_time() - began), "ms", at_most=100)
+    yield Figure("a full garbage collection", 1000 * (time.process_time() - began), "ms", at_most=100)
     gc.freeze()
 
     yield from _beside(engine, "beside them", NOW)

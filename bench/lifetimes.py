@@ -77,9 +77,8 @@ def _run_wave(plane: ControlPlane, name: str, rng: random.Random) -> int:
             await post_all(client, ((paths[each["kind"]], each) for each in _wave(name, rng)))
 
     def await_binds() -> None:
-        eventually(
-            lambda: len(api.items("pods", "default", fieldSelector="spec.nodeName=")) == TOO_LARGE, 300
-        )
+        some = f"{api.path('pods', namespace='default')}?fieldSelector=spec.nodeName=&limit={TOO_LARGE + 1}"
+        eventually(lambda: len(api.request("GET", some)["items"]) == TOO_LARGE, 300)
 
     uvloop.run(submit())
     await_binds()

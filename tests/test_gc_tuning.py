@@ -48,3 +48,16 @@ async def test_a_long_lived_cycle_is_freed_by_the_full_collection(monkeypatch):
             await one_period()
     collecting.cancel()
     assert alive() is None
+
+
+@pytest.mark.parametrize(("slow", "is_repeated"), [(-1, False), (1000, True)])
+async def test_only_a_quick_full_collection_is_soon_repeated(slow, is_repeated, monkeypatch):
+    generations = []
+    monkeypatch.setattr(gc, "collect", generations.append)
+    for name, value in (("_YOUNG_PERIOD", 0), ("_FULL_PERIOD", 0), ("_SLOW", slow)):
+        monkeypatch.setattr(gc_tuning, name, value)
+    collecting = asyncio.create_task(gc_tuning.collect_briefly())
+    while len(generations) < 3:
+        await asyncio.sleep(0)
+    collecting.cancel()
+    assert generations[:3] == ([2, 2, 2] if is_repeated else [2, 1, 1])

@@ -2,10 +2,11 @@
 
 import asyncio
 import gc
-from itertools import count
+import time
 
 _YOUNG_PERIOD = 0.25
-_FULL_PERIOD = 3600.0
+_FULL_PERIOD, _SLOW_FULL_PERIOD = 60.0, 3600.0
+_SLOW = 0.05  # seconds of CPU
 _NEVER = 2**31 - 1
 
 
@@ -15,13 +16,23 @@ def collect_seldom() -> None:
 
 
 async def collect_briefly() -> None:
-    """Keep a server's GC pauses short: freeze the loaded data, and collect the oldest generation only hourly.
+    """Keep a server's GC pauses short: freeze the loaded data, and collect the oldest generation seldom.
+
+    That generation is collected each minute, so that dead cycles do not build up. Where the collection is
+    slow, as many live objects have come since the freeze, the next one waits for an hour.
 
     Python triggers on allocations minus frees. While new objects replace old ones, it would let hundreds of
     thousands build up for one pause, so a timer starts collections too.
     """
     gc.freeze()
     gc.set_threshold(3_000, 1, _NEVER)
-    for round_ in count(1):
+    full_at = time.monotonic() + _FULL_PERIOD
+    while True:
         await asyncio.sleep(_YOUNG_PERIOD)
-        gc.collect(1 if round_ % (_FULL_PERIOD // _YOUNG_PERIOD) else 2)
+        if time.monotonic() < full_at:
+            gc.collect(1)
+        else:
+            began = time.thread_time()
+            gc.collect(2)
+            is_slow = time.thread_time() - began > _SLOW
+            full_at = time.monotonic() + (_SLOW_FULL_PERIOD if is_slow else _FULL_PERIOD)

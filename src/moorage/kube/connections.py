@@ -60,6 +60,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._fail(str(error or "the connection was closed"))
+        del self._parser  # it refers back to us, and that cycle would keep the TLS buffers
 
     def data_received(self, data: bytes) -> None:
         try:

@@ -152,7 +152,7 @@ class EquivalenceClass(Struct, eq=False):
         elif len(heap) > 2 * len(entries) + 16:
             heap[:] = entries.values()
             heapify(heap)
-        # A last head that pointed back would keep the class and its job until the hourly garbage collection.
+        # A last head that pointed back would keep the class and its job until a full garbage collection.
         self.head = heap[0] if heap else replace(entry, eq_class=None)
         return bool(heap)
 
