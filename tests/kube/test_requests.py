@@ -1,9 +1,11 @@
 import asyncio
+import gc
 
 import pytest
 
 from moorage.kube.client import Client
 from moorage.kube.config import load_config
+from moorage.kube.connections import Connection
 from moorage.kube.errors import ApiError, NoResponse, NotSent
 from moorage.kube.resource import Resource
 from tests.support.proxy import first
@@ -98,3 +100,20 @@ async def test_post_once_obeys_the_write_guard(proxy, client):
     with pytest.raises(NotSent):
         await client.post_once(MAPS.path("default"), BODY, timeout=60)
     assert not proxy.writes()
+
+
+async def test_a_closed_connection_is_freed_without_the_cycle_collector(proxy):
+    def connections():
+        return sum(isinstance(each, Connection) for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = connections()
+        async with Client(load_config(proxy.kubeconfig)) as client:
+            await client.post_once(MAPS.path("default"), BODY, timeout=60)
+            assert connections() == before + 1
+        async with asyncio.timeout(30):
+            while connections() > before:
+                await asyncio.sleep(0.1)
+    finally:
+        gc.enable()
