@@ -57,9 +57,9 @@ class Nominations:
         A review takes several trials, and hundreds of pods may be waiting for their victims at once.
         """
         cluster, jobs = self._cluster, list(self.by_job)
-        if changes.everything or changes.changed_nodes or self.next_timer <= cluster.now:
+        if not jobs or changes.everything or changes.changed_nodes or self.next_timer <= cluster.now:
             self.next_timer = math.inf
-        elif jobs:
+        else:
             freed = cluster.node_table.free[list(changes.freed_rows)]
             fits_freed = cache(lambda shape: bool((freed >= shape.ask).all(axis=1).any()))
             jobs = [job for job in jobs if not self._still_waits(job, fits_freed)]
