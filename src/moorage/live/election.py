@@ -127,12 +127,14 @@ class Election:
                 await self._refresh_if_outdated()
                 if self._others_time_left() > 0 or self._lost_lease:
                     return config.retry_period
+                # The write must conflict if another replica takes the Lease while the rivals are listed.
+                checked = self._latest()
                 if not self.holds_lease() and await self._has_rival():
                     return config.retry_period * random.uniform(0.5, 1.5)  # or two could tie for ever
-                if leases.holder(self._latest()) != self.identity:
+                if leases.holder(checked) != self.identity:
                     self.acquired_expired = self._expiries.get(config.lease, -math.inf) > -math.inf
                 sent = time.monotonic()
-                await self._write(leases.held(self._latest(), self.identity, config.duration, config.scope))
+                await self._write(leases.held(checked, self.identity, config.duration, config.scope))
                 self.refusal = ""
                 if self.holds_lease() or (await self._has_no_conflict() and not await self._has_rival()):
                     self._deadline = sent + config.renew_deadline
