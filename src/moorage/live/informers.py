@@ -104,9 +104,7 @@ class Informers:
             await self._apply_early_pods()
             await self.watchers[POD].synced.wait()
             tasks.create_task(self._other_owners.run())
-            with suppress(TimeoutError):
-                async with asyncio.timeout(OPERATOR_SYNC_TIMEOUT):
-                    await self.until(lambda: not self.catalog.awaits_owner_kinds)
+            await self.within(OPERATOR_SYNC_TIMEOUT, lambda: not self.catalog.awaits_owner_kinds)
             if preparation:
                 await preparation
             self.synced.set()
