@@ -126,6 +126,7 @@ def test_a_month_that_is_too_large_keeps_every_hour_and_the_largest_namespaces(m
         (gzip.compress(b'{"version": 1, "accounts": [["q", "n", "m", "", {"1": -1}]]}'), "damaged"),
         (gzip.compress(b'{"version": 2}'), "a newer Moorage"),
     ],
+    ids=["plain", "cut off", "negative", "newer"],  # gzip's bytes hold the time, so they cannot name a test
 )
 def test_an_unusable_record_is_refused(data, cause):
     with pytest.raises(ValueError, match=cause):
