@@ -155,6 +155,23 @@ def test_the_bill_goes_on_when_the_history_of_pods_is_gone(api, proxy, usage, qu
     assert f"billed only up to {format_time(now - 1000)}" in caplog.text
 
 
+def test_an_eviction_that_the_watch_misses_is_billed_as_lost(api, proxy, usage, quick):
+    api.create_all([node("n"), pod("drained", 2)])
+    with leading(proxy.kubeconfig, bill_record=BILL):
+        eventually(lambda: bound(api) and api.find("configmaps", "moorage-bill"))
+        eventually(lambda: time.time() > bound_at(api, "drained") + 1)
+        refused = []
+        proxy.fault = lambda seen: refused.append(seen) or 410 if "/v1/pods?" in seen.path else None
+        proxy.cut_watches()
+        eventually(lambda: refused)
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "drained"}}
+        api.request("POST", "/api/v1/namespaces/default/pods/drained/eviction", eviction)
+        lost = 2 * finish(api, "drained")
+        api.delete("pods", "drained", grace=0)
+        proxy.fault = lambda seen: None
+        eventually(lambda: seconds(usage) == (lost, {"EvictionByEvictionAPI": lost}))
+
+
 def test_a_day_that_is_being_moved_counts_once(api, plane, usage):
     amounts = {TEAM: {int(time.time()) // DAY - 1: HOUR}}
     api.create(bill_manifest(BILL, Bill(0, 0, amounts)))

@@ -110,6 +110,8 @@ class Watcher(Generic[T]):
         self.error: KubeError | None = None
         self.on_served: Callable[[bool], None] | None = None
         """Called when `served` is first known, and when it changes."""
+        self.on_relisted: Callable[[str, str], None] | None = None
+        """Called with the two resourceVersions between which a list has skipped the events."""
         self.report_error: Callable[[KubeError], None] | None = None
         """If set, it is called with errors, and they are not logged."""
         self.is_consumer_busy: Callable[[], bool] = lambda: False
@@ -125,7 +127,8 @@ class Watcher(Generic[T]):
         self._accept_list, self._accept = (METADATA_LIST, METADATA_ONLY) if metadata_only else (JSON, JSON)
         self._silence = silence
         self._known: dict[tuple[str, str], Identity] = {}
-        self._version = ""
+        self._version = ""  # to watch from, or "" if a list is due
+        self._delivered_version = ""
         self._forbidden = 0
         self._backoff = Backoff(longest=2.0)
         self._absent_backoff = Backoff(first=ABSENT_POLL, longest=ABSENT_POLL)
@@ -158,7 +161,7 @@ class Watcher(Generic[T]):
     @property
     def version(self) -> str:
         """The resourceVersion up to which changes have been delivered, or "" before a list."""
-        return self._version
+        return self._delivered_version
 
     @property
     def _path(self) -> str:
@@ -221,7 +224,9 @@ class Watcher(Generic[T]):
         self._finish_list(present, page.metadata.version, waiting)
 
     def _finish_list(self, present: set[tuple[str, str]], version: str, waiting: list[asyncio.Event]) -> None:
-        self._version = version
+        if self._delivered_version and version and self.on_relisted:
+            self.on_relisted(self._delivered_version, version)
+        self._version = self._delivered_version = version
         served_changed = not self.synced.is_set() or self.served != bool(version)
         self.served = bool(version)
         self.current = True
@@ -274,7 +279,7 @@ class Watcher(Generic[T]):
                 changes.append(Change(last))
         elif event.type != "BOOKMARK":
             self._store(identity, event.object, changes)
-        self._version = identity.resource_version
+        self._version = self._delivered_version = identity.resource_version
 
     def _store(self, identity: Identity, raw: msgspec.Raw, changes: list[Change[T]]) -> None:
         key = (identity.namespace, identity.name)

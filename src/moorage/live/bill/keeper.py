@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ from moorage.model.format import format_time
 from moorage.model.tasks import Task
 from moorage.objects.kinds import POD
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 TICK = 1.0
@@ -60,19 +62,22 @@ class BillKeeper(Observer):
         self._version = ""  # of the pods that the meter has seen
         self._stored: tuple[Bill, str | None] | None = None  # None until it is read, and after a failure
         self._unconfirmed: tuple[Bill, Amounts] | None = None  # a write that may have been applied
-        self._has_history = asyncio.Event()
+        self._has_history = asyncio.Event()  # clear while the meter may lack the last state of deleted pods
+        self._gaps: asyncio.Queue[tuple[str, str, int]] = asyncio.Queue()  # what relists have skipped
         self._is_saving = False
         self._saving = asyncio.Lock()
         self._warned: set[str] = set()
 
     def events_applied(self, events: Sequence[Event]) -> None:
         self._meter.observe(events, self._note_time())
-        self._version = self._pods.version or self._version
+        if self._has_history.is_set():  # or the next leader would not read what this one has yet to
+            self._version = self._pods.version
 
     async def follow(self) -> None:
         await self._informers.synced.wait()
+        self._version, self._pods.on_relisted = self._pods.version, self._note_gap
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._read_history(self._pods.version or self._version))
+            tasks.create_task(self._follow_history(self._version))
             tasks.create_task(self._tick())
 
     async def _tick(self) -> None:
@@ -118,7 +123,7 @@ class BillKeeper(Observer):
         closed = closed_days(stored)
         archived = closed if await self._archive(only_days(stored.amounts, closed)) else set()
         now = self._note_time()
-        if not self._informers.up_to_date or self._meter.is_catching_up(now):
+        if not (self._informers.up_to_date and self._has_history.is_set()) or self._meter.is_catching_up(now):
             return False  # the meter may have pods as running that ended long ago
         now, lives = now - self._backlog_age(), self._meter.lives()
         if not (lives or archived):
@@ -154,26 +159,34 @@ class BillKeeper(Observer):
                 observer.billed(self._unconfirmed[1])
         self._unconfirmed = None
 
-    async def _read_history(self, listed_version: str) -> None:
-        """Give the meter the pods that were deleted after the last write and before they were listed.
+    def _note_gap(self, since: str, until: str) -> None:
+        self._has_history.clear()
+        self._gaps.put_nowait((since, until, int(self._meter.informed_at)))
 
-        A standby does so too, since the API server may have dropped that history by the time that it leads.
+    async def _follow_history(self, listed_version: str) -> None:
+        """Give the meter the last state of deleted pods, as a list does not say whether they were evicted.
+
+        The first gap is from the last write to the first list. A standby reads the gaps too, since the API
+        server may have dropped that history by the time that it leads.
         """
-        stored, catalog = None, self._informers.catalog
-        for tries_left in reversed(range(HISTORY_TRIES)):
-            try:
-                if stored := stored or (await self._records.read_latest())[0]:
-                    async for task in deleted_pods(
-                        self._client, catalog, stored.pods_version, listed_version
-                    ):
-                        self._meter.add_deleted(task, stored.at, time.time())
-                break
-            except Failure as error:
-                if stored and not tries_left:
-                    message = "pods that were deleted while no scheduler ran are billed only up to %s: %s"
-                    log.info(message, format_time(stored.at), error)
-                await asyncio.sleep(_HISTORY_PAUSE)
-        self._has_history.set()
+        with suppress(Failure):  # a write reports it
+            if stored := (await _with_retries(self._records.read_latest))[0]:
+                await self._read_gap(stored.pods_version, listed_version, stored.at)
+        while True:
+            if self._gaps.empty():
+                self._has_history.set()
+            await self._read_gap(*await self._gaps.get())
+
+    async def _read_gap(self, since: str, until: str, last_seen: int) -> None:
+        async def read() -> None:
+            async for task in deleted_pods(self._client, self._informers.catalog, since, until):
+                self._meter.add_deleted(task, last_seen, time.time())
+
+        try:
+            await _with_retries(read)
+        except Failure as error:
+            message = "pods that were deleted while this scheduler did not watch are billed only up to %s: %s"
+            log.info(message, format_time(last_seen), error)
 
     async def _archive(self, closed: Amounts) -> bool:
         """Return True if the days are now in their months. If not, the latest days are still written."""
@@ -189,3 +202,11 @@ class BillKeeper(Observer):
         if not (is_overtaken or isinstance(error, NotSent) or str(error) in self._warned):
             self._warned.add(str(error))
             log.warning("cannot save the bill in %s, and will try again: %s", self._records.key, error)
+
+
+async def _with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
+    for _ in range(HISTORY_TRIES - 1):
+        with suppress(Failure):
+            return await attempt()
+        await asyncio.sleep(_HISTORY_PAUSE)
+    return await attempt()

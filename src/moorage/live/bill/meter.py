@@ -25,12 +25,12 @@ class Meter:
 
     def __init__(self, engine: Engine, node_labels: Collection[tuple[str, str]] = ()) -> None:
         self.changes = 0  # counts the lives that have begun or ended
+        self.informed_at = 0.0  # when the watch of pods last worked
         self._engine = engine
         self._node_labels = node_labels
         self._running: dict[str, tuple[Task, Life]] = {}  # by the pod's key
         self._unsettled: set[str] = set()  # running pods whose GPUs can change with no change to the pod
         self._ended: OrderedDict[str, tuple[Life, float]] = OrderedDict()  # by UID, with when it was seen
-        self._informed_at = 0.0
         self._blind = (0.0, 0.0)
 
     def __len__(self) -> int:
@@ -55,16 +55,24 @@ class Meter:
                 self._end(event.key, now, is_gone=True)
 
     def add_deleted(self, task: Task, last_seen: int, now: float) -> None:
-        """Take note of a pod's last state, from before this process listed the pods."""
-        if life := self._begin(task, now):
+        """Take note of a pod's last state, which this process has missed because it listed the pods."""
+        if (known := self._running.get(task.key)) and known[0].uid == task.uid:
+            self._running[task.key] = task, known[1]
+            self._end(task.key, now, is_gone=True)
+        elif task.uid in self._ended:
+            ended, seen = self._ended[task.uid]
+            if task.ended:
+                ended = replace(ended, end=max(int(min(task.ended, now)), ended.start))
+            self._ended[task.uid] = replace(ended, eviction=ended.eviction or task.eviction), seen
+        elif life := self._begin(task, now):
             end = task.ended or life.start if task.finished else task.deleted or last_seen
             self._add_ended(life, end, task.eviction, now)
 
     def note_informed(self, now: float) -> None:
         """Call about once a second while the watch of pods works, and before `observe`."""
-        if self._informed_at and now - self._informed_at > _BLIND_AFTER:
-            self._blind = self._informed_at, now + _CATCHING_UP
-        self._informed_at = now
+        if self.informed_at and now - self.informed_at > _BLIND_AFTER:
+            self._blind = self.informed_at, now + _CATCHING_UP
+        self.informed_at = now
 
     def is_catching_up(self, now: float) -> bool:
         """True just after a pause of the process or of its watch, while the missed events arrive."""
