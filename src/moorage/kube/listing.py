@@ -25,6 +25,10 @@ class Identity(msgspec.Struct, rename="camel", frozen=True, gc=False):
     uid: str = ""
     resource_version: str = ""
 
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
 
 @dataclass(slots=True)
 class Change(Generic[T]):

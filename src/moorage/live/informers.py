@@ -151,10 +151,9 @@ class Informers:
     def _apply(self, kind: Kind, changes: list[Change[Wire]]) -> None:
         events: list[Event] = []
         for change in changes:
-            identity, wire = change.identity, change.value
-            key = f"{identity.namespace}/{identity.name}" if identity.namespace else identity.name
+            key, wire = change.identity.key, change.value
             if change.error is not None:
-                wire = _unreadable(kind, identity, change.error)
+                wire = _unreadable(kind, change.identity, change.error)
             if wire is None:
                 events += self.catalog.remove(kind, key)
             else:

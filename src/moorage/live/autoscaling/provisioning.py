@@ -117,7 +117,7 @@ class ProvisioningRequests:
 
     def _on_changes(self, changes: list[Change[ProvisioningRequest]]) -> None:
         for change in changes:
-            key, stored = f"{change.identity.namespace}/{change.identity.name}", change.value
+            key, stored = change.identity.key, change.value
             if stored and self._context.answers_for(stored.metadata.annotations.get(REQUESTED_BY)):
                 self._stored[key] = stored
                 self._has_answered |= bool(stored.status.conditions)

@@ -17,9 +17,8 @@ class Driver:
 
     def __init__(self, node: str) -> None:
         self._node = node
-        self._prepared: dict[
-            str, dict[str, str]
-        ] = {}  # by pod: the claim's UID for each device that it takes
+        # By pod: the claim's UID for each device that it takes.
+        self._prepared: dict[str, dict[str, str]] = {}
 
     def prepare(self, pod: Json, claims: Claims) -> list[str]:
         """Returns the devices of the pod's claims as `driver/pool/device`, or raises NotPrepared."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -58,7 +59,7 @@ class Fleet:
         self._on_refusal = on_refusal
         self._nodes: dict[str, _Node] = {}
         self._runs: dict[str, _PodRun] = {}
-        self._config_maps: dict[str, dict[str, str]] = {}
+        self._config_maps: dict[str, Json] = {}
         self._claims: dict[str, Json] = {}
         self._writes = asyncio.Semaphore(WRITES_IN_FLIGHT)
         self._tasks = asyncio.TaskGroup()
@@ -73,8 +74,8 @@ class Fleet:
         async with self._tasks:
             for watcher in (
                 Watcher(self._client, NODES, dict, self._nodes_changed),
-                Watcher(self._client, CONFIG_MAPS, dict, self._config_maps_changed),
-                Watcher(self._client, CLAIMS, dict, self._claims_changed, optional=True),
+                Watcher(self._client, CONFIG_MAPS, dict, partial(_store, self._config_maps)),
+                Watcher(self._client, CLAIMS, dict, partial(_store, self._claims), optional=True),
                 Watcher(self._client, PODS, dict, self._pods_changed, selectors=bound),
             ):
                 self._tasks.create_task(watcher.run())
@@ -101,25 +102,9 @@ class Fleet:
                     node.exporter = self._tasks.create_task(self._export(node, node.machine.numa))
                 node.present.set()
 
-    def _config_maps_changed(self, changes: list[Change[Json]]) -> None:
-        for change in changes:
-            key = f"{change.identity.namespace}/{change.identity.name}"
-            if change.value is None:
-                self._config_maps.pop(key, None)
-            else:
-                self._config_maps[key] = change.value.get("data", {})
-
-    def _claims_changed(self, changes: list[Change[Json]]) -> None:
-        for change in changes:
-            key = f"{change.identity.namespace}/{change.identity.name}"
-            if change.value is None:
-                self._claims.pop(key, None)
-            else:
-                self._claims[key] = change.value
-
     def _pods_changed(self, changes: list[Change[Json]]) -> None:
         for change in changes:
-            key = f"{change.identity.namespace}/{change.identity.name}"
+            key = change.identity.key
             if change.value is not None:
                 self._sync_pod(key, change.value)
             elif run := self._runs.pop(key, None):
@@ -246,6 +231,14 @@ class Fleet:
                     log.debug("%s %s: %s", method, path, error)
                     return
             await asyncio.sleep(0.5)
+
+
+def _store(objects: dict[str, Json], changes: list[Change[Json]]) -> None:
+    for change in changes:
+        if change.value is None:
+            objects.pop(change.identity.key, None)
+        else:
+            objects[change.identity.key] = change.value
 
 
 def _numa_of(node: Json) -> NumaNode | None:

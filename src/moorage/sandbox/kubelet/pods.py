@@ -17,7 +17,7 @@ DEVICES = "sandbox.moorage.dev/devices"
 CLAIMED = "sandbox.moorage.dev/claimed"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
-ConfigMaps = Mapping[str, Mapping[str, str]]  # the data of each, by namespace/name
+ConfigMaps = Mapping[str, Json]  # by namespace/name
 
 
 class PodBehaviour(NamedTuple):
@@ -67,12 +67,12 @@ def behaviour_of(pod: Json) -> PodBehaviour:
 def missing_config(pod: Json, config_maps: ConfigMaps) -> str | None:
     """Returns a message about the first required ConfigMap or key that is missing, or None."""
     for reference in _config_references(pod):
-        data = config_maps.get(f"{pod['metadata']['namespace']}/{reference['name']}")
+        config_map = config_maps.get(f"{pod['metadata']['namespace']}/{reference['name']}")
         if reference.get("optional"):
             continue
-        if data is None:
+        if config_map is None:
             return f"the ConfigMap {reference['name']} does not exist"
-        if "key" in reference and reference["key"] not in data:
+        if "key" in reference and reference["key"] not in config_map.get("data", {}):
             return f"the ConfigMap {reference['name']} has no key {reference['key']}"
     return None
 
@@ -80,9 +80,9 @@ def missing_config(pod: Json, config_maps: ConfigMaps) -> str | None:
 def visible_devices(pod: Json, config_maps: ConfigMaps) -> str | None:
     """Returns the NVIDIA_VISIBLE_DEVICES that a GPU sharer gets from a ConfigMap, or None."""
     for reference in _config_references(pod):
-        data = config_maps.get(f"{pod['metadata']['namespace']}/{reference['name']}", {})
+        data = config_maps.get(f"{pod['metadata']['namespace']}/{reference['name']}", {}).get("data", {})
         if VISIBLE_DEVICES in data and reference.get("key", VISIBLE_DEVICES) == VISIBLE_DEVICES:
-            return data[VISIBLE_DEVICES]
+            return str(data[VISIBLE_DEVICES])
     return None
 
 

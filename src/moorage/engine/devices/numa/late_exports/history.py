@@ -159,10 +159,8 @@ class History:
 
     def admits(self, allocation: Allocation) -> bool:
         """True if the kubelet admits this pod after those placed before it, provided that none leaves."""
-        request, aligned = (
-            zone_request(allocation.pod.shape.requirements.numa, self.layout.names),
-            self._aligned(),
-        )
+        request = zone_request(allocation.pod.shape.requirements.numa, self.layout.names)
+        aligned = self._aligned()
         return all(
             self.layout.admit(state.free, request) is not None
             for match in self._matches
@@ -171,10 +169,8 @@ class History:
 
     def is_admission_certain(self, allocation: Allocation) -> bool:
         """True if the kubelet admits this pod, placed yet or not, whichever others leave or never arrive."""
-        request, aligned = (
-            zone_request(allocation.pod.shape.requirements.numa, self.layout.names),
-            self._aligned(),
-        )
+        request = zone_request(allocation.pod.shape.requirements.numa, self.layout.names)
+        aligned = self._aligned()
         for match in self._matches:
             steps = [
                 step._replace(any_may_leave=step.arrives and step.pod.started == math.inf)
