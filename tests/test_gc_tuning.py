@@ -2,6 +2,7 @@ import asyncio
 import gc
 import weakref
 
+import psutil
 import pytest
 
 from moorage import gc_tuning
@@ -61,3 +62,15 @@ async def test_only_a_quick_full_collection_is_soon_repeated(slow, is_repeated, 
         await asyncio.sleep(0)
     collecting.cancel()
     assert generations[:3] == ([2, 2, 2] if is_repeated else [2, 1, 1])
+
+
+async def test_free_memory_between_blocks_in_use_is_given_back(monkeypatch):
+    monkeypatch.setattr(gc_tuning, "_TRIM_PERIOD", 0)
+    blocks = [b"x" * size for size in (100_000, 1_000) * 1_000]
+    del blocks[::2]
+    process = psutil.Process()
+    before = process.memory_info().rss
+    trimming = asyncio.create_task(gc_tuning.trim_heap())
+    await asyncio.sleep(0.01)
+    trimming.cancel()
+    assert before - process.memory_info().rss > 50_000_000

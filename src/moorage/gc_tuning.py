@@ -1,12 +1,14 @@
-"""Tunes Python's garbage collector for a process whose objects are mostly long-lived."""
+"""Tunes Python's garbage collector and the allocator for a process whose objects are mostly long-lived."""
 
 import asyncio
+import ctypes
 import gc
 import time
 
 _YOUNG_PERIOD = 0.25
 _FULL_PERIOD, _SLOW_FULL_PERIOD = 60.0, 3600.0
 _SLOW = 0.05  # seconds of CPU
+_TRIM_PERIOD = 5.0
 _NEVER = 2**31 - 1
 
 
@@ -36,3 +38,11 @@ async def collect_briefly() -> None:
             gc.collect(2)
             is_slow = time.thread_time() - began > _SLOW
             full_at = time.monotonic() + (_SLOW_FULL_PERIOD if is_slow else _FULL_PERIOD)
+
+
+async def trim_heap() -> None:
+    """Give free pages back to the system. By itself, glibc keeps all that lie below a block in use."""
+    malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it
+    while malloc_trim:
+        await asyncio.sleep(_TRIM_PERIOD)
+        malloc_trim(ctypes.c_size_t(0))

@@ -3,7 +3,7 @@ import gc
 
 import pytest
 
-from moorage.kube.client import Client
+from moorage.kube.client import LARGE_BODY, Client
 from moorage.kube.config import load_config
 from moorage.kube.connections import Connection
 from moorage.kube.errors import ApiError, NoResponse, NotSent
@@ -117,3 +117,14 @@ async def test_a_closed_connection_is_freed_without_the_cycle_collector(proxy):
                 await asyncio.sleep(0.1)
     finally:
         gc.enable()
+
+
+async def test_watches_and_large_writes_each_keep_to_a_connection_of_their_own(proxy, client):
+    await client.create(MAPS.path("default"), BODY)
+    for _ in range(2):
+        await asyncio.gather(*(client.get(MAPS.path("default", "a")) for _ in range(3)))
+        await client.patch(MAPS.path("default", "a"), {"data": {"text": "x" * LARGE_BODY}})
+        async with client.stream(MAPS.path(), {"watch": "true", "timeoutSeconds": 1}, silence=30) as chunks:
+            assert [chunk async for chunk in chunks]
+    for twice in (proxy.requests("GET", "watch=true"), proxy.requests("PATCH", "configmaps")):
+        assert [seen for seen in proxy.seen if seen.port == twice[0].port] == twice

@@ -21,6 +21,7 @@ class Seen:
     path: str  # with its query
     body: bytes
     at: float
+    port: int  # the client's, which tells its connections apart
 
 
 class Proxy:
@@ -86,7 +87,8 @@ class Proxy:
         await self._session.close()
 
     async def _handle(self, request):
-        seen = Seen(request.method, request.raw_path, await request.read(), time.monotonic())
+        port = request.get_extra_info("peername", (None, 0))[1]
+        seen = Seen(request.method, request.raw_path, await request.read(), time.monotonic(), port)
         self.seen.append(seen)
         transport = request.transport
         match fault := self.fault(seen):

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -33,6 +34,7 @@ Params = Mapping[str, str | int]
 OLD_SESSION_LIFETIME = 120.0
 # At least this many bytes of a response are buffered while its reader is busy.
 READ_AHEAD = 1 << 18
+LARGE_BODY = 1 << 14
 
 
 class Client:
@@ -58,7 +60,7 @@ class Client:
         self._timeout = timeout
         self._retry_for = retry_for
         self._connections = Connections(config)
-        self._session = _new_session(config)
+        self._sessions: dict[str, aiohttp.ClientSession] = defaultdict(partial(_new_session, config))
         self._certificate = config.credentials.certificate
         self._retired: dict[aiohttp.ClientSession, asyncio.Task[None]] = {}
 
@@ -69,7 +71,7 @@ class Client:
         self._connections.close()
         for closing in self._retired.values():
             closing.cancel()
-        for session in (self._session, *self._retired):
+        for session in (*self._sessions.values(), *self._retired):
             await session.close()
 
     async def get(self, path: str, params: Params | None = None) -> Any:
@@ -186,8 +188,10 @@ class Client:
         if credentials.certificate != self._certificate:
             self._certificate = credentials.certificate
             self._connections.close()
-            self._retired[self._session] = asyncio.create_task(self._close_later(self._session))
-            self._connections, self._session = Connections(self.config), _new_session(self.config)
+            self._connections = Connections(self.config)
+            for session in self._sessions.values():
+                self._retired[session] = asyncio.create_task(self._close_later(session))
+            self._sessions.clear()
         return token
 
     async def _close_later(self, session: aiohttp.ClientSession) -> None:
@@ -223,7 +227,7 @@ class Client:
         guard = None if method == "GET" else self.before_write
         if guard:
             guard()
-        response = await self._session.request(
+        response = await self._sessions[_pool_of(method, url, data)].request(
             method,
             url,
             data=data,
@@ -263,6 +267,17 @@ class Client:
 
 class _NoConnection(NotSent):
     """The connection failed. This is the only transient `NotSent`, so the only one that is retried."""
+
+
+def _pool_of(method: str, url: URL, data: bytes | None) -> str:
+    """Name the request's pool of connections. Each resource's lists and watches have one, as do large writes.
+
+    A connection's TLS buffers never shrink, and a pool uses its connections in turn. In a single pool, all of
+    them would grow to the size of the busiest watch and of the largest write.
+    """
+    if method == "GET" and url.raw_query_string:
+        return url.raw_name
+    return "large writes" if len(data or b"") > LARGE_BODY else "other requests"
 
 
 def _timeouts(silence: float) -> aiohttp.ClientTimeout:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from moorage.engine.engine import Engine
 from moorage.engine.state import kernels
 from moorage.engine.warmup import warm_up
-from moorage.gc_tuning import collect_briefly
+from moorage.gc_tuning import collect_briefly, trim_heap
 from moorage.kube.client import Client
 from moorage.kube.errors import NotSent
 from moorage.live.adoption import Adoption
@@ -209,6 +209,7 @@ class Driver:
                 tasks.create_task(self.options.settings_file.follow(self.configure))
             await self.informers.synced.wait()
             tasks.create_task(collect_briefly())
+            tasks.create_task(trim_heap())
             log.info("synced with %s", self.client.config.server)
 
     async def lead(self) -> None:

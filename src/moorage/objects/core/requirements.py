@@ -20,7 +20,7 @@ from moorage.objects.wire.pod import Pod
 from moorage.resources import NANO, Resources
 from moorage.resources.names import PODS, is_schedulable
 
-_CACHE_SIZE = 4096
+_CACHE_SIZE = 1024  # an entry keeps a whole pod, of 5 KiB or more, long after that has gone
 _MAX_KEY_BYTES = 16 * 1024
 _READ_ANNOTATIONS = (keys.NUMA_POLICY, keys.VGPU_MODE, *keys.VGPU_SELECTORS)
 
