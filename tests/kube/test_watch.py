@@ -1,4 +1,5 @@
 import asyncio
+import gc
 from contextlib import asynccontextmanager
 from typing import Literal
 
@@ -7,6 +8,7 @@ import msgspec
 from moorage.kube import listing, watch
 from moorage.kube.client import Client
 from moorage.kube.config import load_config
+from moorage.kube.errors import ApiError
 from moorage.kube.resource import Resource
 from moorage.kube.watch import Watcher
 from tests.support.proxy import first
@@ -141,3 +143,21 @@ async def test_refresh_catches_up_though_the_watch_is_stuck(proxy, api):
         api.create(config_map("a"))
         await watcher.refresh()
         assert delivered == ["+a"]
+
+
+async def test_the_poll_for_an_absent_kind_leaves_nothing_to_the_cycle_collector(plane):
+    def errors():
+        return sum(isinstance(each, ApiError) for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = errors()
+        async with watching(plane.kubeconfig, Resource("no.such/v1", "things"), optional=True) as (
+            watcher,
+            _,
+        ):
+            for _ in range(5):
+                await watcher.refresh()
+            assert errors() == before
+    finally:
+        gc.enable()

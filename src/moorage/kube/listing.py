@@ -113,3 +113,4 @@ async def pages(client: Client, path: str, selectors: Params, accept: str = JSON
             yield page
     finally:
         answer.cancel()
+        del answer  # its error refers to this frame, and absent kinds are polled for ever

@@ -145,18 +145,17 @@ async def _write(
             await send(TIMEOUTS[failures])
             return None
         except KubeError as error:
-            failure = error
-        denied = is_denial(failure)
-        if denied or failure.status != 429:
-            pod = await _read(client, task)
-            if is_done(pod):
-                return None
-            failures += 1
-            if pod is None or pod.metadata.deletion_timestamp:
-                return Refused("the pod was deleted")
-            if denied or failure.status in _OUT_OF_DATE or failures == len(TIMEOUTS):
-                return Refused(str(failure), denied)
-        await asyncio.sleep(backoff.delay(failure.retry_after))
+            denied = is_denial(error)
+            if denied or error.status != 429:
+                pod = await _read(client, task)
+                if is_done(pod):
+                    return None
+                failures += 1
+                if pod is None or pod.metadata.deletion_timestamp:
+                    return Refused("the pod was deleted")
+                if denied or error.status in _OUT_OF_DATE or failures == len(TIMEOUTS):
+                    return Refused(str(error), denied)
+            await asyncio.sleep(backoff.delay(error.retry_after))
 
 
 def is_denial(error: KubeError) -> bool:
