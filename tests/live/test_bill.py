@@ -155,7 +155,14 @@ def test_the_bill_goes_on_when_the_history_of_pods_is_gone(api, proxy, usage, qu
     assert f"billed only up to {format_time(now - 1000)}" in caplog.text
 
 
-def test_an_eviction_that_the_watch_misses_is_billed_as_lost(api, proxy, usage, quick):
+@pytest.mark.parametrize("is_evicted_first", [True, False])
+def test_an_eviction_that_the_watch_misses_is_a_loss_if_the_pod_ran(
+    api, proxy, usage, quick, is_evicted_first
+):
+    def evict():
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "drained"}}
+        api.request("POST", "/api/v1/namespaces/default/pods/drained/eviction", eviction)
+
     api.create_all([node("n"), pod("drained", 2)])
     with leading(proxy.kubeconfig, bill_record=BILL):
         eventually(lambda: bound(api) and api.find("configmaps", "moorage-bill"))
@@ -164,12 +171,17 @@ def test_an_eviction_that_the_watch_misses_is_billed_as_lost(api, proxy, usage, 
         proxy.fault = lambda seen: refused.append(seen) or 410 if "/v1/pods?" in seen.path else None
         proxy.cut_watches()
         eventually(lambda: refused)
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "drained"}}
-        api.request("POST", "/api/v1/namespaces/default/pods/drained/eviction", eviction)
-        lost = 2 * finish(api, "drained")
-        api.delete("pods", "drained", grace=0)
+        if is_evicted_first:
+            evict()
+        used = 2 * finish(api, "drained")
+        if is_evicted_first:
+            api.delete("pods", "drained", grace=0)
+        else:
+            evict()  # a finished pod is deleted at once
+        assert not api.find("pods", "drained")
         proxy.fault = lambda seen: None
-        eventually(lambda: seconds(usage) == (lost, {"EvictionByEvictionAPI": lost}))
+        eventually(lambda: parse_bill(api.get("configmaps", "moorage-bill")).ended)
+    assert seconds(usage) == (used, {"EvictionByEvictionAPI": used} if is_evicted_first else {})
 
 
 def test_a_day_that_is_being_moved_counts_once(api, plane, usage):

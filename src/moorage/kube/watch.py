@@ -48,10 +48,10 @@ def _identity_in(event: _WatchEvent) -> Identity:
     return identify(event.object)
 
 
-async def past_deletions(
+async def past_changes(
     client: Client, resource: Resource, since: str, until: str
-) -> AsyncIterator[msgspec.Raw]:
-    """Yield the last state of each object that was deleted between two resourceVersions.
+) -> AsyncIterator[tuple[msgspec.Raw, bool]]:
+    """Yield each state of an object between two resourceVersions, and whether it was deleted in that state.
 
     Raises a 410 if the API server's history, which is that of its watch cache, no longer goes back so far.
     """
@@ -67,8 +67,7 @@ async def past_deletions(
                     since = _identity_in(event).resource_version
                     if int(since) > int(until):
                         return
-                    if event.type == "DELETED":
-                        yield event.object
+                    yield event.object, event.type == "DELETED"
                 await asyncio.sleep(0)
 
 

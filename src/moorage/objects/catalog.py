@@ -181,8 +181,8 @@ class Catalog:
         affected = [(kind, key) for kind in (kinds.RESERVATION, kinds.POD) for key in self._results[kind]]
         return [change for kind, key in affected for change in self._read(kind, key)]
 
-    def read_deleted_pod(self, pod: Any) -> Task | None:
-        """Return the Task of a pod's last state, if it was bound and can be read. Nothing is stored."""
+    def read_ended_pod(self, pod: Any) -> Task | None:
+        """Return the Task of a finished or deleted pod, if it was bound and can be read. It is not stored."""
         if not pod.spec.node_name:
             return None
         _trim(kinds.POD, pod)

@@ -1,19 +1,21 @@
-"""Reads which pods were deleted while no scheduler ran, from the API server's recent history."""
+"""Reads how pods ended while this scheduler did not watch, from the API server's recent history."""
 
 from collections.abc import AsyncIterator
+from typing import Any
 
 from moorage.kube.client import Client
 from moorage.kube.resource import PODS
-from moorage.kube.watch import past_deletions
+from moorage.kube.watch import past_changes
 from moorage.model.tasks import Task
 from moorage.objects.catalog import Catalog
 from moorage.objects.kinds import POD
 from moorage.objects.wire.meta import Unreadable
 
 
-async def deleted_pods(client: Client, catalog: Catalog, since: str, until: str) -> AsyncIterator[Task]:
-    """Yield the last state of each bound pod that was deleted between two resourceVersions."""
-    async for raw in past_deletions(client, PODS, since, until):
+async def ended_pods(client: Client, catalog: Catalog, since: str, until: str) -> AsyncIterator[Task]:
+    """Yield, in order, each state between two resourceVersions in which a bound pod is finished or gone."""
+    async for raw, is_deleted in past_changes(client, PODS, since, until):
         wire = POD.decode(raw)
-        if task := catalog.read_deleted_pod(wire.partial if isinstance(wire, Unreadable) else wire):
+        pod: Any = wire.partial if isinstance(wire, Unreadable) else wire
+        if (is_deleted or pod.status.has_ended) and (task := catalog.read_ended_pod(pod)):
             yield task

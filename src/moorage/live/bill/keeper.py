@@ -14,7 +14,7 @@ from moorage.errors import Failure
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError, NotSent
 from moorage.live.bill.counting import closed_days, count, new_bill
-from moorage.live.bill.history import deleted_pods
+from moorage.live.bill.history import ended_pods
 from moorage.live.bill.meter import Meter
 from moorage.live.bill.records import BillRecords
 from moorage.live.informers import Informers
@@ -179,8 +179,8 @@ class BillKeeper(Observer):
 
     async def _read_gap(self, since: str, until: str, last_seen: int) -> None:
         async def read() -> None:
-            async for task in deleted_pods(self._client, self._informers.catalog, since, until):
-                self._meter.add_deleted(task, last_seen, time.time())
+            async for task in ended_pods(self._client, self._informers.catalog, since, until):
+                self._meter.add_missed_end(task, last_seen, time.time())
 
         try:
             await _with_retries(read)

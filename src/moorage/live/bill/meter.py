@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,6 +18,12 @@ _LONGEST_NAME = 253
 _BLIND_AFTER, _CATCHING_UP = 5.0, 3.0
 
 
+class _Ended(NamedTuple):
+    life: Life
+    noted_at: float
+    is_final: bool  # the pod was seen finished, so an eviction that comes later has cost it nothing
+
+
 class Meter:
     """Keeps each life until `forget`. It has the pods that name this scheduler, in every shard.
 
@@ -30,7 +37,7 @@ class Meter:
         self._node_labels = node_labels
         self._running: dict[str, tuple[Task, Life]] = {}  # by the pod's key
         self._unsettled: set[str] = set()  # running pods whose GPUs can change with no change to the pod
-        self._ended: OrderedDict[str, tuple[Life, float]] = OrderedDict()  # by UID, with when it was seen
+        self._ended: OrderedDict[str, _Ended] = OrderedDict()  # by UID
         self._blind = (0.0, 0.0)
 
     def __len__(self) -> int:
@@ -43,7 +50,7 @@ class Meter:
 
     def lives(self) -> list[Life]:
         running = [life for _, life in self._running.values() if life.has_gpus]
-        return [life for life, _ in self._ended.values()] + running
+        return [each.life for each in self._ended.values()] + running
 
     def observe(self, events: Iterable[Event], now: float) -> None:
         """Take note of events that the engine has applied."""
@@ -52,21 +59,20 @@ class Meter:
                 if event.node is not None or event.key in self._running:
                     self._put(event, now)
             elif isinstance(event, Gone) and event.kind is Task and event.key in self._running:
-                self._end(event.key, now, is_gone=True)
+                self._end(event.key, now)
 
-    def add_deleted(self, task: Task, last_seen: int, now: float) -> None:
-        """Take note of a pod's last state, which this process has missed because it listed the pods."""
+    def add_missed_end(self, task: Task, last_seen: int, now: float) -> None:
+        """Take note of a pod that finished or was deleted in this state, while the watch was not open."""
         if (known := self._running.get(task.key)) and known[0].uid == task.uid:
             self._running[task.key] = task, known[1]
-            self._end(task.key, now, is_gone=True)
-        elif task.uid in self._ended:
-            ended, seen = self._ended[task.uid]
-            if task.ended:
-                ended = replace(ended, end=max(int(min(task.ended, now)), ended.start))
-            self._ended[task.uid] = replace(ended, eviction=ended.eviction or task.eviction), seen
+            self._end(task.key, now)
+        elif ended := self._ended.get(task.uid):
+            if not ended.is_final:
+                del self._ended[task.uid]
+                self._add_ended(ended.life, task.ended or ended.life.end or now, task, now)
         elif life := self._begin(task, now):
             end = task.ended or life.start if task.finished else task.deleted or last_seen
-            self._add_ended(life, end, task.eviction, now)
+            self._add_ended(life, end, task, now)
 
     def note_informed(self, now: float) -> None:
         """Call about once a second while the watch of pods works, and before `observe`."""
@@ -90,23 +96,23 @@ class Meter:
                 self._ended.pop(life.uid, None)
 
     def forget_before(self, time: float) -> None:
-        while self._ended and next(iter(self._ended.values()))[1] < time:
+        while self._ended and next(iter(self._ended.values())).noted_at < time:
             self._ended.popitem(last=False)
 
     def _put(self, task: Task, now: float) -> None:
         known = self._running.get(task.key)
         if known and known[0].uid != task.uid:
-            self._end(task.key, now, is_gone=True)
+            self._end(task.key, now)
             known = None
         if known and task.finished:
             self._running[task.key] = task, known[1]
-            self._end(task.key, now, is_gone=False)
+            self._end(task.key, now)
         elif known:
             self._update(task, known[1], now)
         elif (life := self._begin(task, now)) is None:
             return
         elif task.finished:
-            self._add_ended(life, task.ended or life.start, _eviction(task, is_gone=False), now)
+            self._add_ended(life, task.ended or life.start, task, now)
         else:
             self._keep(task, life)
             self.changes += 1
@@ -146,7 +152,7 @@ class Meter:
         else:
             self._unsettled.discard(task.key)
 
-    def _end(self, key: str, now: float, *, is_gone: bool) -> None:
+    def _end(self, key: str, now: float) -> None:
         task, life = self._running.pop(key)
         self._unsettled.discard(key)
         if task.ended or task.kubelet_refusal:
@@ -155,21 +161,21 @@ class Meter:
             end = task.deleted or self._blind[0]
         else:
             end = now
-        self._add_ended(life, end, _eviction(task, is_gone=is_gone), now)
+        self._add_ended(life, end, task, now)
         claims = self._engine.cluster.claims.claims
         for heir in [pod.task.key for each in task.claims if each in claims for pod in claims[each].users]:
             if heir in self._running:  # it may pay for the shared claim from then on
                 self._update(*self._running[heir], min(end, now))
 
-    def _add_ended(self, life: Life, end: float, eviction: str | None, now: float) -> None:
+    def _add_ended(self, life: Life, end: float, task: Task, now: float) -> None:
         if life.has_gpus and life.uid not in self._ended:
-            ended = replace(life, end=max(int(min(end, now)), life.start), eviction=eviction)
-            self._ended[life.uid] = ended, now
+            ended = replace(life, end=max(int(min(end, now)), life.start), eviction=_eviction(task))
+            self._ended[life.uid] = _Ended(ended, now, task.finished)
             self.changes += 1
             if len(self._ended) > MOST_ENDED:
                 self._ended.popitem(last=False)
 
 
-def _eviction(task: Task, *, is_gone: bool) -> str | None:
+def _eviction(task: Task) -> str | None:
     """Return the reason of the eviction that ended the pod. One can be begun and never carried out."""
-    return task.eviction if is_gone or task.deleted or task.phase is Phase.FAILED else None
+    return None if task.phase is Phase.SUCCEEDED and not task.deleted else task.eviction
