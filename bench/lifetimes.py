@@ -46,11 +46,13 @@ def lifetimes(plane: ControlPlane, waves: int) -> Iterator[Figure]:
     start_webhook(plane, ["moorage"])
     rng, samples, evicted = random.Random(0), [], 0
     with Kubelets(plane.kubeconfig, pod_labels="!job"):  # running all pods would triple the time
-        scheduler = Scheduler(plane)
+        process, libraries = psutil.Process(Scheduler(plane).pid), 0
         for number in range(1, waves + 1):
             evicted += _run_wave(plane, f"w{number}", rng)
             if number * SAMPLES // waves > len(samples):
-                samples.append(psutil.Process(scheduler.pid).memory_info().rss / 2**20)
+                memory = process.memory_info()
+                libraries = max(libraries, memory.shared)  # the kernel may drop these pages, and hide growth
+                samples.append((memory.rss - memory.shared + libraries) / 2**20)
                 yield Figure(f"resident memory after {number * WAVE:,} lifetimes", samples[-1], "MiB")
     yield Figure("pods that were evicted", evicted, at_least=1)
     early, *later = samples[len(samples) // 5 - 1 :]
