@@ -1,5 +1,4 @@
 import asyncio
-import gc
 
 import pytest
 
@@ -8,6 +7,7 @@ from moorage.kube.config import load_config
 from moorage.kube.connections import Connection
 from moorage.kube.errors import ApiError, NoResponse, NotSent
 from moorage.kube.resource import Resource
+from tests.support.cycles import uncollected
 from tests.support.proxy import first
 
 MAPS = Resource("v1", "configmaps")
@@ -103,20 +103,13 @@ async def test_post_once_obeys_the_write_guard(proxy, client):
 
 
 async def test_a_closed_connection_is_freed_without_the_cycle_collector(proxy):
-    def connections():
-        return sum(isinstance(each, Connection) for each in gc.get_objects())
-
-    gc.disable()
-    try:
-        before = connections()
+    with uncollected(Connection) as connections:
         async with Client(load_config(proxy.kubeconfig)) as client:
             await client.post_once(MAPS.path("default"), BODY, timeout=60)
-            assert connections() == before + 1
+            assert connections() == 1
         async with asyncio.timeout(30):
-            while connections() > before:
+            while connections() > 0:
                 await asyncio.sleep(0.1)
-    finally:
-        gc.enable()
 
 
 async def test_watches_and_large_writes_each_keep_to_a_connection_of_their_own(proxy, client):

@@ -1,5 +1,4 @@
 import asyncio
-import gc
 from contextlib import asynccontextmanager
 from typing import Literal
 
@@ -11,6 +10,7 @@ from moorage.kube.config import load_config
 from moorage.kube.errors import ApiError
 from moorage.kube.resource import Resource
 from moorage.kube.watch import Watcher
+from tests.support.cycles import uncollected
 from tests.support.proxy import first
 from tests.support.waiting import eventually
 
@@ -146,18 +146,9 @@ async def test_refresh_catches_up_though_the_watch_is_stuck(proxy, api):
 
 
 async def test_the_poll_for_an_absent_kind_leaves_nothing_to_the_cycle_collector(plane):
-    def errors():
-        return sum(isinstance(each, ApiError) for each in gc.get_objects())
-
-    gc.disable()
-    try:
-        before = errors()
-        async with watching(plane.kubeconfig, Resource("no.such/v1", "things"), optional=True) as (
-            watcher,
-            _,
-        ):
+    absent = Resource("no.such/v1", "things")
+    with uncollected(ApiError) as errors:
+        async with watching(plane.kubeconfig, absent, optional=True) as (watcher, _):
             for _ in range(5):
                 await watcher.refresh()
-            assert errors() == before
-    finally:
-        gc.enable()
+            assert errors() == 0
